@@ -1,0 +1,1 @@
+"""Declarations as data: shifts, schedules, the parameter vocabulary, validation and errors."""

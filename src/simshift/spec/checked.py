@@ -1,0 +1,111 @@
+"""Checks a list of declarations as far as possible without a simulator, and labels them."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from simshift.spec.errors import ShiftError, located, unknown
+from simshift.spec.modes import PARAMS, Params
+from simshift.spec.schedule import Schedule
+from simshift.spec.shift import ShiftSpec
+from simshift.spec.validation import check_seed
+
+ShiftsLike = Iterable[ShiftSpec | Mapping[str, Any]] | ShiftSpec | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A checked declaration.
+
+    Attributes:
+        spec: A private copy of what the user wrote.
+        seed: Its own seed, or else the pipeline's.
+        label: Its key in `info["shifts"]`, unique in its pipeline.
+        identity: What keys its random stream, unique in its pipeline.
+    """
+
+    spec: ShiftSpec
+    params: Params
+    schedule: Schedule | None
+    seed: int | None
+    label: str = ""
+    identity: str = ""
+
+    @property
+    def title(self) -> str:
+        """How messages name this shift."""
+        return f"shift {self.label!r} ({self.spec.target} {self.spec.mode})"
+
+
+def check_shift(item: ShiftSpec | Mapping[str, Any], position: int, seed: int | None = None) -> Shift:
+    """Check one declaration. `position` counts from 1 and names it in errors."""
+    with located(f"shift {position}"):
+        spec = ShiftSpec.from_dict(item.to_dict() if isinstance(item, ShiftSpec) else item)
+    name = "" if spec.name is None else f" {spec.name!r}"
+    with located(f"shift {position}{name} ({spec.target} {spec.mode})"):
+        modes = PARAMS[spec.target]
+        if spec.mode not in modes:
+            raise ShiftError(unknown(f"{spec.target} mode", spec.mode, modes))
+        # Vector environments keep the mask of an info key under that key with a leading underscore.
+        if spec.name is not None and (not isinstance(spec.name, str) or spec.name[:1] in ("", "_")):
+            raise ShiftError(f"name must be text that does not start with '_', got {spec.name!r}")
+        if isinstance(spec.seed, str) and spec.seed.strip().isdecimal():
+            spec.seed = int(spec.seed)
+        own_seed = check_seed(spec.seed)
+        return Shift(
+            spec,
+            modes[spec.mode].parse(spec.params, "params"),
+            None if spec.schedule is None else Schedule.parse(spec.schedule, "schedule"),
+            seed if own_seed is None else own_seed,
+        )
+
+
+def check_shifts(shifts: ShiftsLike, seed: int | None = None) -> list[Shift]:
+    """Check and label the declarations of one pipeline."""
+    seed = check_seed(seed)
+    if shifts is None:
+        return []
+    if isinstance(shifts, ShiftSpec | Mapping):
+        shifts = [shifts]
+    if isinstance(shifts, str) or not isinstance(shifts, Iterable):
+        raise ShiftError(
+            f"shifts must be a list of ShiftSpec or dicts, got {shifts!r}. Read a file with load_shifts."
+        )
+    return label_shifts([check_shift(item, position, seed) for position, item in enumerate(shifts, 1)])
+
+
+def label_shifts(shifts: Sequence[Shift]) -> list[Shift]:
+    """Give each shift a label and an identity that do not depend on its place in the list."""
+    names = Counter(shift.spec.name for shift in shifts if shift.spec.name is not None)
+    for name, uses in names.items():
+        if uses > 1:
+            raise ShiftError(f"{uses} shifts are named {name!r}; give each its own name")
+    labels, identities = set(names), set[str]()
+    labelled = list(shifts)
+    # Shifts that address the same thing are numbered in the order of their content.
+    for position in sorted(range(len(shifts)), key=lambda position: _content(shifts[position])):
+        shift = shifts[position]
+        spec = shift.spec
+        address = spec.name or shift.params.address or spec.target
+        labelled[position] = replace(
+            shift,
+            label=spec.name or _unused(address, labels),
+            identity=_unused(f"{spec.target}|{spec.mode}|{address}", identities),
+        )
+    return labelled
+
+
+def _content(shift: Shift) -> str:
+    schedule = shift.schedule and shift.schedule.model_dump()
+    return json.dumps([shift.spec.mode, shift.params.model_dump(), schedule, shift.spec.seed], default=str)
+
+
+def _unused(text: str, used: set[str]) -> str:
+    candidate, number = text, 1
+    while candidate in used:
+        number += 1
+        candidate = f"{text}#{number}"
+    used.add(candidate)
+    return candidate

@@ -1,0 +1,66 @@
+"""The library's error and warnings, and the helpers that word them."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_MOST_LISTED = 12
+
+
+class ShiftError(ValueError):
+    """A declaration, file or argument is invalid. Raised before anything is changed."""
+
+
+class UnknownParameterError(ShiftError, KeyError):
+    """No such parameter. Also a `KeyError`, which is what RobustRLlib programs catch."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class ShiftWarning(UserWarning):
+    """A declaration is valid, but part of it does not do what it appears to."""
+
+
+class NoEffectWarning(ShiftWarning):
+    """A declaration is valid, but cannot change the simulation."""
+
+
+def listing(names: Iterable[object]) -> str:
+    """Join names for a message, shortening a long list."""
+    quoted = [repr(name) for name in dict.fromkeys(names)]
+    rest = len(quoted) - _MOST_LISTED
+    return ", ".join(quoted[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def unknown(what: str, given: object, choices: Iterable[str]) -> str:
+    """Say that `given` is no valid `what`, with the nearest valid choices first."""
+    valid = list(dict.fromkeys(choices))
+    text = str(given).strip().lower()
+    by_lower_case = {choice.lower(): choice for choice in valid}
+    near = [by_lower_case[match] for match in difflib.get_close_matches(text, by_lower_case, n=3)]
+    near += [choice for choice in valid if text and text in choice.lower() and choice not in near][:3]
+    message = f"unknown {what} {given!r}."
+    if near:
+        message += f" Did you mean {' or '.join(map(repr, near[:3]))}?"
+    return message + (f" Valid: {listing(near + valid)}." if valid else " There are none.")
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Put `where` in front of the message of any `ShiftError` raised inside."""
+    try:
+        yield
+    except ShiftError as error:
+        error.args = (f"{where}: {error}",)
+        raise
+
+
+def warn(warning: ShiftWarning) -> None:
+    """Issue a warning, attributed to the nearest caller outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "simshift":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)

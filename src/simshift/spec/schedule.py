@@ -1,0 +1,59 @@
+"""Schedules: a multiplier on a shift, as a function of a step count."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, model_validator
+
+from simshift.spec.validation import Declaration, Keyword, Number
+
+_KEYS_READ = {
+    "constant": {"start"},
+    "linear": {"start", "end", "t0", "t1"},
+    "step": {"start", "end", "t1"},
+    "sine": {"start", "end", "period"},
+}
+
+
+class Schedule(Declaration):
+    """The multiplier `m(t)`, where `t` counts control steps on the chosen clock."""
+
+    type: Annotated[Literal["constant", "linear", "step", "sine"], Keyword] = "constant"
+    start: Number = 0.0
+    end: Number = 1.0
+    t0: Number = 0.0
+    t1: Number = 1.0
+    period: Annotated[Number, Field(gt=0)] = 1000.0
+    clock: Annotated[Literal["episode", "training"], Keyword] = "episode"
+
+    @model_validator(mode="after")
+    def _runs_forward(self) -> Self:
+        if self.type == "linear" and self.t1 < self.t0:
+            raise ValueError(f"t1 ({self.t1:g}) lies before t0 ({self.t0:g}); set t1 to the ramp's last step")
+        return self
+
+    def __call__(self, steps: ArrayLike) -> NDArray[np.float64]:
+        """Return the multiplier at each of `steps`."""
+        t = np.asarray(steps, dtype=np.float64)
+        if self.type == "constant":
+            return np.full(t.shape, self.start)
+        if self.type == "step":
+            return np.where(t < self.t1, self.start, self.end)
+        if self.type == "linear":
+            share = np.clip((t - self.t0) / max(self.t1 - self.t0, 1e-8), 0.0, 1.0)
+        else:
+            share = (1.0 + np.sin(2.0 * np.pi * t / self.period)) / 2.0
+        return self.start + (self.end - self.start) * share
+
+    @property
+    def extremes(self) -> tuple[float, ...]:
+        """The multipliers between which all others lie."""
+        if self.type == "constant":
+            return (self.start,)
+        return (self.start if self.type == "sine" else float(self(0)), self.end)
+
+    @property
+    def ignored_keys(self) -> list[str]:
+        """The keys that were given although this type does not read them."""
+        return sorted(self.model_fields_set - _KEYS_READ[self.type] - {"type", "clock"})

@@ -1,0 +1,65 @@
+"""`ShiftSpec`, the declaration that users write."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from simshift.spec.errors import ShiftError, unknown
+from simshift.spec.modes import MODES, PARAMS, TARGETS
+from simshift.spec.validation import fold_keys, plain
+
+
+@dataclass
+class ShiftSpec:
+    """One way in which the world may differ.
+
+    An unknown target or mode is refused at once. The rest is checked when an environment or a
+    `Randomizer` is built from it.
+
+    Attributes:
+        target: What is shifted, such as `"dynamics"`.
+        mode: How, such as `"uniform"`.
+        params: The mode's keys.
+        schedule: A multiplier over time, such as `{"type": "linear", "start": 1, "end": 0.8, "t1": 500}`.
+        seed: Takes the place of the pipeline's seed in this shift's draws.
+        name: The shift's label in `info["shifts"]`. By default one is made from what it addresses.
+
+    Example:
+        >>> ShiftSpec("dynamics", "scale", {"param": "gravity", "factor": 1.2}).to_dict()
+        {'target': 'dynamics', 'mode': 'scale', 'params': {'param': 'gravity', 'factor': 1.2}}
+    """
+
+    target: str
+    mode: str
+    params: dict[str, Any] = field(default_factory=dict)
+    schedule: dict[str, Any] | None = None
+    seed: int | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        named = "" if self.name is None else f"shift {self.name!r}: "
+        target, mode = str(self.target).strip().lower(), str(self.mode).strip().lower()
+        if target not in TARGETS:
+            raise ShiftError(named + unknown("target", self.target, TARGETS))
+        if mode not in MODES:
+            raise ShiftError(named + unknown(f"{target} mode", self.mode, PARAMS[target]))
+        self.target, self.mode = target, mode
+
+    @classmethod
+    def from_dict(cls, mapping: Mapping[str, Any]) -> Self:
+        """Build a spec from a mapping with the attributes' names as keys."""
+        given = fold_keys(mapping, "a shift")
+        keys = [attribute.name for attribute in fields(cls)]
+        for key in given:
+            if key not in keys:
+                raise ShiftError(unknown("key", key, keys) + " A mode's own keys go under 'params'.")
+        for key in ("target", "mode"):
+            if key not in given:
+                raise ShiftError(f"the key {key!r} is required")
+        return cls(
+            **{key: plain(value) for key, value in given.items() if value is not None or key in keys[:2]}
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the spec as plain data, without the attributes that are `None`."""
+        return {key: plain(value) for key, value in vars(self).items() if value is not None}

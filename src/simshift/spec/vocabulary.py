@@ -1,0 +1,165 @@
+"""The parameter vocabulary: one name per physical meaning, in SI units, on every simulator."""
+
+import math
+from dataclasses import dataclass
+
+_TINY = 1e-15
+XYZ = ("x", "y", "z")
+RGB = ("r", "g", "b")
+RGBA = (*RGB, "a")
+FRICTION = ("slide", "spin", "roll")
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The physically valid values of a parameter.
+
+    Attributes:
+        rule: The domain in words that follow "must be".
+        low: The least value, for all components or for each.
+        high: The greatest value, likewise.
+        triangle: Whether the three components must obey the triangle inequality.
+        below: The parameter that this one must stay below, on the same entity.
+        above: The parameter that this one must stay above.
+    """
+
+    rule: str = "finite"
+    low: float | tuple[float, ...] = -math.inf
+    high: float | tuple[float, ...] = math.inf
+    triangle: bool = False
+    below: str | None = None
+    above: str | None = None
+
+
+ANY = Domain()
+POSITIVE = Domain("above 0", _TINY)
+NON_NEGATIVE = Domain("at least 0", 0.0)
+INERTIA = Domain(
+    "above 0 and within the triangle inequality (no moment above the sum of the other two; scaling "
+    "'body_inertia_xyz' or 'body_mass_inertia' always is)",
+    _TINY,
+    triangle=True,
+)
+SOLREF = Domain("two positive numbers (time constant, damping ratio) or two negative (-stiffness, -damping)")
+SOLIMP = Domain(
+    "within [0, 1] for dmin, dmax and midpoint, at least 0 for width and at least 1 for power",
+    (0.0, 0.0, 0.0, 0.0, 1.0),
+    (1.0, 1.0, math.inf, 1.0, math.inf),
+)
+
+
+def _below(other: str) -> Domain:
+    return Domain(f"below {other!r}", below=other)
+
+
+def _above(other: str) -> Domain:
+    return Domain(f"above {other!r}", above=other)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One row of the vocabulary.
+
+    Attributes:
+        kind: What `index` addresses. `"world"` has a single entity.
+        components: The parts of one entity's value; empty for a scalar.
+        default_component: The part meant when none is given; `None` means all.
+        per_component: Whether drawn modes draw each part on its own unless told otherwise.
+        is_state: Whether this is part of the state, which a reset overwrites.
+    """
+
+    name: str
+    kind: str
+    unit: str
+    meaning: str
+    domain: Domain = ANY
+    components: tuple[str, ...] = ()
+    default_component: int | None = None
+    per_component: bool = False
+    is_state: bool = False
+
+    @property
+    def width(self) -> int:
+        """How many numbers one entity has."""
+        return max(1, len(self.components))
+
+
+_P = Parameter
+_GEAR = ("x", "y", "z", "rx", "ry", "rz")
+_PSEUDO_INERTIA = ("alpha", "d1", "d2", "d3", "s12", "s13", "s23", "t1", "t2", "t3")
+_SOLIMP = ("dmin", "dmax", "width", "midpoint", "power")
+
+# fmt: off
+_ROWS = (
+    # RobustRLlib's MuJoCo names, in its order.
+    _P("gravity", "world", "m/s^2", "Gravity", ANY, XYZ, 2),
+    _P("wind", "world", "m/s", "Velocity of the medium", ANY, XYZ, 0),
+    _P("body_mass", "body", "kg", "Mass alone; inertia stays", POSITIVE),
+    _P("dof_damping", "dof", "N m s/rad or N s/m", "Viscous joint damping", NON_NEGATIVE),
+    _P("dof_frictionloss", "dof", "N m or N", "Dry joint friction", NON_NEGATIVE),
+    _P("geom_friction", "geom", "1", "Sliding friction", NON_NEGATIVE, FRICTION, 0),
+    _P("actuator_gear", "actuator", "1", "Gear: the motor's strength", ANY, _GEAR, 0),
+    _P("geom_size", "geom", "m", "Radius or first half-size; mass stays", POSITIVE, XYZ, 0),
+    _P("geom_size_xyz", "geom", "m", "All sizes; mass stays", POSITIVE, XYZ),
+    _P("body_pos", "body", "m", "Height in the parent's frame", ANY, XYZ, 2),
+    _P("body_inertia", "body", "kg m^2", "First principal moment of inertia", INERTIA, XYZ, 0),
+    _P("body_pos_xyz", "body", "m", "Position in the parent's frame", ANY, XYZ),
+    _P("geom_rgba", "geom", "1", "Colour (rendering only)", NON_NEGATIVE, RGBA),
+    _P("mat_rgba", "material", "1", "Material colour (rendering only)", NON_NEGATIVE, RGBA),
+    _P("light_diffuse", "light", "1", "Diffuse light (rendering only)", NON_NEGATIVE, RGB),
+    _P("light_ambient", "light", "1", "Ambient light (rendering only)", NON_NEGATIVE, RGB),
+    _P("light_pos", "light", "m", "Light position (rendering only)", ANY, XYZ),
+    _P("cam_pos", "camera", "m", "Camera position (rendering only)", ANY, XYZ),
+    _P("cam_quat", "camera", "1", "Camera orientation, kept unit (rendering only)", ANY, ("w", *XYZ)),
+    _P("cam_fovy", "camera", "deg", "Vertical field of view (rendering only)",
+       Domain("between 0 and 180", _TINY, 180 - 1e-9)),
+    _P("freejoint_pos", "body", "m", "Where a free body starts", ANY, XYZ, is_state=True),
+
+    _P("air_density", "world", "kg/m^3", "Density of the medium", NON_NEGATIVE),
+    _P("viscosity", "world", "Pa s", "Viscosity of the medium", NON_NEGATIVE),
+    _P("timestep", "world", "s", "Length of a physics step", POSITIVE),
+
+    _P("body_mass_inertia", "body", "kg", "Mass, with inertia in proportion", POSITIVE),
+    _P("body_inertia_xyz", "body", "kg m^2", "All principal moments of inertia", INERTIA, XYZ),
+    _P("body_com", "body", "m", "Centre of mass in the body's frame", ANY, XYZ),
+    _P("body_pseudo_inertia", "body", "1 (t1 to t3: m)",
+       "Mass, centre and inertia together, always valid; nominal 0",
+       Domain("within [-10, 10]", -10.0, 10.0), _PSEUDO_INERTIA, per_component=True),
+    _P("body_scale", "body", "1", "Size of the body and its descendants, at equal density", POSITIVE),
+    _P("body_kinematic", "body", "1", "Whether the body ignores forces"),
+
+    _P("geom_friction_spin", "geom", "m", "Torsional friction", NON_NEGATIVE),
+    _P("geom_friction_roll", "geom", "m", "Rolling friction", NON_NEGATIVE),
+    _P("geom_restitution", "geom", "1", "Bounciness", Domain("within [0, 1]", 0.0, 1.0)),
+    _P("geom_mass", "geom", "kg", "Mass; the body's mass, centre and inertia follow", POSITIVE),
+    _P("geom_density", "geom", "kg/m^3", "Density; the body's mass, centre and inertia follow", POSITIVE),
+    _P("geom_pos", "geom", "m", "Position in the body's frame; mass stays", ANY, XYZ),
+    _P("geom_margin", "geom", "m", "Distance at which contact forces begin", NON_NEGATIVE),
+    _P("geom_gap", "geom", "m", "Further distance at which contacts are detected", NON_NEGATIVE),
+    _P("geom_adhesion", "geom", "N", "Adhesive force of each contact", NON_NEGATIVE),
+    _P("geom_solref", "geom", "s, 1", "Contact softness", SOLREF, ("timeconst", "dampratio")),
+    _P("geom_solimp", "geom", "1 (width: m)", "Contact impedance", SOLIMP, _SOLIMP),
+    _P("pair_friction", "pair", "1", "Sliding friction of an explicit pair", NON_NEGATIVE, FRICTION, 0),
+    _P("site_pos", "site", "m", "Position in the body's frame", ANY, XYZ),
+
+    _P("dof_armature", "dof", "kg m^2 or kg", "Reflected rotor inertia", NON_NEGATIVE),
+    _P("dof_velocity_limit", "dof", "rad/s or m/s", "Greatest joint speed", POSITIVE),
+    _P("dof_friction_load", "dof", "1", "Joint friction per unit of load", NON_NEGATIVE),
+    _P("joint_stiffness", "joint", "N m/rad or N/m", "Stiffness of the joint's spring", NON_NEGATIVE),
+    _P("joint_spring_ref", "joint", "rad or m", "Rest position of the joint's spring"),
+    _P("joint_limit_lower", "joint", "rad or m", "Lower position limit", _below("joint_limit_upper")),
+    _P("joint_limit_upper", "joint", "rad or m", "Upper position limit", _above("joint_limit_lower")),
+
+    _P("actuator_kp", "actuator", "N m/rad or N/m", "Position gain of a servo", NON_NEGATIVE),
+    _P("actuator_kd", "actuator", "N m s/rad or N s/m", "Velocity gain of a servo", NON_NEGATIVE),
+    _P("actuator_force_limit", "actuator", "N m or N", "Greatest force before the gear; 0: none", POSITIVE),
+
+    _P("tendon_stiffness", "tendon", "N/m", "Stiffness of the tendon's spring", NON_NEGATIVE),
+    _P("tendon_damping", "tendon", "N s/m", "Tendon damping", NON_NEGATIVE),
+    _P("tendon_rest_length", "tendon", "m", "Rest length of the tendon's spring"),
+    _P("tendon_limit_lower", "tendon", "m", "Lower length limit", _below("tendon_limit_upper")),
+    _P("tendon_limit_upper", "tendon", "m", "Upper length limit", _above("tendon_limit_lower")),
+)
+# fmt: on
+
+VOCABULARY = {row.name: row for row in _ROWS}
