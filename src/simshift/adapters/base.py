@@ -1,0 +1,178 @@
+"""The interface between the engine and a simulator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from simshift.adapters import single_world
+from simshift.adapters.limits import Limits
+from simshift.adapters.selection import Reach, Selection, Write
+from simshift.spec.arrays import Floats, Ints
+from simshift.spec.errors import ShiftError, UnknownParameterError, unknown
+from simshift.spec.vocabulary import VOCABULARY, Parameter
+
+
+class Noise(Protocol):
+    """Random numbers for some worlds at one step."""
+
+    def normal(self, size: int, lane: int = 0) -> Floats:
+        """Return (worlds, size) standard normal numbers. Lanes are independent of each other."""
+
+    def generator(self) -> np.random.Generator:
+        """Return a NumPy generator for the first world."""
+
+
+class DynamicsAdapter(ABC):
+    """Reads and writes the parameters of one simulator.
+
+    `list_params`, `get_nominal` and `set_param` are enough for the parameter modes. The methods from
+    `select` on are what the engine calls. They are built on those three for a simulator with one
+    world; one with many overrides them.
+    """
+
+    num_worlds: int = 1
+
+    @abstractmethod
+    def list_params(self) -> list[str]:
+        """Return the names of the parameters that this simulator has."""
+
+    @abstractmethod
+    def get_nominal(self, param: str, index: Any = None) -> Any:
+        """Return the value that a parameter had before the first write."""
+
+    @abstractmethod
+    def set_param(self, param: str, value: Any, index: Any = None) -> None:
+        """Write an absolute value, and refresh whatever the simulator derives from it."""
+
+    def apply(self, param: str, *, factor: Any = None, value: Any = None, index: Any = None) -> None:
+        """Write `value`, or else the nominal times `factor`. Repeated factors do not compound."""
+        if value is None:
+            if factor is None:
+                raise ShiftError("apply needs 'factor' or 'value'")
+            try:
+                value = np.multiply(self.get_nominal(param, index), factor)
+            except ShiftError:
+                raise
+            except (TypeError, ValueError):
+                raise ShiftError(f"factor: expected a number or one per entity, got {factor!r}") from None
+        self.set_param(param, value, index)
+
+    def read(self, param: str, index: Any = None) -> Any:
+        """Return the value that the simulator uses now."""
+        raise NotImplementedError(f"{type(self).__name__} has no 'read'")
+
+    def reset_all(self) -> None:
+        """Return every parameter that was written to its nominal value."""
+        raise NotImplementedError(f"{type(self).__name__} has no 'reset_all'")
+
+    def inject_state_noise(
+        self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0
+    ) -> None:
+        """Add Gaussian noise to positions and velocities."""
+        raise NotImplementedError(f"{type(self).__name__} has no 'inject_state_noise'")
+
+    def entity_names(self, param: str) -> list[str]:
+        """Return the name of each entity that has the parameter, in the order of their positions."""
+        raise NotImplementedError(f"{type(self).__name__} has no 'entity_names'")
+
+    def implements(self, method: str) -> bool:
+        """Whether this adapter has its own version of an optional method."""
+        return getattr(type(self), method) is not getattr(DynamicsAdapter, method)
+
+    def require(self, method: str) -> None:
+        """Raise `ShiftError` unless this adapter can carry out an optional method."""
+        if not self.implements(method):
+            raise ShiftError(f"{type(self).__name__} needs the method {method!r} for this; it has none")
+
+    def parameter(self, param: str) -> Parameter:
+        """Return the vocabulary's row for one of this simulator's parameters."""
+        names = self.list_params()
+        if param not in names:
+            lacks = f"this simulator has no {param!r}; " if param in tuple(VOCABULARY) else ""
+            raise UnknownParameterError(lacks + unknown("param", param, names))
+        return VOCABULARY.get(param) or Parameter(param, "entity", "", "")
+
+    def select(self, param: str, index: Any = None, component: Any = None) -> Selection:
+        """Resolve an address to the numbers that a shift may write."""
+        return single_world.select(self, self.parameter(param), index, component)
+
+    def select_for(self, value: Any, param: str, index: Any = None, component: Any = None) -> Selection:
+        """As `select`, but a whole vector as `value` addresses all components of a single entity."""
+        selection = self.select(param, index, component)
+        whole = (
+            isinstance(value, list | tuple | np.ndarray) and np.size(value) == selection.parameter.width > 1
+        )
+        return (
+            self.select(param, index, "all")
+            if whole and component is None and selection.single
+            else selection
+        )
+
+    def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
+        """Return the valid values of a selection. `outright` values owe nothing to the nominal."""
+        return Limits.of(selection)
+
+    def footprint(self, selection: Selection) -> set[Hashable]:
+        """Name the numbers that a write changes, so that overlapping shifts are recognised."""
+        return {
+            (selection.parameter.name, name, part)
+            for name in selection.names
+            for part in selection.components
+        }
+
+    def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
+        """For each shift of a list, say why it cannot change the simulation, or `None` if it can."""
+        return [None] * len(reaches)
+
+    def prepare(self, reaches: Sequence[Reach]) -> None:
+        """Make the simulator ready for these values, or raise `ShiftError`. Called last at build."""
+        return
+
+    def rehearse(self, worlds: Ints, writes: Sequence[Write]) -> None:
+        """Raise `ShiftError` if the writes are invalid together. Changes nothing."""
+        return
+
+    def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
+        """Carry out the writes in order, then refresh what is derived."""
+        for selection, values in writes:
+            single_world.write(self, selection, values)
+
+    def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
+        """Return the values in use, as (worlds, entities, components)."""
+        return single_world.read(self, selection)
+
+    def refresh_state(self) -> None:
+        """Recompute what follows from the state, after a write to the model."""
+        return
+
+    def select_bodies(self, index: Any) -> Selection:
+        """Resolve the bodies of a push."""
+        raise NotImplementedError(f"{type(self).__name__} has no 'select_bodies'")
+
+    def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:
+        """Say why forces along `directions` (n, 3) cannot move the bodies, or `None` if they can."""
+        return None
+
+    def push(
+        self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False
+    ) -> None:
+        """Hold `forces` (worlds, 3) on the bodies, in place of those that `source` gave before.
+
+        Forces from different sources add up. With `applied`, the simulator's restored state may
+        hold these forces already, and they are only recorded.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no 'push'")
+
+    def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
+        """Add Gaussian noise to the state of some worlds, each with its own deviations."""
+        self.inject_state_noise(noise.generator(), float(q_sigma[0]), float(v_sigma[0]))
+
+    def snapshot(self) -> Any:
+        """Return what a copy of the environment needs beyond what the environment itself pickles."""
+        return None
+
+    def load_snapshot(self, snapshot: Any) -> None:
+        """Take over the `snapshot` of an adapter on an equal simulator."""
+        return

@@ -1,0 +1,1 @@
+"""The MuJoCo adapter, for an `MjModel` and for a `mujoco.batch.Batch`."""

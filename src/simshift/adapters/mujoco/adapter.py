@@ -1,0 +1,266 @@
+"""The MuJoCo adapter."""
+
+import copy
+import os
+from collections.abc import Hashable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+from simshift.adapters.base import DynamicsAdapter, Noise
+from simshift.adapters.limits import Limits
+from simshift.adapters.mujoco import selecting, state
+from simshift.adapters.mujoco.backends import Backend, BatchBackend, ModelBackend
+from simshift.adapters.mujoco.consistency import check_consistent, constrained_bodies
+from simshift.adapters.mujoco.diagnosis import Diagnosis, why_push_is_inert
+from simshift.adapters.mujoco.edit import RECORDS, Edit, record_of
+from simshift.adapters.mujoco.entities import unique_names
+from simshift.adapters.mujoco.source import Source, replace_model, simple_body_error
+from simshift.adapters.mujoco.table import BINDINGS, FIELDS, LACKING
+from simshift.adapters.selection import Reach, Selection, Write
+from simshift.spec.arrays import Floats, Ints
+from simshift.spec.errors import ShiftError, UnknownParameterError, located, warn
+from simshift.spec.validation import plain
+from simshift.spec.vocabulary import Parameter
+
+
+class MujocoDynamicsAdapter(DynamicsAdapter):
+    """Edits a MuJoCo model in place.
+
+    Args:
+        env: An environment with `model` and `data` (or with `batch`), an `MjModel` or a `Batch`.
+        data: The `MjData` that goes with an `MjModel`. Pushes and state noise need it.
+        source: The model's MJCF, as a path or an `MjSpec`; an environment's is found by itself.
+            Needed only where the compiled model leaves open how geoms share a body's mass.
+
+    On a `Batch`, `read` has a leading world axis and `set_param` writes all worlds.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        data: mujoco.MjData | None = None,
+        *,
+        source: str | os.PathLike[str] | mujoco.MjSpec | None = None,
+    ) -> None:
+        sim = getattr(env, "unwrapped", env)
+        if not self.accepts(sim):
+            raise ShiftError(
+                f"expected an MjModel, a Batch or an environment with one, got {type(sim).__name__}"
+            )
+        if data is not None and not (isinstance(sim, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
+            raise ShiftError("data must be an MjData, and goes only with an MjModel")
+        self._backend: Backend
+        if isinstance(sim, mujoco.MjModel):
+            self._backend = ModelBackend(SimpleNamespace(model=sim, data=data))
+        elif isinstance(batch := getattr(sim, "batch", sim), Batch):
+            self._backend = BatchBackend(batch)
+        else:
+            self._backend = ModelBackend(sim)
+        task = getattr(sim, "template", sim)
+        origin = source or getattr(task, "fullpath", None)
+        self._source = None if origin is None else Source(origin)
+        self._task_places_bodies = hasattr(task, "init_qpos")
+        self._record = record_of(self._backend, FIELDS)
+        self.num_worlds = self._backend.num_worlds
+        self._all_worlds = np.arange(self.num_worlds)
+
+    @staticmethod
+    def accepts(sim: Any) -> bool:
+        """Whether `sim` is, or holds, a MuJoCo simulation."""
+        if isinstance(sim, mujoco.MjModel | Batch) or isinstance(getattr(sim, "batch", None), Batch):
+            return True
+        return isinstance(getattr(sim, "model", None), mujoco.MjModel) and hasattr(sim, "data")
+
+    def list_params(self) -> list[str]:
+        return list(BINDINGS)
+
+    def get_nominal(self, param: str, index: Any = None, *, component: Any = None) -> Any:
+        selection = self._select(param, index, component, for_writing=False)
+        nominal = selection.present(selection.nominal)
+        return _number_or_copy(nominal[0] if len(nominal) == 1 else nominal)
+
+    def read(self, param: str, index: Any = None, *, component: Any = None) -> Any:
+        selection = self._select(param, index, component, for_writing=False)
+        values = selection.present(self.read_selection(self._all_worlds, selection))
+        return _number_or_copy(values if isinstance(self._backend, BatchBackend) else values[0])
+
+    def apply(
+        self, param: str, *, factor: Any = None, value: Any = None, index: Any = None, component: Any = None
+    ) -> None:
+        if value is not None:
+            self.set_param(param, value, index, component=component)
+        elif factor is None:
+            raise ShiftError("apply needs 'factor' or 'value'")
+        else:
+            selection = self.select_for(factor, param, index, component)
+            self._write_now(selection, selection.nominal * selection.fit(factor, "factor"), "factor")
+
+    def set_param(self, param: str, value: Any, index: Any = None, *, component: Any = None) -> None:
+        selection = self.select_for(value, param, index, component)
+        self._write_now(selection, selection.fit(value, "value"), "value")
+
+    def _write_now(self, selection: Selection, values: Floats, cause: str) -> None:
+        self.limits(selection, outright=cause == "value").check(values, f"this {cause}")
+        for warning in selection.warnings:
+            warn(type(warning)(f"{selection.parameter.name}: {warning}"))
+        self.write(self._all_worlds, [Write(selection, values)])
+        self.refresh_state()
+
+    def reset_all(self) -> None:
+        edit = Edit(self._backend, self._record, self._all_worlds)
+        for field, touched in self._record.touched.items():
+            np.copyto(edit.current(field), edit.nominal(field), where=touched)
+        edit.commit()
+        self._record.touched.clear()
+        self.refresh_state()
+
+    def inject_state_noise(
+        self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0
+    ) -> None:
+        if not all(0 <= sigma < np.inf for sigma in (q_sigma, v_sigma, abs(scale))):
+            raise ShiftError(
+                f"sigmas must be finite and at least 0, got {q_sigma} and {v_sigma} times {scale}"
+            )
+        model = self._backend.model
+        noise = [
+            rng.normal(0.0, sigma * abs(scale), (self.num_worlds, size)) if sigma * scale else None
+            for sigma, size in ((q_sigma, model.nq), (v_sigma, model.nv))
+        ]
+        state.perturb(self._backend, self._all_worlds, *noise)
+
+    def entity_names(self, param: str) -> list[str]:
+        return unique_names(self._backend.model, self.parameter(param).kind)
+
+    def require(self, method: str) -> None:
+        if method in ("push", "inject_state_noise"):
+            self._backend.state("qpos")
+
+    def parameter(self, param: str) -> Parameter:
+        if isinstance(param, str) and param in LACKING:
+            raise UnknownParameterError(f"param: MuJoCo has no {param!r}; {LACKING[param]}")
+        return super().parameter(param)
+
+    def select(self, param: str, index: Any = None, component: Any = None) -> Selection:
+        selection = self._select(param, index, component, for_writing=True)
+        if selection.parameter.is_state:
+            self._backend.state("qpos")
+        return selection
+
+    def _select(self, param: str, index: Any, component: Any, *, for_writing: bool) -> Selection:
+        parameter, model = self.parameter(param), self._backend.model
+        binding = BINDINGS[param]
+        binding.install(model, self._record, self.num_worlds, self._source)
+        with located(param):
+            return selecting.select(
+                model, self._record, parameter, binding, plain(index), component, for_writing=for_writing
+            )
+
+    def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
+        return selecting.limits_of(self._backend.model, selection, outright)
+
+    def footprint(self, selection: Selection) -> set[Hashable]:
+        edit = self._stage(self._all_worlds[:1], [Write(selection, selection.nominal[:1])])
+        return {(field, *cell) for field, mask in edit.masks().items() for cell in np.argwhere(mask).tolist()}
+
+    def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
+        diagnosis = Diagnosis(self._backend.model, self._record, reaches, self._task_places_bodies)
+        return [diagnosis.why_inert(reach) for reach in reaches]
+
+    def prepare(self, reaches: Sequence[Reach]) -> None:
+        for selection, low, high in reaches:
+            for values in (low, high):
+                self._make_room(self._stage(self._all_worlds[:1], [Write(selection, values[None])]))
+
+    def _make_room(self, edit: Edit) -> None:
+        """Compile a task's model again, once, if the edit moves the inertial frame of a 'simple' body."""
+        bodies = constrained_bodies(edit)
+        if len(bodies):
+            self._relax(bodies)
+
+    def _relax(self, bodies: Ints) -> None:
+        task, model = self._backend.owner, self._backend.model
+        # A model that the user holds cannot be swapped behind their back; a task's can.
+        relaxed = (
+            self._source and hasattr(task, "fullpath") and self._source.without_simple_bodies(model, bodies)
+        )
+        if not relaxed:
+            raise simple_body_error([unique_names(model, "body")[body] for body in bodies])
+        replace_model(task, relaxed)
+        RECORDS[relaxed] = self._record
+
+    def rehearse(self, worlds: Ints, writes: Sequence[Write]) -> None:
+        check_consistent(self._stage(worlds, writes))
+
+    def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
+        edit = self._stage(worlds, writes)
+        check_consistent(edit)
+        self._make_room(edit)
+        edit.commit()
+
+    def _stage(self, worlds: Ints, writes: Sequence[Write]) -> Edit:
+        edit = Edit(self._backend, self._record, worlds)
+        for selection, values in writes:
+            if len(selection.entities):
+                values = np.broadcast_to(values, (len(worlds), *selection.shape))
+                BINDINGS[selection.parameter.name].put(edit, selection.entities, selection.components, values)
+        return edit
+
+    def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
+        tables = Edit(self._backend, self._record, worlds).current
+        rows = BINDINGS[selection.parameter.name].get(self._backend.model, tables, selection.entities)
+        return rows[..., selection.components].astype(np.float64)
+
+    def refresh_state(self) -> None:
+        self._backend.forward(self._all_worlds)
+
+    def select_bodies(self, index: Any) -> Selection:
+        try:
+            return self._select("body_pos", index, None, for_writing=False)
+        except ShiftError as error:
+            raise ShiftError(str(error).replace("body_pos: index", "params.body", 1)) from None
+
+    def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:
+        return why_push_is_inert(self._backend.model, bodies.entities, directions)
+
+    def push(
+        self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False
+    ) -> None:
+        for body in bodies.entities.tolist():
+            state.hold_force(self._backend, worlds, body, forces, source, applied)
+
+    def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
+        model = self._backend.model
+        positions = noise.normal(model.nq, 0) * q_sigma[:, None] if q_sigma.any() else None
+        velocities = noise.normal(model.nv, 1) * v_sigma[:, None] if v_sigma.any() else None
+        state.perturb(self._backend, worlds, positions, velocities)
+
+    def snapshot(self) -> Any:
+        # Gymnasium's tasks pickle their constructor's arguments alone, and come back as new.
+        backend = self._backend
+        return {
+            "record": copy.deepcopy(self._record),
+            "fields": {field: backend.table(field).copy() for field in FIELDS},
+            "simple": backend.model.body_simple > 0,
+            "data": backend.owner and backend.owner.data,
+        }
+
+    def load_snapshot(self, snapshot: Any) -> None:
+        backend = self._backend
+        relaxed = ((backend.model.body_simple > 0) & ~snapshot["simple"]).nonzero()[0]
+        if len(relaxed):
+            self._relax(relaxed)
+        vars(self._record).update(vars(snapshot["record"]))
+        edit = Edit(backend, self._record, self._all_worlds)
+        for field, values in snapshot["fields"].items():
+            edit.current(field)[...] = values
+        edit.commit()
+        if snapshot["data"] is not None and snapshot["data"] is not backend.state_holder:
+            mujoco.mj_copyData(backend.state_holder, backend.model, snapshot["data"])
+
+
+def _number_or_copy(values: Floats) -> Any:
+    return values.copy() if values.ndim else float(values)

@@ -1,0 +1,132 @@
+"""Edits to a model's fields: staged on copies, then committed with at most one refresh."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import mujoco
+import numpy as np
+from mujoco.batch import DATA_FIELDS
+
+from simshift.adapters.mujoco.backends import Backend
+from simshift.spec.arrays import Bools, Floats, Ints
+
+# The list that mujoco.batch's documentation points to; it follows the installed version.
+_NEEDS_SET_CONST = frozenset(mujoco.MjModel._setconst_inputs)
+
+# Reads a field by name, as (worlds, rows, columns).
+Tables = Callable[[str], np.ndarray]
+
+
+@dataclass
+class Record:
+    """What all adapters on one simulator share. It never refers to the simulator, which can be collected.
+
+    Attributes:
+        nominal: Each field as it was before the first write.
+        virtual: Present values of the parameters that MuJoCo keeps no field for, such as geom masses.
+        touched: The rows and columns that have been written.
+        derived: Whatever was worked out once from the nominal model.
+    """
+
+    nominal: dict[str, np.ndarray]
+    virtual: dict[str, Floats] = field(default_factory=dict)
+    touched: dict[str, Bools] = field(default_factory=dict)
+    derived: dict[str, Any] = field(default_factory=dict)
+
+    def add_virtual(self, name: str, nominal: Floats, num_worlds: int) -> None:
+        """Start keeping a parameter with the nominal values (rows, columns)."""
+        self.nominal[name] = nominal[None]
+        self.virtual[name] = np.repeat(nominal[None], num_worlds, axis=0)
+
+
+RECORDS: WeakKeyDictionary[object, Record] = WeakKeyDictionary()
+
+
+def record_of(backend: Backend, fields: Iterable[str]) -> Record:
+    """Return the simulator's record, taking its nominal values if this is the first call."""
+    if backend.parameter_holder not in RECORDS:
+        tables = {name: backend.table(name) for name in fields}
+        RECORDS[backend.parameter_holder] = Record(
+            {
+                name: (table[:1] if (table == table[:1]).all() else table).copy()
+                for name, table in tables.items()
+            }
+        )
+    return RECORDS[backend.parameter_holder]
+
+
+class Edit:
+    """Changes to some worlds. The simulator sees none of them before `commit`."""
+
+    def __init__(self, backend: Backend, record: Record, worlds: Ints) -> None:
+        self.model = backend.model
+        self.record = record
+        self.staged: dict[str, np.ndarray] = {}
+        self.cells: list[tuple[str, Any, Any]] = []
+        self._backend = backend
+        self._worlds = worlds
+        self._before: dict[str, np.ndarray] = {}
+
+    def nominal(self, name: str) -> np.ndarray:
+        """Return a field's nominal values, fit to broadcast against this edit's worlds."""
+        table = self.record.nominal[name]
+        return table if len(table) == 1 else table[self._worlds]
+
+    def current(self, name: str) -> np.ndarray:
+        """Return a field's values in this edit's worlds, with the changes made so far."""
+        if name not in self.staged:
+            table = self.record.virtual[name] if name in self.record.virtual else self._backend.table(name)
+            before = table.repeat(len(self._worlds), axis=0) if len(table) == 1 else table[self._worlds]
+            self._before[name], self.staged[name] = before, before.copy()
+        return self.staged[name]
+
+    def set(self, name: str, rows: Ints, values: Any, columns: Any = None) -> None:
+        """Stage (worlds, rows, columns) values. No `columns` means all."""
+        cells = (rows, slice(None)) if columns is None else (rows[:, None], columns)
+        self.current(name)[:, cells[0], cells[1]] = values
+        self.cells.append((name, cells[0], cells[1]))
+
+    def masks(self) -> dict[str, Bools]:
+        """Return the (rows, columns) that this edit writes in each field."""
+        masks = {name: np.zeros(table.shape[1:], dtype=bool) for name, table in self.staged.items()}
+        for name, rows, columns in self.cells:
+            masks[name][rows, columns] = True
+        return masks
+
+    def commit(self) -> None:
+        """Write what differs, and refresh the worlds where that is due. A failure undoes the writes."""
+        stale = np.zeros(len(self._worlds), dtype=bool)
+        moved = stale.copy()
+        changed = []
+        for name, after in self.staged.items():
+            differs = (after != self._before[name]).any(axis=(1, 2))
+            if differs.any():
+                changed.append(name)
+                # Of the derived constants, only those of flexes read the options.
+                if name in _NEEDS_SET_CONST or (name.startswith("opt.") and self.model.nflex):
+                    stale |= differs
+                elif name in DATA_FIELDS:
+                    moved |= differs
+        try:
+            self._save(changed, self.staged, stale)
+        except BaseException:
+            self._save(changed, self._before, stale)
+            raise
+        if moved.any():
+            self._backend.forward(self._worlds[moved])
+        for name, rows, columns in self.cells:
+            if name in changed and name not in DATA_FIELDS:
+                if name not in self.record.touched:
+                    self.record.touched[name] = np.zeros(self.staged[name].shape[1:], dtype=bool)
+                self.record.touched[name][rows, columns] = True
+
+    def _save(self, names: list[str], tables: dict[str, np.ndarray], stale: Bools) -> None:
+        for name in names:
+            if name in self.record.virtual:
+                self.record.virtual[name][self._worlds] = tables[name]
+            else:
+                self._backend.save(name, self._worlds, tables[name])
+        if stale.any():
+            self._backend.set_const(self._worlds[stale])

@@ -1,0 +1,179 @@
+"""`geom_mass` and `geom_density`, which the compiler turns into body inertias and then forgets.
+
+A body's pseudo-inertia is the sum of its geoms', each linear in that geom's mass. So the masses can be
+recovered from a compiled model, and a change to one gives the body that a recompile would.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import mujoco
+import numpy as np
+
+from simshift.adapters.mujoco.binding import Obstacle, VirtualBinding
+from simshift.adapters.mujoco.edit import Edit, Record, Tables
+from simshift.adapters.mujoco.inertia import (
+    body_pseudo_inertia,
+    pseudo_inertia,
+    rotation_matrices,
+    set_inertials,
+)
+from simshift.spec.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from simshift.adapters.mujoco.source import Source
+
+# Relative. Compiled meshes keep their vertices in single precision.
+_TOLERANCE = 1e-5
+_MESH_INERTIAS = [
+    getattr(mujoco.mjtMeshInertia, f"mjMESH_INERTIA_{way}") for way in ("LEGACY", "CONVEX", "EXACT")
+]
+_SOLIDS = [
+    int(getattr(mujoco.mjtGeom, f"mjGEOM_{shape}"))
+    for shape in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX")
+]
+_MESH = int(mujoco.mjtGeom.mjGEOM_MESH)
+
+_EXPLICIT = Obstacle(
+    "inert",
+    "does not give its body's inertia, which comes from an <inertial> element or from shells; "
+    "shift the body's 'body_mass_inertia' instead",
+)
+_AMBIGUOUS = Obstacle(
+    "refused",
+    "shares its body's mass with other geoms in a way that the compiled model does not reveal; shift the "
+    "body's 'body_mass_inertia', or pass the MJCF as MujocoDynamicsAdapter(model, data, source=<its path>)",
+)
+_STATIC = Obstacle("inert", "belongs to the world, which never moves; address a geom of a body")
+
+
+@dataclass
+class _Geoms:
+    """What is known of each geom: its pseudo-inertia at a density of 1, or why it is unknown."""
+
+    at_unit_density: Floats
+    obstacles: dict[int, Obstacle]
+
+    @property
+    def volumes(self) -> Floats:
+        volumes = self.at_unit_density[:, 3, 3]
+        return np.where(volumes > 0, volumes, 1.0)
+
+
+def massive_geom(model: mujoco.MjModel, record: Record, geom: int) -> Obstacle | None:
+    obstacle = record.derived["geoms"].obstacles.get(geom)
+    return obstacle or (
+        None if record.nominal["geom_mass"][0, geom, 0] else Obstacle("unusual", "has no mass")
+    )
+
+
+@dataclass(frozen=True)
+class GeomMass(VirtualBinding):
+    """A geom's mass, or with `as_density` its density."""
+
+    as_density: bool = False
+
+    def install(
+        self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None"
+    ) -> None:
+        if self.field in record.virtual:
+            return
+        geoms = _Geoms(np.zeros((model.ngeom, 4, 4)), {})
+        densities = np.zeros(model.ngeom)
+        declared = source.declared_masses(model) if source else None
+        for body in np.unique(model.geom_bodyid):
+            own = (model.geom_bodyid == body).nonzero()[0]
+            found = _recover(model, record, body, own, declared) if body else _STATIC
+            if isinstance(found, Obstacle):
+                geoms.obstacles.update(dict.fromkeys(own.tolist(), found))
+            else:
+                geoms.at_unit_density[own], densities[own] = found
+        record.derived["geoms"] = geoms
+        record.add_virtual(self.field, (densities * geoms.volumes)[:, None], num_worlds)
+        record.add_virtual("geom_density", densities[:, None], num_worlds)
+
+    def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
+        return tables("geom_density" if self.as_density else self.field)[:, entities]
+
+    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
+        geoms, owners = edit.record.derived["geoms"], edit.model.geom_bodyid
+        volumes = geoms.volumes[entities, None]
+        unchanged = values == self.get(edit.model, edit.nominal, entities)
+        new = (values * volumes, values) if self.as_density else (values, values / volumes)
+        for field, value in zip((self.field, "geom_density"), new, strict=True):
+            edit.set(field, entities, np.where(unchanged, edit.nominal(field)[:, entities], value))
+        bodies = np.unique(owners[entities])
+        membership = owners == bodies[:, None]
+        change = (edit.current("geom_density") - edit.nominal("geom_density"))[:, None, :, 0] * membership
+        added = (change @ geoms.at_unit_density.reshape(-1, 16)).reshape(len(change), len(bodies), 4, 4)
+        set_inertials(edit, bodies, body_pseudo_inertia(edit.nominal, bodies) + added, ~change.any(axis=-1))
+
+
+def _recover(
+    model: mujoco.MjModel, record: Record, body: int, geoms: Ints, declared: tuple[Floats, Floats] | None
+) -> tuple[Floats, Floats] | Obstacle:
+    """Return the geoms' pseudo-inertias at unit density, and the densities that add up to the body's."""
+    target = body_pseudo_inertia(record.nominal.__getitem__, np.array([body]))[0, 0]
+    # Lengths in units of the body's own extent, so that one tolerance suits all entries.
+    extent = np.sqrt(np.trace(target[:3, :3]) / target[3, 3]) if target[3, 3] else 0.0
+    units = np.array([1.0, 1.0, 1.0, extent or 1.0])
+    weights = np.outer(units, units).ravel()
+    goal = target.ravel() * weights
+    verdict = _EXPLICIT
+    for way in _MESH_INERTIAS if (model.geom_type[geoms] == _MESH).any() else _MESH_INERTIAS[:1]:
+        shapes = np.array([_at_unit_density(model, record, geom, way) for geom in geoms])
+        basis = shapes.reshape(-1, 16) * weights
+        solved, _, rank, _ = np.linalg.lstsq(basis.T, goal, rcond=_TOLERANCE)
+        if np.linalg.norm(solved @ basis - goal) > _TOLERANCE * np.linalg.norm(goal):
+            continue
+        known = None if declared is None else (declared[0][geoms], declared[1][geoms])
+        for densities in _candidates(shapes, solved, rank, known):
+            total = densities @ shapes[:, 3, 3]
+            # The compiler's 'settotalmass' scales all densities alike.
+            densities = densities * (target[3, 3] / total if total else 0.0)
+            if np.linalg.norm(densities @ basis - goal) <= _TOLERANCE * np.linalg.norm(goal):
+                return shapes, densities
+        if declared is None and rank < np.count_nonzero(shapes[:, 3, 3]):
+            verdict = _AMBIGUOUS
+    return verdict
+
+
+def _candidates(
+    shapes: Floats, solved: Floats, rank: int, declared: tuple[Floats, Floats] | None
+) -> Iterator[Floats]:
+    volumes = shapes[:, 3, 3]
+    solid = volumes > 0
+    if declared is not None:
+        masses, densities = declared
+        yield np.where(np.isnan(masses), densities, masses / np.where(solid, volumes, 1.0)) * solid
+        return
+    # Two geoms in one place (one to see, one to touch) may split their mass in any way.
+    if len(np.unique(shapes[solid].round(12), axis=0)) == solid.sum():
+        yield solid.astype(np.float64)
+    if rank == solid.sum():
+        yield np.where(solved * volumes > _TOLERANCE * (solved @ volumes), solved, 0.0)
+
+
+def _at_unit_density(model: mujoco.MjModel, record: Record, geom: int, way: mujoco.mjtMeshInertia) -> Floats:
+    """Let the compiler weigh one geom, and return its pseudo-inertia in its body's frame."""
+    shape = int(model.geom_type[geom])
+    if shape != _MESH and shape not in _SOLIDS:
+        return np.zeros((4, 4))
+    spec = mujoco.MjSpec()
+    alone = spec.worldbody.add_body().add_geom(type=mujoco.mjtGeom(shape), density=1.0)
+    if shape == _MESH:
+        mesh = model.geom_dataid[geom]
+        vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+        spec.add_mesh(name="mesh", uservert=vertices.ravel(), userface=faces.ravel(), inertia=way)
+        alone.meshname, alone.contype, alone.conaffinity = "mesh", 0, 0
+    else:
+        alone.size = record.nominal["geom_size"][0, geom]
+    try:
+        body = spec.compile().body(1)
+    except ValueError:
+        return np.zeros((4, 4))
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = rotation_matrices(model.geom_quat[geom]), record.nominal["geom_pos"][0, geom]
+    return pose @ pseudo_inertia(body.mass, body.ipos, body.iquat, body.inertia) @ pose.T

@@ -1,0 +1,78 @@
+"""Parameters that reshape whole bodies: `body_pseudo_inertia` and `body_scale`."""
+
+from typing import TYPE_CHECKING
+
+import mujoco
+import numpy as np
+
+from simshift.adapters.mujoco.binding import VirtualBinding
+from simshift.adapters.mujoco.edit import Edit, Record
+from simshift.adapters.mujoco.entities import subtree
+from simshift.adapters.mujoco.inertia import body_pseudo_inertia, set_inertials
+from simshift.adapters.mujoco.rules import ASSET_SHAPES
+from simshift.spec.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from simshift.adapters.mujoco.source import Source
+
+# Each field that a body's size enters: the array that names each row's body, and the power of the size.
+SCALED_FIELDS = {
+    "body_mass": (None, 3),
+    "body_inertia": (None, 5),
+    "body_ipos": (None, 1),
+    "body_pos": ("body_parentid", 1),
+    "jnt_pos": ("jnt_bodyid", 1),
+    "geom_pos": ("geom_bodyid", 1),
+    "geom_size": ("geom_bodyid", 1),
+    "site_pos": ("site_bodyid", 1),
+    "site_size": ("site_bodyid", 1),
+    "cam_pos": ("cam_bodyid", 1),
+    "light_pos": ("light_bodyid", 1),
+}
+
+
+class PseudoInertia(VirtualBinding):
+    """Ten numbers that give an upper triangular `U`; the pseudo-inertia `J` becomes `U J U^T`."""
+
+    def install(
+        self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None"
+    ) -> None:
+        if self.field not in record.virtual:
+            record.add_virtual(self.field, np.zeros((model.nbody, 10)), num_worlds)
+
+    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
+        super().put(edit, entities, components, values)
+        theta = edit.current(self.field)[:, entities]
+        factor = np.zeros((*theta.shape[:2], 4, 4))
+        factor[..., [0, 1, 2], [0, 1, 2]] = np.exp(theta[..., 1:4])
+        factor[..., [0, 0, 1], [1, 2, 2]] = theta[..., 4:7]
+        factor[..., :3, 3] = theta[..., 7:]
+        factor[..., 3, 3] = 1.0
+        factor *= np.exp(theta[..., :1, None])
+        matrices = factor @ body_pseudo_inertia(edit.nominal, entities) @ np.swapaxes(factor, -1, -2)
+        set_inertials(edit, entities, matrices, np.count_nonzero(theta, axis=-1) == 0)
+
+
+class BodyScale(VirtualBinding):
+    """The size of a subtree. Inside another addressed subtree, the nearer root's size holds."""
+
+    def install(
+        self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None"
+    ) -> None:
+        if self.field not in record.virtual:
+            record.add_virtual(self.field, np.ones((model.nbody, 1)), num_worlds)
+            record.derived["subtrees"] = np.array([subtree(model, body) for body in range(model.nbody)])
+
+    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
+        model, subtrees = edit.model, edit.record.derived["subtrees"]
+        # Parents have lower positions than their children.
+        for column in np.argsort(entities):
+            edit.set(self.field, subtrees[entities[column]].nonzero()[0], values[:, column, None])
+        scales, resized = edit.current(self.field), subtrees[entities].any(axis=0)
+        for field, (owner_array, power) in SCALED_FIELDS.items():
+            owners = np.arange(model.nbody) if owner_array is None else getattr(model, owner_array)
+            due = resized[owners]
+            if field == "geom_size":
+                due &= ~np.isin(model.geom_type, ASSET_SHAPES)
+            rows = due.nonzero()[0]
+            edit.set(field, rows, edit.nominal(field)[:, rows] * scales[:, owners[rows]] ** power)

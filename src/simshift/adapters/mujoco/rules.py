@@ -1,0 +1,113 @@
+"""Which entities a parameter does not suit, and why."""
+
+import mujoco
+
+from simshift.adapters.mujoco.binding import Obstacle
+from simshift.adapters.mujoco.edit import Record
+from simshift.adapters.mujoco.entities import colliding_geoms, subtree, unique_names
+
+FREE = int(mujoco.mjtJoint.mjJNT_FREE)
+_SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
+PLANE = int(mujoco.mjtGeom.mjGEOM_PLANE)
+ASSET_SHAPES = tuple(int(getattr(mujoco.mjtGeom, f"mjGEOM_{shape}")) for shape in ("MESH", "SDF", "HFIELD"))
+_SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO3))
+PID = int(mujoco.mjtGain.mjGAIN_PID)
+_SERVO_GAINS = (int(mujoco.mjtGain.mjGAIN_FIXED), int(mujoco.mjtGain.mjGAIN_SO3), PID)
+
+
+def is_free(model: mujoco.MjModel, body: int) -> bool:
+    """Whether a body has a free joint."""
+    return bool(model.body_jntnum[body] and model.jnt_type[model.body_jntadr[body]] == FREE)
+
+
+def real_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
+    if body == 0:
+        return Obstacle(
+            "inert", "is body 0, the fixed frame of the world; give 'index' a body's name or 'all'"
+        )
+    return None
+
+
+def massive_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
+    if body and not record.nominal["body_mass"][:, body].all():
+        return Obstacle("unusual", "has no mass")
+    return real_body(model, record, body)
+
+
+def rigid_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
+    if body and not record.nominal["body_inertia"][:, body].all():
+        return Obstacle("inert", "has no inertia to reshape; address a body that has")
+    return real_body(model, record, body)
+
+
+def free_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
+    return None if is_free(model, body) else Obstacle("absent", "has no free joint; use 'body_pos_xyz'")
+
+
+def scalable_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
+    blocking = subtree(model, body)[model.geom_bodyid] & colliding_geoms(model)
+    for geom in blocking.nonzero()[0] if body else ():
+        if model.geom_type[geom] in ASSET_SHAPES:
+            name = unique_names(model, "geom")[geom]
+            return Obstacle(
+                "refused",
+                f"carries {name!r}, a colliding mesh, which cannot be resized in a compiled model; "
+                "give it primitive collision geoms, or scale the mesh in the MJCF",
+            )
+    return real_body(model, record, body)
+
+
+def resizable_geom(model: mujoco.MjModel, record: Record, geom: int) -> Obstacle | None:
+    if model.geom_type[geom] == PLANE:
+        return Obstacle("inert", "is a plane, which is endless for contacts; address another geom")
+    if model.geom_type[geom] in ASSET_SHAPES:
+        return Obstacle(
+            "refused" if colliding_geoms(model)[geom] else "absent",
+            "takes its shape from a mesh or height field, which cannot be resized in a compiled model; "
+            "address only primitive geoms, or scale the asset in the MJCF",
+        )
+    return None
+
+
+def scalar_joint(model: mujoco.MjModel, record: Record, joint: int) -> Obstacle | None:
+    return (
+        None if model.jnt_type[joint] in _SCALAR_JOINTS else Obstacle("absent", "is neither hinge nor slide")
+    )
+
+
+def limited_joint(model: mujoco.MjModel, record: Record, joint: int) -> Obstacle | None:
+    return (
+        None
+        if model.jnt_limited[joint]
+        else Obstacle("absent", "has no limits; give it a 'range' in the MJCF")
+    )
+
+
+def limited_scalar_joint(model: mujoco.MjModel, record: Record, joint: int) -> Obstacle | None:
+    return scalar_joint(model, record, joint) or limited_joint(model, record, joint)
+
+
+def limited_tendon(model: mujoco.MjModel, record: Record, tendon: int) -> Obstacle | None:
+    if not model.tendon_limited[tendon]:
+        return Obstacle("absent", "has no limits; give it a 'range' in the MJCF")
+    return None
+
+
+def servo(model: mujoco.MjModel, record: Record, actuator: int) -> Obstacle | None:
+    if (
+        model.actuator_biastype[actuator] in _SERVO_BIASES
+        and model.actuator_gaintype[actuator] in _SERVO_GAINS
+    ):
+        return None
+    return Obstacle("absent", "is not a servo; 'actuator_gear' changes a motor's strength")
+
+
+def position_servo(model: mujoco.MjModel, record: Record, actuator: int) -> Obstacle | None:
+    gain, bias = (
+        record.nominal["actuator_gainprm"][0, actuator],
+        record.nominal["actuator_biasprm"][0, actuator],
+    )
+    if gain[0] and not bias[1] and model.actuator_gaintype[actuator] != PID:
+        velocity_servo = Obstacle("absent", "has no position gain; a velocity servo's gain is 'actuator_kd'")
+        return servo(model, record, actuator) or velocity_servo
+    return servo(model, record, actuator)

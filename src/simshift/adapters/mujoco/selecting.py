@@ -1,0 +1,119 @@
+"""Resolves an address on a MuJoCo model to a `Selection`, and to that selection's limits."""
+
+from dataclasses import replace
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simshift.adapters.limits import Limits
+from simshift.adapters.mujoco.binding import Binding, Obstacle
+from simshift.adapters.mujoco.edit import Record
+from simshift.adapters.mujoco.entities import entity_names, subtree, unique_names
+from simshift.adapters.mujoco.rules import ASSET_SHAPES
+from simshift.adapters.selection import Selection
+from simshift.spec.addressing import Match, match_components, match_entities
+from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, listing
+from simshift.spec.vocabulary import POSITIVE, Parameter
+
+_SIZES_USED = {
+    int(mujoco.mjtGeom.mjGEOM_SPHERE): 1,
+    int(mujoco.mjtGeom.mjGEOM_CAPSULE): 2,
+    int(mujoco.mjtGeom.mjGEOM_CYLINDER): 2,
+}
+
+
+def select(
+    model: mujoco.MjModel,
+    record: Record,
+    parameter: Parameter,
+    binding: Binding,
+    index: Any,
+    component: Any,
+    *,
+    for_writing: bool,
+) -> Selection:
+    """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
+    if parameter.kind == "world":
+        index, component = None, _world_component(parameter, index, component)
+    match = match_entities(index, entity_names(model, parameter.kind), parameter.kind)
+    components = np.array(match_components(component, parameter))
+    names = unique_names(model, parameter.kind)
+    obstacles = {
+        entity: obstacle
+        for entity in match.positions
+        if binding.rule and (obstacle := binding.rule(model, record, entity))
+    }
+    # A free joint's position has no stand-in on other bodies, so even reading must leave them out.
+    kept, warnings = _sift(match, obstacles if for_writing or parameter.is_state else {}, names)
+    entities = np.array(match.positions)[kept]
+    if parameter.name == "body_scale" and for_writing:
+        warnings += _mesh_warnings(model, entities.tolist())
+    return Selection(
+        parameter,
+        entities,
+        tuple(names[entity] for entity in entities),
+        components,
+        binding.get_nominal(model, record, entities)[..., : parameter.width].astype(np.float64),
+        match.single,
+        np.array(kept),
+        tuple(warnings),
+    )
+
+
+def _world_component(parameter: Parameter, index: Any, component: Any) -> Any:
+    """RobustRLlib's `index` picks the component of a global vector."""
+    if index is None:
+        return component
+    if parameter.width == 1 and index in (0, "all"):
+        return component
+    if parameter.width == 1 or component is not None:
+        raise ShiftError(f"index: there is only one {parameter.name!r}; leave 'index' out")
+    try:
+        match_components(index, parameter)
+    except ShiftError as error:
+        raise ShiftError(f"index (which picks a component of {parameter.name!r}): {error}") from None
+    return index
+
+
+def _sift(
+    match: Match, obstacles: dict[int, Obstacle], names: list[str]
+) -> tuple[list[bool], list[ShiftWarning]]:
+    kept = [
+        entity not in obstacles or (obstacles[entity].verdict == "unusual" and entity in match.explicit)
+        for entity in match.positions
+    ]
+    left_out: dict[Obstacle, list[str]] = {}
+    for entity, is_kept in zip(match.positions, kept, strict=True):
+        # What a pattern skips is worth a word only if it must not be skipped, or if nothing else is left.
+        if not is_kept and (
+            entity in match.explicit or obstacles[entity].verdict == "refused" or not any(kept)
+        ):
+            left_out.setdefault(obstacles[entity], []).append(names[entity])
+    warnings: list[ShiftWarning] = []
+    for (verdict, reason), entities in left_out.items():
+        message = f"{'each of ' if len(entities) > 1 else ''}{listing(entities)} {reason}"
+        if verdict in ("absent", "refused"):
+            raise ShiftError(f"index: {message}")
+        warnings.append(NoEffectWarning(message))
+    return kept, warnings
+
+
+def _mesh_warnings(model: mujoco.MjModel, roots: list[int]) -> list[ShiftWarning]:
+    meshes = np.isin(model.geom_type, ASSET_SHAPES)
+    if not any((subtree(model, root)[model.geom_bodyid] & meshes).any() for root in roots):
+        return []
+    return [ShiftWarning("the physics is resized, but meshes that are only drawn keep their size in images")]
+
+
+def limits_of(model: mujoco.MjModel, selection: Selection, outright: bool) -> Limits:
+    """Return the vocabulary's limits, with what MuJoCo adds to them or takes from them."""
+    limits = Limits.of(selection)
+    if selection.parameter.name in ("geom_size", "geom_size_xyz"):
+        used = np.array([_SIZES_USED.get(shape, 3) for shape in model.geom_type[selection.entities].tolist()])
+        return replace(limits, low=np.where(selection.components < used[:, None], limits.low, -np.inf))
+    if selection.parameter.name == "geom_solref" and not (outright and len(selection.components) == 2):
+        # The sign chooses between two meanings, so only a new pair of values may change it.
+        positive = selection.nominal > 0
+        return Limits(selection, np.where(positive, POSITIVE.low, -np.inf), np.where(positive, np.inf, 0.0))
+    return limits

@@ -1,0 +1,93 @@
+"""The MJCF behind a model, for the two things that a compiled model cannot tell or do."""
+
+import copy
+import os
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simshift.spec.arrays import Floats, Ints
+from simshift.spec.errors import ShiftError
+
+
+class Source:
+    """An MJCF file or an `MjSpec`."""
+
+    def __init__(self, origin: str | os.PathLike[str] | mujoco.MjSpec) -> None:
+        self._origin = origin
+
+    def _open(self, model: mujoco.MjModel) -> tuple[mujoco.MjSpec, mujoco.MjModel] | None:
+        """Return a private spec and its model, unless they no longer describe `model`."""
+        try:
+            is_spec = isinstance(self._origin, mujoco.MjSpec)
+            spec = self._origin.copy() if is_spec else mujoco.MjSpec.from_file(os.fspath(self._origin))  # type: ignore[union-attr]
+            compiled = spec.compile()
+        except ValueError:
+            return None
+        same = all(
+            getattr(compiled, size) == getattr(model, size) for size in ("nq", "nbody", "ngeom", "names")
+        )
+        return (spec, compiled) if same else None
+
+    def declared_masses(self, model: mujoco.MjModel) -> tuple[Floats, Floats] | None:
+        """Return each geom's declared mass (NaN if it has none) and density; 0 if the compiler ignores it."""
+        opened = self._open(model)
+        if opened is None:
+            return None
+        spec = opened[0]
+        masses, densities = np.zeros(model.ngeom), np.zeros(model.ngeom)
+        first, last = spec.compiler.inertiagrouprange
+        for geom in spec.geoms:
+            if first <= geom.group <= last:
+                masses[geom.id], densities[geom.id] = geom.mass, geom.density
+        return masses, densities
+
+    def without_simple_bodies(self, model: mujoco.MjModel, bodies: Ints) -> mujoco.MjModel | None:
+        """Compile `model` again with `simple="false"` on `bodies`, keeping every edit made since."""
+        opened = self._open(model)
+        if opened is None:
+            return None
+        spec, original = opened
+        relaxed = (original.body_simple > 0) & (model.body_simple == 0)
+        relaxed[bodies] = True
+        for body in spec.bodies:
+            if relaxed[body.id]:
+                body.simple = False
+        fresh = spec.compile()
+        for field in dir(model):
+            value = None if field.startswith("_") else getattr(model, field)
+            edited = isinstance(value, np.ndarray) and not np.array_equal(value, getattr(original, field))
+            if edited and not field.startswith(("body_simple", "dof_simplenum", "M_", "map")):
+                getattr(fresh, field)[...] = value
+        for field in dir(model.opt):
+            if not field.startswith("_") and not callable(getattr(model.opt, field)):
+                setattr(fresh.opt, field, getattr(model.opt, field))
+        fresh.vis.global_.offwidth = model.vis.global_.offwidth
+        fresh.vis.global_.offheight = model.vis.global_.offheight
+        mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
+        return fresh
+
+
+def replace_model(task: Any, model: mujoco.MjModel) -> None:
+    """Put a model of the same robot in a Gymnasium task's place, keeping the state."""
+    kind = mujoco.mjtState.mjSTATE_INTEGRATION
+    state = np.empty(mujoco.mj_stateSize(task.model, kind))
+    mujoco.mj_getState(task.model, task.data, state, kind)
+    task.model, task.data = model, mujoco.MjData(model)
+    mujoco.mj_setState(model, task.data, state, kind)
+    mujoco.mj_forward(model, task.data)
+    renderer = getattr(task, "mujoco_renderer", None)
+    if renderer is not None:
+        renderer.close()
+        task.mujoco_renderer = renderer = copy.copy(renderer)
+        renderer.model, renderer.data, renderer.viewer, renderer._viewers = model, task.data, None, {}
+
+
+def simple_body_error(names: list[str]) -> ShiftError:
+    """The error for moving the inertial frame of bodies that were compiled with it fixed."""
+    return ShiftError(
+        f"MuJoCo compiled {', '.join(map(repr, names))} as 'simple', which ties the centre of mass and the "
+        'axes of inertia to the body\'s frame. Add simple="false" to that <body> in the MJCF '
+        "(in an MjSpec: body.simple = False)."
+    )

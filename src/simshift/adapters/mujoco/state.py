@@ -1,0 +1,64 @@
+"""Writes to the state: external forces and noise."""
+
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import mujoco
+import numpy as np
+
+from simshift.adapters.mujoco.backends import Backend
+from simshift.spec.arrays import Floats, Ints
+
+_QUATERNION_OFFSETS = {int(mujoco.mjtJoint.mjJNT_FREE): 3, int(mujoco.mjtJoint.mjJNT_BALL): 0}
+
+
+@dataclass
+class _Ledger:
+    """The forces on one body in each world, so that pushes add to each other and to the task's own."""
+
+    own: Floats
+    written: Floats
+    pushes: dict[str, Floats] = field(default_factory=dict)
+
+
+_LEDGERS: WeakKeyDictionary[object, dict[int, _Ledger]] = WeakKeyDictionary()
+
+
+def hold_force(backend: Backend, worlds: Ints, body: int, forces: Floats, source: str, applied: bool) -> None:
+    """Replace the force that `source` holds on a body. With `applied`, only record it."""
+    live = backend.state("xfrc_applied")[:, body, :3]
+    ledgers = _LEDGERS.setdefault(backend.state_holder, {})
+    if body not in ledgers:
+        ledgers[body] = _Ledger(np.zeros(live.shape), np.zeros(live.shape))
+    ledger = ledgers[body]
+    if source not in ledger.pushes:
+        ledger.pushes[source] = np.zeros(live.shape)
+    ledger.pushes[source][worlds] = forces
+    if not applied:
+        # Whatever differs from our last write is the task's doing: a force of its own, or a reset.
+        ledger.own[worlds] = np.where(
+            live[worlds] == ledger.written[worlds], ledger.own[worlds], live[worlds]
+        )
+    ledger.written[worlds] = ledger.own[worlds] + sum(
+        ledger.pushes[key][worlds] for key in sorted(ledger.pushes)
+    )
+    if not applied:
+        live[worlds] = ledger.written[worlds]
+
+
+def perturb(backend: Backend, worlds: Ints, positions: Floats | None, velocities: Floats | None) -> None:
+    """Add (worlds, nq) and (worlds, nv) noise to the state. Quaternions stay unit."""
+    model = backend.model
+    if positions is not None:
+        qpos = backend.state("qpos")[worlds] + positions
+        noisy = np.reshape(positions.any(axis=1), (-1, 1, 1))
+        for joint_type, offset in _QUATERNION_OFFSETS.items():
+            columns = model.jnt_qposadr[model.jnt_type == joint_type][:, None] + offset + np.arange(4)
+            if columns.size:
+                quaternions = np.ascontiguousarray(qpos[:, columns])
+                qpos[:, columns] /= np.where(noisy, np.linalg.norm(quaternions, axis=-1, keepdims=True), 1.0)
+        backend.state("qpos")[worlds] = qpos
+    if velocities is not None:
+        backend.state("qvel")[worlds] += velocities
+    if positions is not None or velocities is not None:
+        backend.forward(worlds)

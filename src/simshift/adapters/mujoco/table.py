@@ -1,0 +1,86 @@
+"""Where each parameter of the vocabulary lives in a MuJoCo model."""
+
+from simshift.adapters.mujoco import rules
+from simshift.adapters.mujoco.binding import Binding
+from simshift.adapters.mujoco.geom_mass import GeomMass, massive_geom
+from simshift.adapters.mujoco.inertia import INERTIAL_FIELDS
+from simshift.adapters.mujoco.linked import (
+    BodyPosition,
+    ForceLimit,
+    FreePosition,
+    MassWithInertia,
+    Orientation,
+    PairFriction,
+    RestLength,
+    ServoGain,
+)
+from simshift.adapters.mujoco.reshaping import SCALED_FIELDS, BodyScale, PseudoInertia
+
+_POSES = ("qpos0", "qpos_spring")
+
+BINDINGS: dict[str, Binding] = {
+    "gravity": Binding("opt.gravity"),
+    "wind": Binding("opt.wind"),
+    "body_mass": Binding("body_mass", rule=rules.massive_body),
+    "dof_damping": Binding("dof_damping"),
+    "dof_frictionloss": Binding("dof_frictionloss"),
+    "geom_friction": Binding("geom_friction"),
+    "actuator_gear": Binding("actuator_gear", rows="actuator_outadr"),
+    "geom_size": Binding("geom_size", rule=rules.resizable_geom),
+    "geom_size_xyz": Binding("geom_size", rule=rules.resizable_geom),
+    "body_pos": BodyPosition("body_pos", rule=rules.real_body, also=_POSES),
+    "body_inertia": Binding("body_inertia", rule=rules.massive_body),
+    "body_pos_xyz": BodyPosition("body_pos", rule=rules.real_body, also=_POSES),
+    "geom_rgba": Binding("geom_rgba"),
+    "mat_rgba": Binding("mat_rgba"),
+    "light_diffuse": Binding("light_diffuse"),
+    "light_ambient": Binding("light_ambient"),
+    "light_pos": Binding("light_pos"),
+    "cam_pos": Binding("cam_pos"),
+    "cam_quat": Orientation("cam_quat"),
+    "cam_fovy": Binding("cam_fovy"),
+    "freejoint_pos": FreePosition("qpos0", rule=rules.free_body),
+    "air_density": Binding("opt.density"),
+    "viscosity": Binding("opt.viscosity"),
+    "timestep": Binding("opt.timestep"),
+    "body_mass_inertia": MassWithInertia("body_mass", rule=rules.massive_body, also=("body_inertia",)),
+    "body_inertia_xyz": Binding("body_inertia", rule=rules.massive_body),
+    "body_com": Binding("body_ipos", rule=rules.massive_body),
+    "body_pseudo_inertia": PseudoInertia("body_pseudo_inertia", rule=rules.rigid_body, also=INERTIAL_FIELDS),
+    "body_scale": BodyScale("body_scale", rule=rules.scalable_body, also=tuple(SCALED_FIELDS)),
+    "geom_friction_spin": Binding("geom_friction", 1),
+    "geom_friction_roll": Binding("geom_friction", 2),
+    "geom_mass": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS),
+    "geom_density": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS, as_density=True),
+    "geom_pos": Binding("geom_pos"),
+    "geom_margin": Binding("geom_margin"),
+    "geom_gap": Binding("geom_gap"),
+    "geom_adhesion": Binding("geom_adhesion"),
+    "geom_solref": Binding("geom_solref"),
+    "geom_solimp": Binding("geom_solimp"),
+    "pair_friction": PairFriction("pair_friction"),
+    "site_pos": Binding("site_pos"),
+    "dof_armature": Binding("dof_armature"),
+    "joint_stiffness": Binding("jnt_stiffness"),
+    "joint_spring_ref": Binding("qpos_spring", rule=rules.scalar_joint, rows="jnt_qposadr"),
+    "joint_limit_lower": Binding("jnt_range", 0, rules.limited_scalar_joint),
+    "joint_limit_upper": Binding("jnt_range", 1, rules.limited_joint),
+    "actuator_kp": ServoGain("actuator_biasprm", 1, rules.position_servo, also=("actuator_gainprm",)),
+    "actuator_kd": ServoGain("actuator_biasprm", 2, rules.servo, also=("actuator_gainprm",)),
+    "actuator_force_limit": ForceLimit("actuator_forcerange", also=("actuator_forcelimited",)),
+    "tendon_stiffness": Binding("tendon_stiffness"),
+    "tendon_damping": Binding("tendon_damping"),
+    "tendon_rest_length": RestLength("tendon_lengthspring"),
+    "tendon_limit_lower": Binding("tendon_range", 0, rules.limited_tendon),
+    "tendon_limit_upper": Binding("tendon_range", 1, rules.limited_tendon),
+}
+
+FIELDS = sorted({field for binding in BINDINGS.values() for field in binding.fields})
+
+# The names of the vocabulary that MuJoCo cannot express, and what comes nearest.
+LACKING = {
+    "body_kinematic": "declare the body with mocap='true' in the MJCF",
+    "geom_restitution": "contacts bounce more as the 'dampratio' component of 'geom_solref' falls below 1",
+    "dof_velocity_limit": "'dof_damping' slows a joint",
+    "dof_friction_load": "'dof_frictionloss' is a friction that does not depend on the load",
+}
