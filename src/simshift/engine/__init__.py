@@ -1,0 +1,1 @@
+"""Turns declarations into values for each world. Every mode is written once, over a world axis."""

@@ -1,0 +1,48 @@
+"""The engine's state as plain data, which JSON and pickle both hold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simshift.spec.errors import ShiftError
+
+FORMAT = 1
+
+
+def save_state(holders: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy out the arrays that each holder names in its `STATE`."""
+    parts = {
+        key: {name: getattr(holder, name).tolist() for name in holder.STATE}
+        for key, holder in holders.items()
+    }
+    return {"format": FORMAT, "parts": parts}
+
+
+def load_state(holders: Mapping[str, Any], state: Any) -> None:
+    """Copy a saved state back in. If it does not fit, raise `ShiftError` and change nothing."""
+    if (
+        not isinstance(state, Mapping)
+        or state.get("format") != FORMAT
+        or not isinstance(state.get("parts"), Mapping)
+    ):
+        raise ShiftError(f"expected what state_dict returns, in format {FORMAT}")
+    if state["parts"].keys() != holders.keys():
+        differing = sorted(state["parts"].keys() ^ holders.keys())
+        raise ShiftError(f"the state was saved with other shifts or another seed; these differ: {differing}")
+    loaded = []
+    for key, holder in holders.items():
+        for name in holder.STATE:
+            array = getattr(holder, name)
+            try:
+                values = np.array(state["parts"][key][name], dtype=array.dtype)
+            except (KeyError, TypeError, ValueError, OverflowError):
+                raise ShiftError(f"the state is damaged: {key!r} has no valid {name!r}") from None
+            if values.shape != array.shape and (values.size or array.size):
+                raise ShiftError(
+                    f"the state was saved with other worlds or entities: {name!r} of {key!r} has shape "
+                    f"{values.shape}, not {array.shape}"
+                )
+            loaded.append((array, values.reshape(array.shape)))
+    for array, values in loaded:
+        array[...] = values

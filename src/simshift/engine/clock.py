@@ -1,0 +1,66 @@
+"""Where each world stands: its last reset seed, its episode and its step."""
+
+import secrets
+from collections.abc import Sequence
+
+import numpy as np
+
+from simshift.engine.streams import Stream, chain, text_key
+from simshift.spec.arrays import Floats, Ints
+from simshift.spec.checked import Shift
+from simshift.spec.schedule import Schedule
+
+
+class Clock:
+    """The counters that, with a shift's identity, determine all of its random numbers.
+
+    Args:
+        seed: The pipeline's. World `i` starts from `seed + first_world + i` unless it is given a seed.
+        first_world: The place of world 0 in a vector environment that is made of single ones.
+    """
+
+    STATE = ("seeds", "entropy", "episodes", "steps", "total_steps")
+
+    def __init__(self, num_worlds: int, seed: int | None, first_world: int = 0) -> None:
+        self._first_seed = None if seed is None else seed + first_world
+        first = (seed or 0) + first_world
+        self.seeds = np.array([(first + world) % 2**64 for world in range(num_worlds)], dtype=np.uint64)
+        # Without any seed, runs must differ; a shift with a seed of its own ignores this.
+        entropy = np.array([secrets.randbits(64)], dtype=np.uint64)
+        self.entropy = (
+            np.zeros(num_worlds, dtype=np.uint64) if seed is not None else entropy.repeat(num_worlds)
+        )
+        self.episodes = np.full(num_worlds, -1, dtype=np.int64)
+        self.steps = np.zeros(num_worlds, dtype=np.int64)
+        self.total_steps = np.zeros(num_worlds, dtype=np.int64)
+
+    def seed_for(self, world: int, seed: int | None) -> int | None:
+        """Return the seed of a world's reset: the pipeline's stands in for a first one that is missing."""
+        if seed is None and self._first_seed is not None and self.episodes[world] < 0:
+            return self._first_seed + world
+        return seed
+
+    def start_episodes(self, worlds: Ints, seeds: Sequence[int | None] | None = None) -> None:
+        """Begin a new episode in each world. A seed starts that world's streams anew."""
+        self.episodes[worlds] += 1
+        self.steps[worlds] = 0
+        for world, seed in zip(worlds, seeds, strict=True) if seeds is not None else ():
+            if seed is not None:
+                self.seeds[world], self.entropy[world], self.episodes[world] = seed % 2**64, 0, 0
+
+    def tick(self, worlds: Ints) -> None:
+        """Count one control step."""
+        self.steps[worlds] += 1
+        self.total_steps[worlds] += 1
+
+    def multiplier(self, schedule: Schedule | None, worlds: Ints) -> Floats:
+        """Return a schedule's present value in each world."""
+        if schedule is None:
+            return np.ones(len(worlds))
+        return schedule((self.steps if schedule.clock == "episode" else self.total_steps)[worlds])
+
+    def stream(self, shift: Shift, worlds: Ints, episodes: Ints | None = None) -> Stream:
+        """Return a shift's stream for the present episode of each world, or for the given ones."""
+        root = np.array([text_key(f"{shift.seed or 0}|{shift.identity}")], dtype=np.uint64)
+        keys = chain(root ^ self.entropy[worlds] if shift.seed is None else root, self.seeds[worlds])
+        return Stream(keys).at(self.episodes[worlds] if episodes is None else episodes)

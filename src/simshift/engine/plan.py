@@ -1,0 +1,151 @@
+"""Binds checked shifts to a simulator, and checks them as a list. Nothing is written here."""
+
+from collections.abc import Hashable, Sequence
+from itertools import product
+
+import numpy as np
+
+from simshift.adapters.base import DynamicsAdapter
+from simshift.adapters.selection import Write
+from simshift.engine.active import ActiveShift
+from simshift.engine.disturbances import PushShift, StateNoiseShift
+from simshift.engine.parameters import ParameterShift
+from simshift.spec.checked import Shift
+from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, listing, located
+from simshift.spec.modes import ParameterParams, Push
+
+# The least distance that draws leave between a lower and an upper limit.
+_LIMIT_GAP = 1e-9
+# Overlapping shifts are rehearsed at every combination of their extremes, up to this many shifts.
+_MOST_COMBINED = 8
+
+
+class Plan:
+    """The shifts of one pipeline on one simulator.
+
+    Attributes:
+        shifts: All of them, in the order of the declaration.
+        parameters: Those that write parameters.
+        rewritten: Those to write again when a schedule moves: the scheduled ones and all that overlap
+            them, so that the later shift wins at every step.
+        warnings: What the user should be told.
+    """
+
+    def __init__(self, adapter: DynamicsAdapter, shifts: Sequence[Shift]) -> None:
+        self._adapter = adapter
+        self.shifts = [_activate(shift, adapter) for shift in shifts]
+        self.parameters = [active for active in self.shifts if isinstance(active, ParameterShift)]
+        self.pushes = [active for active in self.shifts if isinstance(active, PushShift)]
+        self.noises = [active for active in self.shifts if isinstance(active, StateNoiseShift)]
+
+        self._footprints: dict[ParameterShift, set[Hashable]] = {}
+        for active in self.parameters:
+            with located(active.shift.title):
+                self._keep_limits_apart(active)
+                active.check_limits()
+                self._footprints[active] = adapter.footprint(active.selection)
+        groups = self._overlapping_groups()
+        for group in groups:
+            self._rehearse(group)
+        self.scheduled = [
+            active
+            for active in self.parameters
+            if active.schedule and not active.selection.parameter.is_state
+        ]
+        moving = {active for group in groups if set(group) & set(self.scheduled) for active in group}
+        self.rewritten = [active for active in self.parameters if active in moving]
+
+        self._find_inert()
+        for active in self.parameters:
+            with located(active.shift.title):
+                adapter.prepare([active.reach()])
+        self.warnings = [
+            _titled(warning, active.shift) for active in self.shifts for warning in active.warnings
+        ]
+
+    def _keep_limits_apart(self, active: ParameterShift) -> None:
+        """Bound a lower limit by the least upper limit that any shift gives, and the other way round."""
+        selection, domain = active.selection, active.selection.parameter.domain
+        partner, sign = (domain.below, 1.0) if domain.below else (domain.above, -1.0)
+        if partner is None or partner not in self._adapter.list_params():
+            return
+        nominal = np.reshape(
+            self._adapter.get_nominal(partner, active.params.index), (-1, len(selection.kept))
+        )
+        # With the sign, an upper limit becomes a lower one, and both cases read alike.
+        bound = (sign * nominal[:, selection.kept]).min(axis=0)
+        own = np.max(sign * np.array(active.reach(declared=True)[1:]), axis=0)[:, 0]
+        for other in self.parameters:
+            if other.selection.parameter.name == partner:
+                nearest = np.min(sign * np.array(other.reach(declared=True)[1:]), axis=0)[:, 0]
+                for name, value in zip(other.selection.names, nearest, strict=True):
+                    if name in selection.names:
+                        row = selection.names.index(name)
+                        # Two unbounded distributions share the room between their centres.
+                        bound[row] = (value + own[row]) / 2 if active.unbounded and other.unbounded else value
+        limit = sign * (bound[:, None] - _LIMIT_GAP)
+        active.keep_within(**{"high" if domain.below else "low": limit})
+
+    def _overlapping_groups(self) -> list[list[ParameterShift]]:
+        """Split the shifts into groups that write the same numbers, or numbers that constrain each other."""
+        groups: list[tuple[set[Hashable], set[ParameterShift]]] = []
+        for active in self.parameters:
+            cells, members = set(self._footprints[active]), {active}
+            parameter = active.selection.parameter
+            if parameter.domain.triangle:
+                cells |= self._adapter.footprint(
+                    self._adapter.select(parameter.name, active.params.index, "all")
+                )
+            if partner := parameter.domain.below or parameter.domain.above:
+                cells.add(frozenset((parameter.name, partner)))
+            for group in [group for group in groups if group[0] & cells]:
+                groups.remove(group)
+                cells, members = cells | group[0], members | group[1]
+            groups.append((cells, members))
+        return [[active for active in self.parameters if active in members] for _, members in groups]
+
+    def _rehearse(self, group: list[ParameterShift]) -> None:
+        """Try a group at its extremes. Constraints are linear, so all values between them are valid too."""
+        coupled = len(group) <= _MOST_COMBINED and any(
+            active.selection.parameter.domain.triangle for active in group
+        )
+        reaches = [active.reach() for active in group]
+        corners = product((1, 2), repeat=len(group)) if coupled else [(1,) * len(group), (2,) * len(group)]
+        titles = (
+            group[0].shift.title if len(group) == 1 else f"shifts {listing(a.shift.label for a in group)}"
+        )
+        for corner in corners:
+            writes = [
+                Write(reach.selection, np.array(reach[end])[None])
+                for reach, end in zip(reaches, corner, strict=True)
+            ]
+            try:
+                self._adapter.rehearse(np.arange(1), writes)
+            except ShiftError as error:
+                remedy = " Narrow their ranges, with 'clip' on a Gaussian." if len(group) > 1 else ""
+                raise ShiftError(f"{titles}: {error}.{remedy}") from None
+
+    def _find_inert(self) -> None:
+        reasons = self._adapter.diagnose([active.reach() for active in self.parameters])
+        for position, (active, reason) in enumerate(zip(self.parameters, reasons, strict=True)):
+            cells = self._footprints[active]
+            later = [other for other in self.parameters[position + 1 :] if cells & self._footprints[other]]
+            if later and cells <= set().union(*(self._footprints[other] for other in later)):
+                winners = listing(other.shift.label for other in later)
+                reason = f"the later shift {winners} overrides all of it; shifts do not multiply. Remove one"
+            if reason := active.why_inert() or reason:
+                active.warnings.append(NoEffectWarning(reason))
+
+
+def _activate(shift: Shift, adapter: DynamicsAdapter) -> ActiveShift:
+    with located(shift.title):
+        if isinstance(shift.params, ParameterParams):
+            return ParameterShift(shift, adapter)
+        return (
+            PushShift(shift, adapter) if isinstance(shift.params, Push) else StateNoiseShift(shift, adapter)
+        )
+
+
+def _titled(warning: ShiftWarning, shift: Shift) -> ShiftWarning:
+    verdict = " has no effect" if isinstance(warning, NoEffectWarning) else ""
+    return type(warning)(f"{shift.title}{verdict}: {warning}.")

@@ -1,0 +1,1 @@
+"""Gymnasium: the wrapper, the vector environment and the batched tasks."""

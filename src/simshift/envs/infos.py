@@ -1,0 +1,39 @@
+"""Builds a vector environment's `info` from whole arrays, laid out as Gymnasium lays it out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simshift.spec.arrays import Bools
+
+
+def add_info(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools) -> dict[str, Any]:
+    """Add the worlds of `mask` from each array or nested mapping. `_key` marks who has `key`."""
+    everywhere = mask.all()
+    for key, values in entries.items():
+        if isinstance(values, Mapping):
+            add_info(info.setdefault(key, {}), values, mask)
+        elif everywhere:
+            info[key] = np.array(values)
+        else:
+            if key not in info:
+                info[key] = np.zeros(values.shape, values.dtype)
+            np.copyto(
+                info[key],
+                values,
+                where=mask if values.ndim == 1 else mask.reshape(-1, *[1] * (values.ndim - 1)),
+            )
+        info[f"_{key}"] = info[f"_{key}"] | mask if f"_{key}" in info else mask.copy()
+    return info
+
+
+def add_final(
+    info: dict[str, Any], observations: np.ndarray, entries: Mapping[str, Any], mask: Bools
+) -> None:
+    """Add the last observation and `info` of the episodes that a same-step autoreset has ended."""
+    final = np.full(len(mask), None, dtype=object)
+    for world in mask.nonzero()[0]:
+        final[world] = observations[world].copy()
+    info["final_obs"], info["_final_obs"] = final, mask.copy()
+    add_info(info, {"final_info": entries}, mask)

@@ -1,0 +1,166 @@
+"""The functions that build shifted environments."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from simshift.envs.task import BatchedTask
+from simshift.envs.wrapper import RobustWrapper
+from simshift.formats.document import FilePath
+from simshift.formats.native import load_shifts
+from simshift.spec.checked import ShiftsLike, check_shifts
+from simshift.spec.errors import ShiftError, unknown
+from simshift.spec.shift import ShiftSpec
+from simshift.spec.validation import check_seed, check_whole
+
+
+def build_pipeline(
+    env: gymnasium.Env[Any, Any], shifts: ShiftsLike | FilePath, seed: int | None = None
+) -> gymnasium.Env[Any, Any]:
+    """Wrap an environment in shifts. Nothing is written before the first `reset`.
+
+    Args:
+        env: Any Gymnasium environment that an adapter knows. It may be wrapped, in shifts too.
+        shifts: `ShiftSpec` objects, their dict form, or the path of a shift file.
+        seed: Enters every draw, and seeds a first `reset` that has no seed.
+
+    Raises:
+        ShiftError: A shift is invalid, or does not suit the environment.
+    """
+    if not isinstance(env, gymnasium.Env):
+        raise ShiftError(
+            f"build_pipeline needs a gymnasium.Env, got {type(env).__name__}. "
+            "For a task's name use make_robust, and for many worlds make_robust_vec."
+        )
+    return RobustWrapper(env, _specs(shifts), seed)
+
+
+def make_robust(
+    env_id: str, shifts: ShiftsLike | FilePath = None, seed: int | None = None, **make_kwargs: Any
+) -> gymnasium.Env[Any, Any]:
+    """Make a registered task with `gymnasium.make(env_id, **make_kwargs)`, and wrap it in shifts.
+
+    Example:
+        >>> heavy = {"target": "dynamics", "mode": "scale", "params": {"param": "gravity", "factor": 1.2}}
+        >>> env = make_robust("Hopper-v5", [heavy], seed=0)
+        >>> env.reset()[1]["shifts"]
+        {'gravity': 1.2}
+    """
+    return _make_member(env_id, _specs(shifts), seed, None, make_kwargs)
+
+
+def make_robust_vec(
+    env_id: str | BatchedTask,
+    num_envs: int = 1,
+    shifts: ShiftsLike | FilePath = None,
+    seed: int | None = None,
+    *,
+    num_threads: int | None = None,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    **make_kwargs: Any,
+) -> VectorEnv[Any, Any, Any]:
+    """Make a vector environment in which each world has its own draws.
+
+    Gymnasium's eleven v5 MuJoCo tasks and any `BatchedTask` run on `mujoco.batch`. Any other task gets a
+    `SyncVectorEnv` over `make_robust`. Either way, world `i` after `reset(seed=s)` is the single
+    environment after `reset(seed=s + i)`.
+
+    Args:
+        env_id: A registered task's name, or a `BatchedTask`.
+        num_envs: The number of worlds.
+        shifts: `ShiftSpec` objects, their dict form, or the path of a shift file.
+        seed: Enters every draw, and seeds a first `reset` that has no seed.
+        num_threads: For the fast path; by default one for each core. Results do not depend on it.
+        autoreset_mode: Gymnasium's `NEXT_STEP`, `SAME_STEP` or `DISABLED`.
+        **make_kwargs: For `gymnasium.make`: the task's constructor arguments and `max_episode_steps`.
+    """
+    specs, seed, mode = _specs(shifts), check_seed(seed), _autoreset_mode(autoreset_mode)
+    num_envs = check_whole("num_envs", num_envs, least=1)
+    threads = _usable_cores() if num_threads is None else check_whole("num_threads", num_threads, least=1)
+    if isinstance(env_id, BatchedTask):
+        task, limit = env_id, make_kwargs.pop("max_episode_steps", env_id.max_episode_steps)
+        limit = None if limit is None else check_whole("max_episode_steps", limit, least=1)
+        if make_kwargs:
+            raise ShiftError(
+                f"{sorted(make_kwargs)} cannot reach a task that is built; give them to its constructor"
+            )
+    else:
+        found = _batched_twin(env_id, make_kwargs)
+        if found is None:
+            places = [(world, num_envs) for world in range(num_envs)]
+            members = [partial(_make_member, env_id, specs, seed, place, make_kwargs) for place in places]
+            envs: VectorEnv[Any, Any, Any] = SyncVectorEnv(members, autoreset_mode=mode)
+            # SyncVectorEnv records its mode in a dict that it shares with every other vector environment.
+            envs.metadata = {**envs.metadata, "autoreset_mode": mode}
+            return envs
+        task, limit = found, found.max_episode_steps
+
+    from simshift.envs.vector import RobustVectorEnv
+
+    return RobustVectorEnv(task, num_envs, check_shifts(specs, seed), seed, threads, mode, limit)
+
+
+def make_task(env_id: str, make_kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+    """Call `gymnasium.make`, with a `ShiftError` for a wrong name or argument."""
+    if not isinstance(env_id, str | gymnasium.envs.registration.EnvSpec):
+        raise ShiftError(f"expected a task's name, got {env_id!r}. For an environment, use build_pipeline.")
+    try:
+        return gymnasium.make(env_id, **make_kwargs)
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
+        raise ShiftError(unknown("task", env_id, gymnasium.registry)) from error
+    except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
+        raise ShiftError(f"cannot make {env_id!r}: {str(error).partition(' was raised from')[0]}") from error
+
+
+def _make_member(
+    env_id: str,
+    specs: list[ShiftSpec],
+    seed: int | None,
+    place: tuple[int, int] | None,
+    make_kwargs: dict[str, Any],
+) -> RobustWrapper:
+    with _closed_on_error(make_task(env_id, make_kwargs)) as env:
+        return RobustWrapper(env, specs, seed, place)
+
+
+def _batched_twin(env_id: str, make_kwargs: dict[str, Any]) -> BatchedTask | None:
+    env = make_task(env_id, make_kwargs)
+    if type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco."):
+        from simshift.envs.tasks import batched_twin
+
+        if twin := batched_twin(env):
+            return twin
+    env.close()
+    return None
+
+
+@contextmanager
+def _closed_on_error(env: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, Any]]:
+    try:
+        yield env
+    except BaseException:
+        env.close()
+        raise
+
+
+def _specs(shifts: ShiftsLike | FilePath) -> list[ShiftSpec]:
+    if isinstance(shifts, str | os.PathLike):
+        return load_shifts(shifts)
+    return [shift.spec for shift in check_shifts(shifts)]
+
+
+def _autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    modes = {member.value.lower(): member for member in AutoresetMode}
+    key = str(getattr(mode, "value", mode)).lower().replace("_", "").replace("-", "")
+    if key not in modes:
+        raise ShiftError(unknown("autoreset_mode", mode, [member.value for member in AutoresetMode]))
+    return modes[key]
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

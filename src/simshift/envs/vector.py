@@ -1,0 +1,273 @@
+"""The fast path: a Gymnasium vector environment on `mujoco.batch`."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium.utils import seeding
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
+from simshift.engine.driver import Driver
+from simshift.envs.infos import add_final, add_info
+from simshift.envs.task import BatchedTask, Info, WorldRandom
+from simshift.envs.worlds import Worlds
+from simshift.spec.arrays import Bools, Floats, Ints
+from simshift.spec.checked import Shift
+from simshift.spec.errors import ShiftError, warn
+from simshift.spec.validation import check_seed
+
+Step = tuple[np.ndarray, Floats, Bools, Bools, dict[str, Any]]
+
+
+class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+    """Many worlds of one MuJoCo task, each with its own parameters. Build it with `make_robust_vec`.
+
+    Attributes:
+        batch: The `mujoco.batch.Batch` that holds the worlds.
+        template: For one of Gymnasium's tasks, an instance of the original.
+    """
+
+    def __init__(
+        self,
+        task: BatchedTask,
+        num_envs: int,
+        shifts: Sequence[Shift],
+        seed: int | None,
+        num_threads: int | None,
+        autoreset_mode: AutoresetMode,
+        max_episode_steps: int | None,
+    ) -> None:
+        self.task, self.num_envs, self.autoreset_mode = task, num_envs, autoreset_mode
+        self.template = template = getattr(task, "template", None)
+        self._shifts, self._seed, self._num_threads = shifts, seed, num_threads
+        self.max_episode_steps = max_episode_steps
+        self._all_worlds = np.arange(num_envs)
+        self._generators: list[np.random.Generator | None] = [None] * num_envs
+        self._ended = np.zeros(num_envs, dtype=bool)
+        self._build()
+        for warning in self._driver.plan.warnings:
+            warn(warning)
+        self._observations = self._try_task()
+        self.single_observation_space = task.observation_space or _box_like(self._observations[0])
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.metadata = {**getattr(template, "metadata", {}), "autoreset_mode": autoreset_mode}
+        self.spec, self.render_mode = getattr(template, "spec", None), getattr(template, "render_mode", None)
+
+    def _build(self) -> None:
+        task = self.task
+        if self.template is not None:
+            # Some shifts need the model compiled another way, which must come before the batch copies it.
+            Driver(MujocoDynamicsAdapter(self.template), self._shifts, self._seed)
+        self._sim = Worlds(
+            task.model, self.num_envs, self._num_threads, task.frame_skip, task.needs_contact_forces
+        )
+        self.batch = self._sim.batch
+        self.single_action_space = task.action_space or _control_space(task.model)
+        self._driver = Driver(MujocoDynamicsAdapter(self), self._shifts, self._seed)
+
+    def _try_task(self) -> np.ndarray:
+        """Run each of the task's methods once: it binds the fields that they read, and shows their shapes."""
+        task, sim = self.task, self._sim
+        actions = np.zeros(
+            (self.num_envs, *(self.single_action_space.shape or ())), self.single_action_space.dtype
+        )
+        task.act(sim, actions)
+        task.reset_info(sim)
+        observations = np.array(task.observe(sim))
+        results = {"reward": self._reward(actions)[0], "terminated": task.terminated(sim)}
+        for method, shape in [
+            ("observe", observations.shape[:1]),
+            *((k, np.shape(v)) for k, v in results.items()),
+        ]:
+            if shape != (self.num_envs,):
+                raise ShiftError(
+                    f"{type(task).__name__}.{method} must return an array with one entry for each world"
+                )
+        return observations
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Reset all worlds, or those of `options["reset_mask"]`. `options["shifts"]` pins draws."""
+        options = options or {}
+        mask = self._reset_mask(options.get("reset_mask"))
+        worlds, seeds = mask.nonzero()[0], self._seeds(seed)
+        chosen = [self._driver.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]
+        self._reset_worlds(worlds, chosen, options.get("shifts"))
+        self._observations[mask] = self.task.observe(self._sim)[mask]
+        return self._observations.copy(), add_info({}, self._reset_info(), mask)
+
+    def step(self, actions: np.ndarray) -> Step:
+        """Step all worlds, and reset those that are due under the autoreset mode."""
+        if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
+            raise gymnasium.error.ResetNeeded(
+                f"worlds {self._ended.nonzero()[0].tolist()} have ended and autoreset is disabled; "
+                "call reset(options={'reset_mask': mask}) first"
+            )
+        return self.step_running(actions)
+
+    def step_running(self, actions: np.ndarray) -> Step:
+        """As `step`, but with autoreset disabled, worlds that have ended stand still and earn 0."""
+        task, sim, driver = self.task, self._sim, self._driver
+        actions = self._check_actions(actions)
+        waiting, stepping = self._ended.copy(), ~self._ended
+        worlds = stepping.nonzero()[0]
+        driver.before_step(worlds)
+        task.act(sim, actions)
+        sim._step(worlds)
+
+        rewards, entries = self._reward(actions)
+        rewards = np.where(stepping, rewards, 0.0).astype(np.float64, copy=False)
+        terminated = task.terminated(sim) & stepping
+        truncated = (driver.clock.steps >= (self.max_episode_steps or np.inf)) & stepping
+        ended = terminated | truncated
+        self._ended |= ended
+        info: dict[str, Any] = {}
+        restarting = None
+        if self.autoreset_mode == AutoresetMode.SAME_STEP and ended.any():
+            add_final(info, task.observe(sim), {**entries, "shifts": driver.draws()}, ended)
+            restarting, stepping = ended, ~ended
+        elif ended.any():
+            driver.release(ended.nonzero()[0])
+            add_info(info, {"shifts": driver.draws()}, ended)
+        if self.autoreset_mode == AutoresetMode.NEXT_STEP and waiting.any():
+            restarting = waiting
+        if stepping.any():
+            add_info(info, entries, stepping)
+        if restarting is not None:
+            self._reset_worlds(restarting.nonzero()[0])
+            add_info(info, self._reset_info(), restarting)
+        self._observations[...] = task.observe(sim)
+        if driver.plan.noises:
+            driver.after_step((~waiting & ~ended).nonzero()[0])
+        return self._observations.copy(), rewards, terminated, truncated, info
+
+    def get_model(self, world: int) -> mujoco.MjModel:
+        """Return a copy of one world's model, with its shifted values."""
+        return self.batch.get_model(self._check_world(world))
+
+    def get_data(self, world: int) -> mujoco.MjData:
+        """Return a copy of one world's state, with all that follows from it."""
+        data = self.batch.get_data(self._check_world(world))
+        mujoco.mj_forward(self.get_model(world), data)
+        return data
+
+    def render(self) -> tuple[Any, ...]:
+        """Return a frame of each world, in the `render_mode` that the task was made with."""
+        template = self.template
+        if template is None or self.render_mode is None:
+            raise ShiftError(
+                "pass render_mode='rgb_array' to make_robust_vec, or render get_model and get_data"
+            )
+        nominal, frames = copy.copy(template.model), []
+        try:
+            for world in range(self.num_envs):
+                self.batch.get_model(world, template.model)
+                mujoco.mj_forward(template.model, self.batch.get_data(world, template.data))
+                frames.append(template.render())
+        finally:
+            mujoco.mj_copyModel(template.model, nominal)
+        return tuple(frames)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the shifts' streams, clocks and draws as plain data."""
+        return self._driver.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from the state of an environment with the same shifts, seed and number of worlds."""
+        self._driver.load_state_dict(state)
+
+    def close_extras(self, **kwargs: Any) -> None:
+        """Free the worlds and stop their threads."""
+        if self.template is not None:
+            self.template.close()
+        for name in ("_sim", "_driver", "batch"):
+            vars(self).pop(name, None)
+
+    def _reset_worlds(
+        self, worlds: Ints, seeds: Sequence[int | None] | None = None, pins: Any = None
+    ) -> None:
+        self._driver.begin(worlds, seeds, pins, watch_model=False)
+        generators = []
+        for world, seed in zip(worlds.tolist(), seeds or [None] * len(worlds), strict=True):
+            generator = self._generators[world]
+            if seed is not None or generator is None:
+                generator = self._generators[world] = seeding.np_random(seed)[0]
+            generators.append(generator)
+        self._sim._clear(worlds)
+        self.task.reset(self._sim, worlds, WorldRandom(generators))
+        self._driver.settle(worlds, watch_model=False)
+        self._sim._start(worlds)
+        self._ended[worlds] = False
+
+    def _reset_info(self) -> dict[str, Any]:
+        return {**self.task.reset_info(self._sim), "shifts": self._driver.draws()}
+
+    def _reward(self, actions: np.ndarray) -> tuple[Floats, Info]:
+        result = self.task.reward(self._sim, actions)
+        return result if isinstance(result, tuple) else (result, {})
+
+    def _check_actions(self, actions: Any) -> np.ndarray:
+        if self.closed:
+            raise gymnasium.error.ClosedEnvironmentError("this environment is closed")
+        if None in self._generators:
+            raise gymnasium.error.ResetNeeded("call reset() on all worlds before the first step()")
+        actions = np.ascontiguousarray(actions)
+        if actions.shape != self.action_space.shape:
+            raise ValueError(f"actions must have shape {self.action_space.shape}, got {actions.shape}")
+        return actions
+
+    def _check_world(self, world: int) -> int:
+        if not isinstance(world, int | np.integer) or not 0 <= world < self.num_envs:
+            raise ShiftError(f"there is no world {world!r}; positions run from 0 to {self.num_envs - 1}")
+        return int(world)
+
+    def _seeds(self, seed: Any) -> list[int | None]:
+        if not isinstance(seed, Sequence | np.ndarray):
+            first = check_seed(seed)
+            return [None if first is None else first + world for world in range(self.num_envs)]
+        if len(seed) != self.num_envs:
+            raise ShiftError(
+                f"a list of seeds needs {self.num_envs} entries, one for each world; got {len(seed)}"
+            )
+        return [check_seed(own) for own in seed]
+
+    def _reset_mask(self, mask: Any) -> Bools:
+        if self.closed:
+            raise gymnasium.error.ClosedEnvironmentError("this environment is closed")
+        if mask is None:
+            return np.ones(self.num_envs, dtype=bool)
+        mask = np.asarray(mask)
+        if mask.dtype != bool or mask.shape != (self.num_envs,) or not mask.any():
+            raise ShiftError(f"reset_mask must be {self.num_envs} booleans, at least one true; got {mask!r}")
+        return mask
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {key: value for key, value in vars(self).items() if key not in ("_sim", "_driver", "batch")}
+        return {
+            **state,
+            "_saved": (self._driver.state_dict(), self._driver.adapter.snapshot(), self._sim._save()),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        streams, snapshot, worlds = vars(self).pop("_saved")
+        self._build()
+        self._driver.adapter.load_snapshot(snapshot)
+        self._driver.load_state_dict(streams)
+        self._sim._load(worlds)
+
+
+def _box_like(observation: np.ndarray) -> gymnasium.spaces.Box:
+    return gymnasium.spaces.Box(-np.inf, np.inf, observation.shape, observation.dtype.type)
+
+
+def _control_space(model: mujoco.MjModel) -> gymnasium.spaces.Box:
+    limits = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-np.inf, np.inf])
+    return gymnasium.spaces.Box(*limits.astype(np.float32).T)

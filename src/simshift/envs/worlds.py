@@ -1,0 +1,105 @@
+"""`Worlds`: a `mujoco.batch.Batch` as a task sees it."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+from mujoco.batch import DATA_FIELDS, Batch
+
+from simshift.spec.arrays import Floats, Ints
+from simshift.spec.errors import ShiftError, unknown
+
+_NEEDS_OWN_DATA = mujoco.mjtEnableBit.mjENBL_SLEEP | mujoco.mjtEnableBit.mjENBL_IPC
+# MuJoCo fills these only in mj_rnePostConstraint, which a Batch does not run.
+_POST_CONSTRAINT = ("cfrc_ext", "cfrc_int", "cacc")
+
+
+class Worlds:
+    """`MjData`'s fields as attributes, each with a leading world axis.
+
+    State fields such as `qpos` and `ctrl` can be written. As after `mj_step`, derived fields such as
+    `xpos` describe the state before the last physics step.
+    """
+
+    def __init__(
+        self, model: mujoco.MjModel, count: int, threads: int | None, frame_skip: int, contact_forces: bool
+    ) -> None:
+        persistent = contact_forces or bool(model.opt.enableflags & _NEEDS_OWN_DATA) or model.nplugin > 0
+        self.batch = Batch(model, count, threads or 0, persistent)
+        self.model = self.batch.get_model(0)
+        self.frame_skip = frame_skip
+        self._outputs: list[str] = []
+        self._scratch = mujoco.MjData(self.model) if contact_forces else None
+        # The anchors of equality constraints are the only per-world values that contact forces read.
+        self._scratch_model = self.batch.get_model(0) if contact_forces and model.neq else None
+        if contact_forces:
+            self.cfrc_ext = np.zeros((count, model.nbody, 6))
+            self._sensed_forces = self.batch.bind("cfrc_ext") if model.nsensor else None
+        self.batch.reset()
+
+    def __getattr__(self, field: str) -> np.ndarray:
+        if field in _POST_CONSTRAINT:
+            raise ShiftError(
+                f"a Batch leaves {field!r} at zero. For 'cfrc_ext', set needs_contact_forces = True "
+                "on the task; otherwise add a sensor to the model"
+            )
+        if field not in DATA_FIELDS:
+            raise AttributeError(unknown("MjData field", field, sorted(DATA_FIELDS)))
+        values = vars(self)[field] = self.batch.bind(field)
+        if not values.flags.writeable:
+            # A derived field is all zeros until the batch next runs.
+            self._outputs.append(field)
+            self.batch.forward()
+        return values
+
+    @property
+    def dt(self) -> Floats:
+        """The length of a control step in each world, in seconds."""
+        return self.parameter("opt.timestep") * self.frame_skip
+
+    def parameter(self, field: str) -> np.ndarray:
+        """Return a model field's values in each world, such as `"body_mass"` or `"opt.gravity"`."""
+        values = self.batch.expanded(field)
+        if values is not None:
+            return values
+        shared = np.asarray(
+            getattr(self.model.opt, field[4:]) if field.startswith("opt.") else getattr(self.model, field)
+        )
+        return np.broadcast_to(shared, (self.batch.nsim, *shared.shape))
+
+    def _clear(self, worlds: Ints) -> None:
+        self.batch.reset(worlds, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+
+    def _start(self, worlds: Ints) -> None:
+        self.batch.forward(worlds)
+        if self._scratch is not None:
+            self.cfrc_ext[worlds] = 0.0 if self._sensed_forces is None else self._sensed_forces[worlds]
+
+    def _step(self, worlds: Ints) -> None:
+        batch, data = self.batch, self._scratch
+        batch.step(None if len(worlds) == batch.nsim else worlds, self.frame_skip)
+        if data is not None:
+            model, forces = self._scratch_model or self.model, data.cfrc_ext
+            for world in worlds.tolist():
+                if self._scratch_model is not None:
+                    batch.get_model(world, model)
+                batch.get_data(world, data)
+                mujoco.mj_rnePostConstraint(model, data)
+                self.cfrc_ext[world] = forces
+
+    def _save(self) -> dict[str, Any]:
+        derived = [*self._outputs, "cfrc_ext"] if self._scratch is not None else self._outputs
+        return {
+            "state": self.batch.state.copy(),
+            "derived": {field: getattr(self, field).copy() for field in derived},
+        }
+
+    def _load(self, saved: dict[str, Any]) -> None:
+        arrays = {field: getattr(self, field) for field in saved["derived"]}
+        self.batch.state[...] = saved["state"]
+        self.batch.forward()
+        # Derived fields lag the state by a physics step, so they cannot be recomputed from it.
+        for field, array in arrays.items():
+            writeable, array.flags.writeable = array.flags.writeable, True
+            array[...] = saved["derived"][field]
+            array.flags.writeable = writeable
