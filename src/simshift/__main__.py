@@ -1,0 +1,3 @@
+from simshift.cli import main
+
+main()

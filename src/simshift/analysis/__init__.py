@@ -1,0 +1,1 @@
+"""Policies, evaluation, metrics and result files."""

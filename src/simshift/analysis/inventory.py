@@ -1,0 +1,55 @@
+"""What can be shifted in a task: parameters, entities and nominal values."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from simshift.adapters.base import DynamicsAdapter
+from simshift.adapters.registry import get_adapter
+from simshift.envs.make import make_task
+from simshift.spec.errors import ShiftError
+from simshift.spec.vocabulary import Parameter
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One parameter. `nominals` holds the default components of each entity that it suits, by `index`."""
+
+    parameter: Parameter
+    components: list[str]
+    nominals: dict[str, list[float]]
+
+
+def inventory(task: str, params: Sequence[str] = ()) -> list[Entry]:
+    """List the given parameters, or all, of a registered task or an MJCF file."""
+    if Path(task).suffix.lower() in (".xml", ".mjcf"):
+        import mujoco
+
+        try:
+            model = mujoco.MjModel.from_xml_path(task)
+        except ValueError as error:
+            raise ShiftError(f"{task}: {str(error).strip()}") from None
+        return _entries(get_adapter(model, data=mujoco.MjData(model)), params)
+    with closing(make_task(task, {})) as env:
+        return _entries(get_adapter(env), params)
+
+
+def _entries(adapter: DynamicsAdapter, params: Sequence[str]) -> list[Entry]:
+    entries = []
+    for name in params or adapter.list_params():
+        parameter = adapter.parameter(name)
+        components: list[str] = []
+        nominals = {}
+        for index in [None] if parameter.kind == "world" else range(len(adapter.entity_names(name))):
+            try:
+                selection = adapter.select(name, index)
+            except ShiftError:
+                continue
+            if selection.names:
+                components = [
+                    parameter.components[part] for part in selection.components if parameter.components
+                ]
+                nominals["" if index is None else selection.names[0]] = selection.nominal[0, 0].tolist()
+        entries.append(Entry(parameter, components, nominals))
+    return entries

@@ -1,0 +1,122 @@
+"""A small neural policy that runs on NumPy alone, and its `.npz` file."""
+
+import hashlib
+import io
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simshift.analysis.files import write_atomically
+from simshift.formats.document import FilePath, check_format
+from simshift.spec.errors import ShiftError, located
+
+FORMAT = 1
+_PLAIN_KEYS = ("observation_mean", "observation_std", "observation_clip", "action_low", "action_high")
+
+
+@dataclass(frozen=True, eq=False)
+class MlpPolicy:
+    """Normalises and clips the observation, applies layers with tanh between them, and clips the action.
+
+    Attributes:
+        weights: One (inputs, outputs) matrix for each layer.
+    """
+
+    weights: list[np.ndarray]
+    biases: list[np.ndarray]
+    observation_mean: np.ndarray
+    observation_std: np.ndarray
+    observation_clip: float
+    action_low: np.ndarray
+    action_high: np.ndarray
+
+    batched: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not self.weights or len(self.weights) != len(self.biases):
+            raise ShiftError("a network needs at least one layer, and a bias for each weight matrix")
+        arrays = self._arrays()
+        for key, array in arrays.items():
+            numeric = array.dtype.kind in "fiu"
+            if not numeric or (np.isnan(array) if key in _PLAIN_KEYS[2:] else ~np.isfinite(array)).any():
+                raise ShiftError(f"{key!r} must hold finite numbers")
+        sizes = [self.observation_mean.size, *(bias.size for bias in self.biases)]
+        shapes = dict(
+            zip(_PLAIN_KEYS, [(sizes[0],), (sizes[0],), (), (sizes[-1],), (sizes[-1],)], strict=True)
+        )
+        for layer in range(len(self.weights)):
+            shapes |= {
+                f"weight_{layer}": (sizes[layer], sizes[layer + 1]),
+                f"bias_{layer}": (sizes[layer + 1],),
+            }
+        for key, shape in shapes.items():
+            if arrays[key].shape != shape:
+                raise ShiftError(f"{key!r} has shape {arrays[key].shape}, but the other arrays need {shape}")
+        if (self.observation_std <= 0).any():
+            raise ShiftError("'observation_std' must be above 0")
+
+    def __call__(self, observations: ArrayLike) -> np.ndarray:
+        """Return the action for one observation, or for each of a batch."""
+        observations = np.asarray(observations)
+        if observations.shape[-1:] != self.observation_mean.shape:
+            raise ShiftError(
+                f"it takes {self.observation_mean.size} numbers, "
+                f"but the observation has shape {observations.shape[-1:]}"
+            )
+        x = ((observations - self.observation_mean) / self.observation_std).clip(
+            -self.observation_clip, self.observation_clip
+        )
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            # Not BLAS: its rounding depends on the batch's size, and an episode must not.
+            x = np.einsum("...i,io->...o", np.tanh(x) if layer else x, weight) + bias
+        return x.clip(self.action_low, self.action_high)
+
+    @property
+    def digest(self) -> str:
+        """A hash of the network."""
+        parts = (key.encode() + array.astype("<f8").tobytes() for key, array in self._arrays().items())
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        arrays = {key: np.asarray(getattr(self, key)) for key in _PLAIN_KEYS}
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            arrays |= {f"weight_{layer}": weight, f"bias_{layer}": bias}
+        return arrays
+
+    def save(self, path: FilePath) -> None:
+        """Write the policy as an `.npz` file."""
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, allow_pickle=False, format=FORMAT, **self._arrays())
+        write_atomically({Path(path): buffer.getvalue()})
+
+    @classmethod
+    def load(cls, path: FilePath) -> "MlpPolicy":
+        """Read an `.npz` file. This never runs code from the file."""
+        with located(str(path)):
+            try:
+                with Path(path).expanduser().open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                    arrays = {key: np.asarray(archive[key]) for key in archive.files}
+            except OSError as error:
+                raise ShiftError(f"cannot read the file: {error.strerror or error}") from None
+            except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
+                raise ShiftError(
+                    "not an .npz archive of plain numbers; write it with MlpPolicy.save"
+                ) from None
+            try:
+                check_format(arrays["format"], FORMAT)
+                layers = range(sum(key.startswith("weight_") for key in arrays))
+                others: dict[str, Any] = {key: arrays[key][()] for key in _PLAIN_KEYS}
+                return cls(
+                    [arrays[f"weight_{layer}"] for layer in layers],
+                    [arrays[f"bias_{layer}"] for layer in layers],
+                    **others,
+                )
+            except KeyError as error:
+                raise ShiftError(
+                    f"the array {error} is missing; write the file with MlpPolicy.save"
+                ) from None
