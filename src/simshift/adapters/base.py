@@ -101,14 +101,11 @@ class DynamicsAdapter(ABC):
     def select_for(self, value: Any, param: str, index: Any = None, component: Any = None) -> Selection:
         """As `select`, but a whole vector as `value` addresses all components of a single entity."""
         selection = self.select(param, index, component)
-        whole = (
-            isinstance(value, list | tuple | np.ndarray) and np.size(value) == selection.parameter.width > 1
-        )
-        return (
-            self.select(param, index, "all")
-            if whole and component is None and selection.single
-            else selection
-        )
+        parameter = selection.parameter
+        # On a global vector, RobustRLlib's index has already picked the components.
+        picked = component is not None or (parameter.kind == "world" and index is not None)
+        whole = isinstance(value, list | tuple | np.ndarray) and np.size(value) == parameter.width > 1
+        return self.select(param, index, "all") if whole and selection.single and not picked else selection
 
     def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
         """Return the valid values of a selection. `outright` values owe nothing to the nominal."""

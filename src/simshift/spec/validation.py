@@ -96,6 +96,11 @@ def fold_keys(mapping: Any, what: str) -> dict[Any, Any]:
         raise ShiftError(f"{what} must be a mapping of keys to values, got {reprlib.repr(mapping)}")
     folded: dict[Any, Any] = {}
     for key, value in mapping.items():
+        # In YAML's braces, "low: 0,8" reads as "low: 0" and a key 8 with no value.
+        if value is None and isinstance(key, int | float):
+            raise ShiftError(
+                f"{what} has a stray {key}, as after a decimal comma; write decimals with a point"
+            )
         if _word(key) in folded:
             raise ShiftError(f"{what} has the key {_word(key)!r} twice; remove one")
         folded[_word(key)] = value
