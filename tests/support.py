@@ -1,0 +1,112 @@
+"""What many tests need: short ways to declare shifts, real models, and rollouts."""
+
+import importlib.util
+from pathlib import Path
+
+import gymnasium
+import mujoco
+import numpy as np
+import pytest
+
+from simshift import ShiftSpec
+
+ROOT = Path(__file__).parent.parent
+WORKSHOP = ROOT / "tests" / "models" / "workshop.xml"
+GYMNASIUM_ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+TASKS = [
+    f"{name}-v5"
+    for name in (
+        "Ant",
+        "HalfCheetah",
+        "Hopper",
+        "Humanoid",
+        "HumanoidStandup",
+        "InvertedDoublePendulum",
+        "InvertedPendulum",
+        "Pusher",
+        "Reacher",
+        "Swimmer",
+        "Walker2d",
+    )
+]
+
+
+def shift(mode, param=None, *, schedule=None, seed=None, name=None, target="dynamics", **params):
+    return ShiftSpec(target, mode, ({"param": param} if param else {}) | params, schedule, seed, name)
+
+
+def noise(**params):
+    return shift("gauss", target="transition", **params)
+
+
+def shared_file(relative):
+    path = ROOT.parent / "shared" / "data" / relative
+    if not path.exists():
+        pytest.skip(f"needs RobustRLlib's files in {path.parent}")
+    return path
+
+
+def shadow_hand():
+    """The MJCF of Gymnasium-Robotics' Shadow Hand with a block: tendons, position servos and meshes."""
+    package = importlib.util.find_spec("gymnasium_robotics")
+    if package is None:
+        pytest.skip("needs gymnasium-robotics, from the extra 'test'")
+    return Path(package.origin).parent / "envs" / "assets" / "hand" / "manipulate_block.xml"
+
+
+def workshop():
+    return mujoco.MjModel.from_xml_path(str(WORKSHOP))
+
+
+def hopper():
+    return mujoco.MjModel.from_xml_path(str(GYMNASIUM_ASSETS / "hopper.xml"))
+
+
+def world(bodies, rest=""):
+    return mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody>{rest}</mujoco>")
+
+
+def arrays(model):
+    """Copies of all of a model's arrays and options."""
+    found = {name: getattr(model, name) for name in dir(model) if not name.startswith("_")}
+    options = ("gravity", "wind", "density", "viscosity", "timestep")
+    found |= {f"opt.{name}": np.array(getattr(model.opt, name)) for name in options}
+    return {name: value.copy() for name, value in found.items() if isinstance(value, np.ndarray)}
+
+
+def differing(model, before):
+    return [name for name, value in arrays(model).items() if not np.array_equal(value, before[name])]
+
+
+def actions_for(env, steps, seed=0):
+    env.action_space.seed(seed)
+    return [env.action_space.sample() for _ in range(steps)]
+
+
+def trajectory(env, steps=50, seed=0):
+    """Observations and rewards under seeded random actions, through the ends of episodes."""
+    rows = [np.append(env.reset(seed=seed)[0], 0.0)]
+    for action in actions_for(env, steps):
+        observation, reward, terminated, truncated, _ = env.step(action)
+        rows.append(np.append(observation, reward))
+        if terminated or truncated:
+            rows.append(np.append(env.reset()[0], 0.0))
+    return np.array(rows)
+
+
+def assert_same(ours, theirs, tolerance=1e-9, path="result"):
+    """Compare nested results of `reset` or `step`, keys and masks included."""
+    if isinstance(theirs, dict):
+        assert ours.keys() == theirs.keys(), path
+        for key in theirs:
+            assert_same(ours[key], theirs[key], tolerance, f"{path}[{key!r}]")
+    elif isinstance(theirs, tuple) or (isinstance(theirs, np.ndarray) and theirs.dtype == object):
+        assert len(ours) == len(theirs), path
+        for position, (mine, other) in enumerate(zip(ours, theirs, strict=True)):
+            assert_same(mine, other, tolerance, f"{path}[{position}]")
+    elif theirs is None:
+        assert ours is None, path
+    else:
+        assert np.shape(ours) == np.shape(theirs), path
+        assert np.asarray(ours).dtype == np.asarray(theirs).dtype, path
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=path)
