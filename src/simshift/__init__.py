@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from simshift.analysis.evaluation import evaluate
+    from simshift.compat.robustrllib import RobustConfig, load_config, make_env
     from simshift.engine.randomizer import Randomizer
-    from simshift.envs.make import build_pipeline, make_robust, make_robust_vec
+    from simshift.envs.make import bind_actor, build_pipeline, make_robust, make_robust_vec
     from simshift.envs.task import BatchedTask
     from simshift.formats.native import load_shifts
     from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning
@@ -16,12 +17,16 @@ __all__ = [
     "BatchedTask",
     "NoEffectWarning",
     "Randomizer",
+    "RobustConfig",
     "ShiftError",
     "ShiftSpec",
     "ShiftWarning",
+    "bind_actor",
     "build_pipeline",
     "evaluate",
+    "load_config",
     "load_shifts",
+    "make_env",
     "make_robust",
     "make_robust_vec",
 ]
@@ -31,16 +36,20 @@ _HOMES = {
     "BatchedTask": "envs.task",
     "NoEffectWarning": "spec.errors",
     "Randomizer": "engine.randomizer",
+    "RobustConfig": "compat.robustrllib",
     "ShiftError": "spec.errors",
     "ShiftSpec": "spec.shift",
     "ShiftWarning": "spec.errors",
+    "bind_actor": "envs.make",
     "build_pipeline": "envs.make",
     "evaluate": "analysis.evaluation",
+    "load_config": "compat.robustrllib",
     "load_shifts": "formats.native",
+    "make_env": "compat.robustrllib",
     "make_robust": "envs.make",
     "make_robust_vec": "envs.make",
 }
-_SUBMODULES = ("adapters", "policies", "spec")
+_SUBMODULES = ("adapters", "compat", "metrics", "policies", "schedule", "shifts", "spec", "testing")
 
 
 def __getattr__(name: str) -> Any:

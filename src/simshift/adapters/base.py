@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from simshift.adapters import single_world
+import simshift.adapters.single_world as single_world
 from simshift.adapters.limits import Limits
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
-from simshift.spec.errors import ShiftError, UnknownParameterError, unknown
+from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, unknown
 from simshift.spec.vocabulary import VOCABULARY, Parameter
 
 
@@ -33,6 +33,8 @@ class DynamicsAdapter(ABC):
     """
 
     num_worlds: int = 1
+    # Parameters that act only in some situations, from which check_adapter demands no change of motion.
+    situational: frozenset[str] = frozenset()
 
     @abstractmethod
     def list_params(self) -> list[str]:
@@ -67,15 +69,24 @@ class DynamicsAdapter(ABC):
         """Return every parameter that was written to its nominal value."""
         raise NotImplementedError(f"{type(self).__name__} has no 'reset_all'")
 
-    def inject_state_noise(
-        self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0
-    ) -> None:
+    def inject_state_noise(self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0) -> None:
         """Add Gaussian noise to positions and velocities."""
         raise NotImplementedError(f"{type(self).__name__} has no 'inject_state_noise'")
 
+    def apply_force(self, body: Any, force: Floats) -> None:
+        """Hold a force (x, y, z, in N) on a body, by name or position, in place of the one held before."""
+        raise NotImplementedError(f"{type(self).__name__} has no 'apply_force'")
+
     def entity_names(self, param: str) -> list[str]:
-        """Return the name of each entity that has the parameter, in the order of their positions."""
+        """Return the names of a parameter's entities, in the order of their positions; none for a global one.
+
+        With this, names, globs and lists are resolved for you, and shifts call your methods with positions.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no 'entity_names'")
+
+    def default_index(self, param: str) -> Any:
+        """Return what a shift without `index` addresses."""
+        return 0
 
     def implements(self, method: str) -> bool:
         """Whether this adapter has its own version of an optional method."""
@@ -84,7 +95,7 @@ class DynamicsAdapter(ABC):
     def require(self, method: str) -> None:
         """Raise `ShiftError` unless this adapter can carry out an optional method."""
         if not self.implements(method):
-            raise ShiftError(f"{type(self).__name__} needs the method {method!r} for this; it has none")
+            raise UnsupportedError(f"{type(self).__name__} needs the method {method!r} for this; it has none")
 
     def parameter(self, param: str) -> Parameter:
         """Return the vocabulary's row for one of this simulator's parameters."""
@@ -96,7 +107,9 @@ class DynamicsAdapter(ABC):
 
     def select(self, param: str, index: Any = None, component: Any = None) -> Selection:
         """Resolve an address to the numbers that a shift may write."""
-        return single_world.select(self, self.parameter(param), index, component)
+        selection = single_world.select(self, self.parameter(param), index, component)
+        vars(self).setdefault("_selected", {}).setdefault((param, repr(index)), selection)
+        return selection
 
     def select_for(self, value: Any, param: str, index: Any = None, component: Any = None) -> Selection:
         """As `select`, but a whole vector as `value` addresses all components of a single entity."""
@@ -113,11 +126,7 @@ class DynamicsAdapter(ABC):
 
     def footprint(self, selection: Selection) -> set[Hashable]:
         """Name the numbers that a write changes, so that overlapping shifts are recognised."""
-        return {
-            (selection.parameter.name, name, part)
-            for name in selection.names
-            for part in selection.components
-        }
+        return {(selection.parameter.name, name, part) for name in selection.names for part in selection.components}
 
     def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
         """For each shift of a list, say why it cannot change the simulation, or `None` if it can."""
@@ -144,23 +153,48 @@ class DynamicsAdapter(ABC):
         """Recompute what follows from the state, after a write to the model."""
         return
 
+    def current_model(self) -> object:
+        """Return an object that is another one after the task has compiled a new model."""
+        return None
+
+    def rebuilder(self) -> tuple[Any, str] | None:
+        """Return the object and the method that compile a new model during a reset, if any do."""
+        return None
+
+    def observe(self) -> Any:
+        """Return the task's observation of its present state, or `None` to leave that to its `_get_obs`."""
+        return None
+
+    def shown_colours(self, selection: Selection) -> Floats:
+        """Return the (entities, 4) colours that a selection of `geom_rgba` shows in the nominal model."""
+        return selection.nominal_rows[0]
+
+    def substeps(self) -> int:
+        """Return the number of physics steps in a control step."""
+        raise NotImplementedError(f"{type(self).__name__} has no 'substeps'")
+
+    def set_substeps(self, worlds: Ints, counts: Ints) -> None:
+        """Set that number in some worlds."""
+        raise NotImplementedError(f"{type(self).__name__} has no 'set_substeps'")
+
     def select_bodies(self, index: Any) -> Selection:
         """Resolve the bodies of a push."""
-        raise NotImplementedError(f"{type(self).__name__} has no 'select_bodies'")
+        return single_world.select_bodies(self, index)
 
     def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:
         """Say why forces along `directions` (n, 3) cannot move the bodies, or `None` if they can."""
         return None
 
-    def push(
-        self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False
-    ) -> None:
+    def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
         """Hold `forces` (worlds, 3) on the bodies, in place of those that `source` gave before.
 
         Forces from different sources add up. With `applied`, the simulator's restored state may
         hold these forces already, and they are only recorded.
         """
-        raise NotImplementedError(f"{type(self).__name__} has no 'push'")
+        held = vars(self).setdefault("_held_forces", {})
+        for body in bodies.handle:
+            held.setdefault(body, {})[source] = forces[0].copy()
+            self.apply_force(body, np.sum(list(held[body].values()), axis=0))
 
     def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
         """Add Gaussian noise to the state of some worlds, each with its own deviations."""
@@ -168,8 +202,9 @@ class DynamicsAdapter(ABC):
 
     def snapshot(self) -> Any:
         """Return what a copy of the environment needs beyond what the environment itself pickles."""
-        return None
+        # A copy holds shifted values, which its own adapter must not take for nominal ones.
+        return list(vars(self).get("_selected", {}).values())
 
     def load_snapshot(self, snapshot: Any) -> None:
         """Take over the `snapshot` of an adapter on an equal simulator."""
-        return
+        self.write(np.arange(1), [Write(selection, selection.nominal) for selection in snapshot])

@@ -42,9 +42,7 @@ class Limits:
         if self.selection.parameter.domain.triangle:
             moments = np.broadcast_to(self.selection.nominal_rows, (*values.shape[:2], 3)).copy()
             moments[..., self.selection.components] = values
-            margins += [
-                np.broadcast_to(side, values.shape) for side in np.split(triangle_margins(moments), 3, -1)
-            ]
+            margins += [np.broadcast_to(side, values.shape) for side in np.split(triangle_margins(moments), 3, -1)]
         return np.stack(margins)
 
     def check(self, values: Floats, cause: str) -> None:
@@ -55,9 +53,7 @@ class Limits:
             return
         selection, parameter = self.selection, self.selection.parameter
         cell = tuple(np.argwhere(invalid)[0])
-        value, nominal = (
-            np.broadcast_to(array, invalid.shape)[cell] for array in (values, selection.nominal)
-        )
+        value, nominal = (np.broadcast_to(array, invalid.shape)[cell] for array in (values, selection.nominal))
         what = parameter.name
         if parameter.components:
             what += f".{parameter.components[selection.components[cell[2]]]}"

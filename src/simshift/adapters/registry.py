@@ -1,14 +1,38 @@
 """Finds the adapter for an environment or a simulator."""
 
 import sys
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
 from typing import Any
 
 from simshift.adapters.base import DynamicsAdapter
-from simshift.spec.errors import ShiftError
+from simshift.spec.errors import ShiftError, ShiftWarning, UnsupportedError, warn
+
+ENTRY_POINT_GROUP = "simshift.adapters"
+
+Factory = Callable[[Any], DynamicsAdapter]
+_Entry = tuple[Callable[[Any], bool], Factory]
+
+_REGISTERED: list[_Entry] = []
+# Each bundled adapter, with a module that is loaded wherever its simulator is. Asking loads no simulator.
+_BUNDLED = (
+    ("mujoco", "mujoco.adapter", "MujocoDynamicsAdapter"),
+    ("gymnasium.envs.box2d", "box2d", "Box2DDynamicsAdapter"),
+    ("gymnasium.envs.classic_control", "classic_control", "ClassicControlAdapter"),
+)
+_KEPT = "_simshift_adapter"
 
 
-class NoAdapterError(ShiftError, NotImplementedError):
-    """No adapter knows this simulator. Also a `NotImplementedError`, which RobustRLlib programs catch."""
+class _Kept:
+    """An adapter that is kept on its simulator, and that copies of the simulator leave behind."""
+
+    def __init__(self, factory: Factory | None = None, adapter: Any = None) -> None:
+        self.factory, self.adapter = factory, adapter
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Kept, ()
 
 
 class _NoParameters(DynamicsAdapter):
@@ -24,12 +48,40 @@ class _NoParameters(DynamicsAdapter):
         self.parameter(param)
 
 
-def adapter_or_empty(env: Any) -> DynamicsAdapter:
-    """As `get_adapter`, but an unknown simulator gets an adapter with no parameters."""
-    try:
-        return get_adapter(env)
-    except NoAdapterError:
-        return _NoParameters()
+def register_adapter(accepts: Any, factory: Factory | None = None) -> Any:
+    """Have `get_adapter` use your adapter. Registered ones are asked first, the latest first of all.
+
+    Args:
+        accepts: A class of (unwrapped) environments, a tuple of them, or a function that says whether the
+            adapter suits one. Or, alone, an adapter class with such a function as `accepts`.
+        factory: Makes the adapter from the unwrapped environment; usually the adapter's class. Without it,
+            the call returns a decorator.
+    """
+    if isinstance(accepts, type) and issubclass(accepts, DynamicsAdapter):
+        predicate = getattr(accepts, "accepts", None)
+        if factory is not None or predicate is None:
+            raise ShiftError("write register_adapter(YourEnv, YourAdapter), or give the adapter a method 'accepts'")
+        return register_adapter(predicate, accepts)
+    if not (callable(accepts) or isinstance(accepts, tuple)) or not (factory is None or callable(factory)):
+        raise ShiftError(f"expected an environment class or a predicate, and a factory; got {accepts!r}, {factory!r}")
+    if factory is None:
+        return lambda decorated: register_adapter(accepts, decorated)
+    is_kind = isinstance(accepts, type | tuple)
+    _REGISTERED.insert(0, ((lambda sim: isinstance(sim, accepts)) if is_kind else accepts, factory))
+    return factory
+
+
+@cache
+def _installed() -> list[_Entry]:
+    """The adapter classes that other packages declare as entry points."""
+    entries = []
+    for point in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            adapter = point.load()
+            entries.append((adapter.accepts, adapter))
+        except Exception as error:
+            warn(ShiftWarning(f"the installed adapter {point.value!r} is left out, because loading it gave {error!r}"))
+    return entries
 
 
 def get_adapter(env: Any, *, data: Any = None) -> DynamicsAdapter:
@@ -46,13 +98,43 @@ def get_adapter(env: Any, *, data: Any = None) -> DynamicsAdapter:
     if isinstance(env, DynamicsAdapter):
         return env
     sim = getattr(env, "unwrapped", env)
-    # Nothing can be a MuJoCo object unless MuJoCo is loaded, so there is no need to load it to ask.
-    if "mujoco" in sys.modules:
-        from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
-
-        if MujocoDynamicsAdapter.accepts(sim):
-            return MujocoDynamicsAdapter(sim, data)
-    raise NoAdapterError(
-        f"no adapter knows {type(sim).__name__}. Subclass simshift.adapters.DynamicsAdapter with "
-        "list_params, get_nominal and set_param, and pass an instance to Randomizer."
+    installed = _installed()
+    for accepts, factory in (*_REGISTERED, *installed):
+        if accepts(sim):
+            return _kept_adapter(sim, factory)
+    for needed, home, name in _BUNDLED:
+        if needed in sys.modules and (bundled := getattr(import_module(f"simshift.adapters.{home}"), name)).accepts(
+            sim
+        ):
+            return bundled(sim) if data is None else bundled(sim, data)
+    raise UnsupportedError(
+        f"no adapter knows {type(sim).__name__}. Subclass simshift.adapters.DynamicsAdapter with list_params, "
+        f"get_nominal and set_param, and call simshift.adapters.register_adapter({type(sim).__name__}, YourAdapter). "
+        "simshift.adapters.template is an example to copy, and docs/add-a-simulator.md the guide. "
+        "Shifts of observations, actions, rewards and their delays need no adapter."
     )
+
+
+def _kept_adapter(sim: Any, factory: Factory) -> DynamicsAdapter:
+    """One adapter for each simulator, so that one that notes its nominals when it is made notes them once."""
+    attributes = getattr(sim, "__dict__", {})
+    kept = attributes.get(_KEPT)
+    if kept is None or kept.factory is not factory:
+        adapter = factory(sim)
+        if not isinstance(adapter, DynamicsAdapter):
+            raise ShiftError(f"the registered factory returned {adapter!r}, which is no DynamicsAdapter")
+        kept = attributes[_KEPT] = _Kept(factory, adapter)
+    return kept.adapter
+
+
+def forget_adapter(env: Any) -> None:
+    """Have the next `get_adapter` make a registered adapter anew."""
+    getattr(getattr(env, "unwrapped", env), "__dict__", {}).pop(_KEPT, None)
+
+
+def adapter_or_empty(env: Any) -> DynamicsAdapter:
+    """As `get_adapter`, but an unknown simulator gets an adapter with no parameters."""
+    try:
+        return get_adapter(env)
+    except UnsupportedError:
+        return _NoParameters()

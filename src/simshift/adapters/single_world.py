@@ -1,4 +1,4 @@
-"""The engine's view of an adapter that has only `get_nominal`, `set_param` and perhaps `read`."""
+"""The engine's view of an adapter that has only `get_nominal`, `set_param` and perhaps a few more."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,64 +6,91 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from simshift.adapters.selection import Selection
-from simshift.spec.addressing import match_components
+from simshift.spec.addressing import match_components, match_entities
 from simshift.spec.arrays import Floats
-from simshift.spec.errors import ShiftError
-from simshift.spec.vocabulary import ANY, Parameter
+from simshift.spec.errors import ShiftError, ShiftWarning
+from simshift.spec.validation import plain
+from simshift.spec.vocabulary import Parameter
 
 if TYPE_CHECKING:
     from simshift.adapters.base import DynamicsAdapter
 
 
-class _Part(NamedTuple):
-    """One item of an index: the adapter is called once for each."""
+class Part(NamedTuple):
+    """One index with which the adapter is called, the shape that it answers with, and where that stands."""
 
-    index: Any
+    key: Any
     shape: tuple[int, ...]
     rows: slice
 
 
 def select(adapter: "DynamicsAdapter", parameter: Parameter, index: Any, component: Any) -> Selection:
     """Learn the entities and the width of a parameter from the shapes that the adapter returns."""
-    parts: list[_Part] = []
+    keys, known, warnings = _keys(adapter, parameter, plain(index))
+    parts: list[Part] = []
     names: list[str] = []
     blocks = []
-    for item in index if isinstance(index, list) else [index]:
+    for key in keys:
         try:
-            nominal = np.array(adapter.get_nominal(parameter.name, item), dtype=np.float64)
-        except (LookupError, ValueError) as error:
-            raise ShiftError(f"index {item!r}: {error}") from error
-        many = nominal.ndim > 0 and isinstance(item, str) and (item == "all" or bool(set(item) & set("*?[")))
+            nominal = np.array(adapter.get_nominal(parameter.name, key), dtype=np.float64)
+        except (LookupError, TypeError, ValueError) as error:
+            raise ShiftError(f"{parameter.name}: index {key!r}: {error}") from error
+        many = nominal.ndim > 0 and isinstance(key, str) and (key == "all" or bool(set(key) & set("*?[")))
         blocks.append(nominal.reshape(len(nominal) if many else 1, -1))
-        parts.append(_Part(item, nominal.shape, slice(len(names), len(names) + len(blocks[-1]))))
-        names += [f"#{row}" for row in range(len(nominal))] if many else [str(item)]
+        parts.append(Part(key, nominal.shape, slice(len(names), len(names) + len(blocks[-1]))))
+        names += [f"#{row}" for row in range(len(nominal))] if many else [known[key] if known else str(key)]
     rows = np.concatenate(blocks)[None]
     parameter = _with_width(parameter, rows.shape[-1])
     return Selection(
-        parameter,
+        replace(parameter, kind="world") if keys == [None] else parameter,
         np.arange(len(names)),
         tuple(names),
         np.array(match_components(component, parameter)),
         rows,
         single=len(names) == 1,
         kept=np.ones(len(names), dtype=bool),
+        warnings=warnings,
         handle=parts,
     )
+
+
+def _keys(
+    adapter: "DynamicsAdapter", parameter: Parameter, index: Any
+) -> tuple[list[Any], list[str], tuple[ShiftWarning, ...]]:
+    """Resolve names and globs ourselves where the adapter lists its entities; otherwise it gets them as they are."""
+    if not adapter.implements("entity_names"):
+        return index if isinstance(index, list) else [index], [], ()
+    names = adapter.entity_names(parameter.name)
+    if not names:
+        ignored = index not in (None, 0, "all")
+        return (
+            [None],
+            [],
+            (ShiftWarning(f"there is only one {parameter.name!r}, so 'index' is ignored"),) * ignored,
+        )
+    index = adapter.default_index(parameter.name) if index is None else index
+    return match_entities(index, names, parameter.kind).positions, names, ()
 
 
 def _with_width(parameter: Parameter, width: int) -> Parameter:
     if width == parameter.width:
         return parameter
     domain = parameter.domain
-    uniform = not domain.triangle and np.ndim(domain.low) == np.ndim(domain.high) == 0
-    components = tuple(map(str, range(width))) if width > 1 else ()
+    if domain.triangle:
+        domain = replace(domain, rule="above 0", triangle=False)
+    domain = replace(domain, low=float(np.min(domain.low)), high=float(np.max(domain.high)))
+    # One number in place of a vector is the component that the name usually means, such as gravity's z.
+    usual = parameter.components[parameter.default_component :][:1] if parameter.default_component is not None else ()
     return replace(
-        parameter, components=components, default_component=None, domain=domain if uniform else ANY
+        parameter,
+        components=tuple(map(str, range(width))) if width > 1 else usual,
+        default_component=None,
+        domain=domain,
     )
 
 
 def _read_rows(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
-    values = [np.ravel(adapter.read(selection.parameter.name, part.index)) for part in selection.handle]
+    values = [np.ravel(adapter.read(selection.parameter.name, part.key)) for part in selection.handle]
     return np.concatenate(values, dtype=np.float64).reshape(selection.nominal_rows.shape)
 
 
@@ -79,4 +106,25 @@ def write(adapter: "DynamicsAdapter", selection: Selection, values: Floats) -> N
     rows[..., selection.components] = values
     for part in selection.handle:
         value = rows[0, part.rows].reshape(part.shape)
-        adapter.set_param(selection.parameter.name, value if value.ndim else float(value), part.index)
+        adapter.set_param(selection.parameter.name, value if value.ndim else float(value), part.key)
+
+
+def select_bodies(adapter: "DynamicsAdapter", index: Any) -> Selection:
+    """Check the bodies of a push by giving each a force of 0."""
+    keys = index if isinstance(index, list) else [index]
+    for key in keys:
+        try:
+            adapter.apply_force(key, np.zeros(3))
+        except (LookupError, TypeError, ValueError) as error:
+            raise ShiftError(f"params.body: {key!r} cannot be pushed: {error!r}") from error
+    positions, force = np.arange(len(keys)), Parameter("force", "body", "N", "")
+    return Selection(
+        force,
+        positions,
+        tuple(map(str, keys)),
+        np.arange(1),
+        np.zeros((1, len(keys), 1)),
+        False,
+        positions >= 0,
+        handle=keys,
+    )

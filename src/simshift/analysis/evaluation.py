@@ -6,6 +6,7 @@ import warnings
 from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any
 
 from simshift.analysis import results as tables
@@ -15,14 +16,15 @@ from simshift.analysis.metrics import REFERENCE_RETURNS
 from simshift.analysis.policy_sources import BUNDLED, BUNDLED_TASK, named_policies
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.rollout import Episode, Stage
+from simshift.formats.card import Card, CardLike, load_card
 from simshift.formats.document import FilePath
 from simshift.formats.grid import Grid, GridLike, load_grid, standard_grid
-from simshift.spec.errors import ShiftError, ShiftWarning, located, warn
+from simshift.spec.errors import ShiftError, ShiftWarning, install_hint, located, warn
 from simshift.spec.validation import check_whole
 
 
 def evaluate(
-    task: str = BUNDLED_TASK,
+    task: CardLike = BUNDLED_TASK,
     policy: Any = None,
     grid: GridLike | None = None,
     episodes: int | None = None,
@@ -36,12 +38,13 @@ def evaluate(
     """Score frozen policies under each condition of a grid. All input is checked before the first episode.
 
     Args:
-        task: A registered Gymnasium task.
+        task: A registered Gymnasium task, or a task card or its path.
         policy: One policy, a list, or a mapping from names; by default the two bundled for Hopper-v5.
             A policy is a callable from an observation to an action, an object with
-            `predict(observation, deterministic=True)`, a bundled name, or the path of an `.npz` file.
+            `predict(observation, deterministic=True)`, `"random"`, a bundled name, or the path of an `.npz` file.
             With the attribute `batched = True` it gets many observations at once. With a method `reset`
             it plays one episode at a time; any other policy must not keep state between calls.
+            Conditions with an adversarial observation shift use its attribute `actor`, or are skipped.
         grid: A grid file, a mapping with its keys, or a list of conditions; by default the standard 25.
         episodes: For each condition; by default the grid's.
         out: The folder for `results.json`, `episodes.csv` and `returns.png`; by default nothing is written.
@@ -56,28 +59,30 @@ def evaluate(
     Raises:
         ShiftError: An input is invalid, a policy does not fit the task, or `out` holds a different run.
     """
-    grid_used = _grid(grid, episodes, seed)
-    if policy is None and not str(task).startswith("Hopper"):
-        Stage(task, standard_grid().conditions[0], 0, num_threads)
-        raise ShiftError(f"the bundled policies are for {BUNDLED_TASK}; give one for {task!r} with --policy")
+    card, grid_used = load_card(task), _grid(grid, episodes, seed)
+    if policy is None and not card.env_id.startswith("Hopper"):
+        Stage(card, standard_grid().conditions[0], 0, num_threads)
+        raise ShiftError(
+            f"the bundled policies are for {BUNDLED_TASK}; give one for {card.env_id!r}, such as --policy random"
+        )
     policies = named_policies(list(BUNDLED) if policy is None else policy)
-    stages, notes = _stages(task, grid_used, num_threads)
+    stages, notes = _stages(card, grid_used, num_threads)
     actors = {}
     for name, own in policies.items():
         for condition, stage in stages.items():
             with located(f"policy {name!r} on {stage.env_id}"):
-                actors[name, condition] = Actor(own, stage.first_observation, stage.action_space)
+                if not (stage.attacks and _why_no_attack(own)):
+                    actors[name, condition] = Actor(own, stage.first_observation, stage.action_space)
 
     digests = {name: getattr(own, "digest", None) for name, own in policies.items()}
     run = {
-        "task": task,
+        "task": card.env_id,
+        "card": card.model_dump(exclude_none=True),
         "episodes": grid_used.episodes,
         "seed": grid_used.seed,
         "grid": [condition.to_dict() for condition in grid_used.conditions],
     }
-    fingerprint = hashlib.sha256(
-        json.dumps([run, digests], sort_keys=True, default=repr).encode()
-    ).hexdigest()
+    fingerprint = hashlib.sha256(json.dumps([run, digests], sort_keys=True, default=repr).encode()).hexdigest()
     folder = None if out is None else ResultFolder(out, fingerprint, overwrite)
 
     played = _play(actors, stages, grid_used.episodes, progress)
@@ -89,7 +94,9 @@ def evaluate(
         "versions": {package: version(package) for package in ("simshift", "gymnasium", "mujoco", "numpy")},
         "fast_path": all(stage.fast for stage in stages.values()),
         "warnings": notes,
-        "policies": {name: _policy_result(grid_used, stages, own) for name, own in played.items()},
+        "policies": {
+            name: _policy_result(card, grid_used, stages, own, played.get(name, {})) for name, own in policies.items()
+        },
     }
     if folder is not None:
         from simshift.analysis.plot import plot_returns
@@ -108,7 +115,7 @@ def _grid(source: GridLike | None, episodes: int | None, seed: int | None) -> Gr
     )
 
 
-def _stages(task: str, grid: Grid, num_threads: int | None) -> tuple[dict[str, Stage], list[str]]:
+def _stages(card: Card, grid: Grid, num_threads: int | None) -> tuple[dict[str, Stage], list[str]]:
     """Build every condition once, and pass on its warnings with its name."""
     stages, notes = {}, []
     for condition in grid.conditions:
@@ -117,7 +124,7 @@ def _stages(task: str, grid: Grid, num_threads: int | None) -> tuple[dict[str, S
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ShiftWarning)
             with nullcontext() if plain else located(where):
-                stages[condition.name] = Stage(task, condition, grid.seed, num_threads)
+                stages[condition.name] = Stage(card, condition, grid.seed, num_threads)
         for warning in caught:
             if issubclass(warning.category, ShiftWarning):
                 notes.append(f"{where}: {warning.message}")
@@ -144,12 +151,24 @@ def _play(
     return played
 
 
-def _policy_result(grid: Grid, stages: dict[str, Stage], played: dict[str, list[Episode]]) -> dict[str, Any]:
-    return tables.policy_result(
-        {
-            condition.name: tables.condition_result(
-                condition, played[condition.name], REFERENCE_RETURNS.get(stages[condition.name].env_id)
-            )
-            for condition in grid.conditions
-        }
-    )
+def _why_no_attack(policy: Any) -> str | None:
+    if find_spec("torch") is None:
+        return f"an adversarial observation shift needs Torch. {install_hint('torch')}"
+    if not callable(getattr(policy, "actor", None)):
+        return "an adversarial observation shift needs a policy with a differentiable 'actor'"
+    return None
+
+
+def _policy_result(
+    card: Card, grid: Grid, stages: dict[str, Stage], policy: Any, played: dict[str, list[Episode]]
+) -> dict[str, Any]:
+    conditions = {}
+    for condition in grid.conditions:
+        reference = (
+            (card.score.min, card.score.max) if card.score else REFERENCE_RETURNS.get(stages[condition.name].env_id)
+        )
+        if condition.name in played:
+            conditions[condition.name] = tables.condition_result(condition, played[condition.name], reference)
+        else:
+            conditions[condition.name] = {**condition.labels, "skipped": _why_no_attack(policy)}
+    return tables.policy_result(conditions)

@@ -23,9 +23,7 @@ class ResultFolder:
         try:
             tempfile.TemporaryFile(dir=existing).close()
         except OSError as error:
-            raise ShiftError(
-                f"cannot write to {self.path}: {error.strerror}; choose another folder"
-            ) from None
+            raise ShiftError(f"cannot write to {self.path}: {error.strerror}; choose another folder") from None
 
     def write(self, results: dict[str, Any], episodes: str, plot: bytes, *, identified: bool) -> None:
         """Store the run. Unless its policies are `identified`, only equal numbers prove it to be the same."""

@@ -41,15 +41,14 @@ def _entries(adapter: DynamicsAdapter, params: Sequence[str]) -> list[Entry]:
         parameter = adapter.parameter(name)
         components: list[str] = []
         nominals = {}
-        for index in [None] if parameter.kind == "world" else range(len(adapter.entity_names(name))):
+        listed = parameter.kind != "world" and adapter.implements("entity_names")
+        for index in (listed and range(len(adapter.entity_names(name)))) or [None]:
             try:
                 selection = adapter.select(name, index)
             except ShiftError:
                 continue
             if selection.names:
-                components = [
-                    parameter.components[part] for part in selection.components if parameter.components
-                ]
+                components = [parameter.components[part] for part in selection.components if parameter.components]
                 nominals["" if index is None else selection.names[0]] = selection.nominal[0, 0].tolist()
         entries.append(Entry(parameter, components, nominals))
     return entries

@@ -29,9 +29,7 @@ def cvar(returns: ArrayLike, alpha: float = 0.1) -> float:
 
 def normalize(value: float, random_score: float, expert_score: float) -> float:
     """Return 0 at the random policy's score and 1 at the expert's; NaN if the two are equal."""
-    return (
-        (value - random_score) / (expert_score - random_score) if expert_score != random_score else math.nan
-    )
+    return (value - random_score) / (expert_score - random_score) if expert_score != random_score else math.nan
 
 
 def condition_metrics(
@@ -66,9 +64,7 @@ def summary_metrics(
     per_condition: Mapping[str, Mapping[str, Any]], severity_key: Mapping[str, float] | None = None
 ) -> dict[str, float]:
     """Summarise conditions. With their severities, `auc` is the mean height of return over severity."""
-    means = {
-        name: metrics["return_mean"] for name, metrics in per_condition.items() if "return_mean" in metrics
-    }
+    means = {name: metrics["return_mean"] for name, metrics in per_condition.items() if "return_mean" in metrics}
     if not means:
         return {}
     summary = {
@@ -79,9 +75,7 @@ def summary_metrics(
     if not np.isnan(normalized).all():
         summary["normalized_return_avg"] = float(np.nanmean(normalized))
         summary["worst_case_normalized"] = float(np.nanmin(normalized))
-    points = sorted(
-        (severity, means[name]) for name, severity in (severity_key or {}).items() if name in means
-    )
+    points = sorted((severity, means[name]) for name, severity in (severity_key or {}).items() if name in means)
     if points and points[-1][0] > points[0][0]:
         severities, heights = zip(*points, strict=True)
         summary["auc"] = float(np.trapezoid(heights, severities) / (severities[-1] - severities[0]))

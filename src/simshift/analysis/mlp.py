@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from simshift.analysis.files import write_atomically
 from simshift.formats.document import FilePath, check_format
-from simshift.spec.errors import ShiftError, located
+from simshift.spec.errors import ShiftError, import_extra, located
 
 FORMAT = 1
 _PLAIN_KEYS = ("observation_mean", "observation_std", "observation_clip", "action_low", "action_high")
@@ -46,9 +46,7 @@ class MlpPolicy:
             if not numeric or (np.isnan(array) if key in _PLAIN_KEYS[2:] else ~np.isfinite(array)).any():
                 raise ShiftError(f"{key!r} must hold finite numbers")
         sizes = [self.observation_mean.size, *(bias.size for bias in self.biases)]
-        shapes = dict(
-            zip(_PLAIN_KEYS, [(sizes[0],), (sizes[0],), (), (sizes[-1],), (sizes[-1],)], strict=True)
-        )
+        shapes = dict(zip(_PLAIN_KEYS, [(sizes[0],), (sizes[0],), (), (sizes[-1],), (sizes[-1],)], strict=True))
         for layer in range(len(self.weights)):
             shapes |= {
                 f"weight_{layer}": (sizes[layer], sizes[layer + 1]),
@@ -75,6 +73,22 @@ class MlpPolicy:
             # Not BLAS: its rounding depends on the batch's size, and an episode must not.
             x = np.einsum("...i,io->...o", np.tanh(x) if layer else x, weight) + bias
         return x.clip(self.action_low, self.action_high)
+
+    @property
+    def actor(self) -> Any:
+        """The same function on Torch tensors, for adversarial observation shifts. Needs the extra `torch`."""
+        torch = import_extra("torch", "torch")
+        arrays = {key: torch.as_tensor(array, dtype=torch.float64) for key, array in self._arrays().items()}
+
+        def act(observations: Any) -> Any:
+            x = (observations.double() - arrays["observation_mean"]) / arrays["observation_std"]
+            x = x.clamp(-arrays["observation_clip"], arrays["observation_clip"])
+            for layer in range(len(self.weights)):
+                x = (x.tanh() if layer else x) @ arrays[f"weight_{layer}"] + arrays[f"bias_{layer}"]
+            return x.clamp(arrays["action_low"], arrays["action_high"])
+
+        vars(act)["batched"] = True
+        return act
 
     @property
     def digest(self) -> str:
@@ -104,9 +118,7 @@ class MlpPolicy:
             except OSError as error:
                 raise ShiftError(f"cannot read the file: {error.strerror or error}") from None
             except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
-                raise ShiftError(
-                    "not an .npz archive of plain numbers; write it with MlpPolicy.save"
-                ) from None
+                raise ShiftError("not an .npz archive of plain numbers; write it with MlpPolicy.save") from None
             try:
                 check_format(arrays["format"], FORMAT)
                 layers = range(sum(key.startswith("weight_") for key in arrays))
@@ -117,6 +129,4 @@ class MlpPolicy:
                     **others,
                 )
             except KeyError as error:
-                raise ShiftError(
-                    f"the array {error} is missing; write the file with MlpPolicy.save"
-                ) from None
+                raise ShiftError(f"the array {error} is missing; write the file with MlpPolicy.save") from None

@@ -46,9 +46,7 @@ def plot_returns(results: dict[str, Any], grid: Grid) -> bytes:
         names = list(results["policies"])
         handles = [line for line in figure.axes[0].lines if line.get_gid() == "policy"]
         figure.legend(handles, names, loc="outside lower center", ncols=min(len(names), 4), frameon=False)
-        figure.suptitle(
-            f"{results['task']}: mean return and standard deviation over {grid.episodes} episodes"
-        )
+        figure.suptitle(f"{results['task']}: mean return and standard deviation over {grid.episodes} episodes")
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=130)
     return image.getvalue()
@@ -65,9 +63,7 @@ def _style(position: int) -> dict[str, Any]:
 
 def _statistics(policy: dict[str, Any], names: list[str]) -> np.ndarray:
     results = [policy["conditions"][name] for name in names]
-    return np.array(
-        [[result.get(key, np.nan) for result in results] for key in ("return_mean", "return_std")]
-    )
+    return np.array([[result.get(key, np.nan) for result in results] for key in ("return_mean", "return_std")])
 
 
 def _draw_axis(
@@ -76,10 +72,7 @@ def _draw_axis(
     points = [(condition.severity or 0.0, condition.name) for condition in conditions]
     # Only where severity is the factor of a scale is the nominal known to lie at 1.
     factors = all(
-        any(
-            spec.mode == "scale" and spec.params.get("factor") == condition.severity
-            for spec in condition.shifts
-        )
+        any(spec.mode == "scale" and spec.params.get("factor") == condition.severity for spec in condition.shifts)
         for condition in conditions
     )
     if factors and nominal is not None:
@@ -90,17 +83,11 @@ def _draw_axis(
         mean, deviation = _statistics(policy, names)
         style = _style(position)
         panel.plot(severities, mean, **style)
-        panel.fill_between(
-            severities, mean - deviation, mean + deviation, color=style["color"], alpha=0.15, lw=0
-        )
+        panel.fill_between(severities, mean - deviation, mean + deviation, color=style["color"], alpha=0.15, lw=0)
         if nominal is not None and not factors:
-            panel.axhline(
-                _statistics(policy, [nominal.name])[0, 0], color=style["color"], linewidth=0.8, linestyle=":"
-            )
+            panel.axhline(_statistics(policy, [nominal.name])[0, 0], color=style["color"], linewidth=0.8, linestyle=":")
     dotted = "" if nominal is None else "; dotted: nominal"
-    panel.set(
-        title=axis, xlabel=f"severity ({'factor' if factors else 'as labelled'}{dotted})", ylabel="return"
-    )
+    panel.set(title=axis, xlabel=f"severity ({'factor' if factors else 'as labelled'}{dotted})", ylabel="return")
     panel.grid(alpha=0.25)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from simshift.analysis.actor import RandomPolicy
 from simshift.analysis.mlp import MlpPolicy
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError, unknown
@@ -18,7 +19,9 @@ def load_policy(source: FilePath) -> MlpPolicy:
     if source in BUNDLED:
         return MlpPolicy.load(Path(__file__).with_name("bundled") / f"{source}.npz")
     if Path(source).suffix.lower() != ".npz" and not Path(source).is_file():
-        raise ShiftError(unknown("policy", str(source), BUNDLED) + " The path of an .npz file is valid too.")
+        raise ShiftError(
+            unknown("policy", str(source), [*BUNDLED, "random"]) + " The path of an .npz file is valid too."
+        )
     return MlpPolicy.load(source)
 
 
@@ -39,11 +42,12 @@ def named_policies(policies: Any) -> dict[str, Any]:
     for name, policy in pairs:
         if name in named:
             raise ShiftError(f"the policy {name!r} is given twice; remove one")
-        named[name] = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
-        if not (callable(named[name]) or hasattr(named[name], "predict")):
-            raise ShiftError(
-                f"policy {name!r}: expected a callable, an object with 'predict', a name or a path"
-            )
+        if isinstance(policy, str | os.PathLike):
+            named[name] = RandomPolicy() if policy == "random" else load_policy(policy)
+        elif callable(policy) or hasattr(policy, "predict"):
+            named[name] = policy
+        else:
+            raise ShiftError(f"policy {name!r}: expected a callable, an object with 'predict', a name or a path")
     return named
 
 
@@ -55,6 +59,4 @@ def _default_name(policy: Any) -> str:
 
 
 def _distinct_name(name: str, policy: Any, position: int) -> str:
-    return (
-        str(Path(policy).with_suffix("")) if isinstance(policy, str | os.PathLike) else f"{name}-{position}"
-    )
+    return str(Path(policy).with_suffix("")) if isinstance(policy, str | os.PathLike) else f"{name}-{position}"

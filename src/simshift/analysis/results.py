@@ -45,8 +45,9 @@ def policy_result(conditions: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 def _summary(conditions: dict[str, dict[str, Any]], severities: dict[str, float] | None) -> dict[str, float]:
     summary = summary_metrics(conditions, severities)
-    if all("score" in result for result in conditions.values()):
-        summary["score"] = float(np.mean([result["score"] for result in conditions.values()]))
+    played = [result for result in conditions.values() if "skipped" not in result]
+    if played and all("score" in result for result in played):
+        summary["score"] = float(np.mean([result["score"] for result in played]))
     return summary
 
 
@@ -71,7 +72,7 @@ def episodes_csv(grid: Grid, played: Played) -> str:
         }
         for policy, conditions in played.items()
         for condition in grid.conditions
-        for episode in conditions[condition.name]
+        for episode in conditions.get(condition.name, ())
     ]
     columns = dict.fromkeys(["policy", "condition", *_LABELS, *(column for row in rows for column in row)])
     text = io.StringIO()

@@ -1,6 +1,9 @@
 """Plays a condition's episodes: many at once on the fast path, otherwise one after another."""
 
-from collections.abc import Callable, Iterator
+import copy
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +11,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from simshift.analysis.actor import Actor
-from simshift.envs.make import make_robust_vec
+from simshift.envs.cards import make_from_card
+from simshift.envs.layer import layers_of
+from simshift.envs.make import bind_actor, make_robust_vec
+from simshift.formats.card import Card
 from simshift.formats.grid import Condition
-from simshift.spec.errors import ShiftError
+from simshift.spec.errors import ShiftError, ShiftWarning
 
 # Enough to keep the threads busy, and few enough that memory does not grow with the episodes.
 _MOST_WORLDS = 256
@@ -33,50 +39,66 @@ class Stage:
     """A task under one condition. Episode `i` starts from `reset(seed=seed + i)`, with the clocks at 0.
 
     Building one checks the condition against the simulator.
+
+    Attributes:
+        attacks: Whether a shift needs the policy's differentiable actor.
     """
 
-    def __init__(self, task: str, condition: Condition, seed: int, num_threads: int | None) -> None:
-        self.env_id = condition.env_id or task
-        arguments = condition.env_kwargs or {}
-        if taken := [key for key in _OUR_ARGUMENTS if key in arguments]:
+    def __init__(self, card: Card, condition: Condition, seed: int, num_threads: int | None) -> None:
+        self._card = card.model_copy(update={"env_id": condition.env_id or card.env_id})
+        self.env_id, self._arguments = self._card.env_id, card.arguments(condition.env_kwargs)
+        if taken := [key for key in _OUR_ARGUMENTS if key in self._arguments]:
             raise ShiftError(f"env_kwargs: {taken} are not arguments of the task; remove them")
-        self._seed = seed
-        self._make: Callable[[int], Any] = lambda worlds: make_robust_vec(
+        self._shifts, self._seed, self._num_threads = condition.shifts, seed, num_threads
+        self.attacks = any((spec.target, spec.mode) == ("observation", "adversarial") for spec in self._shifts)
+        # A first step, so that a wrong argument shows now. Attacks are left out: their actor comes later.
+        shifts = [spec for spec in self._shifts if (spec.target, spec.mode) != ("observation", "adversarial")]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ShiftWarning)
+            with closing(make_from_card(self._card, shifts, seed, self._arguments)) as env:
+                self.action_space = copy.deepcopy(env.action_space)
+                self.action_space.seed(0)
+                try:
+                    self.first_observation = env.reset()[0]
+                    env.step(self.action_space.sample())
+                except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+                    raise ShiftError(f"{self.env_id} fails with the arguments {self._arguments}: {error!r}") from error
+        with closing(self._together(1)) as envs:
+            self.fast = hasattr(envs, "step_running") and card.observation is None
+            if self.fast and envs.max_episode_steps is None:
+                raise ShiftError("episodes would never end; give 'max_episode_steps' under env_kwargs")
+
+    def _together(self, worlds: int) -> Any:
+        return make_robust_vec(
             self.env_id,
             worlds,
-            condition.shifts,
-            seed,
-            num_threads=num_threads,
+            self._shifts,
+            self._seed,
+            num_threads=self._num_threads,
             autoreset_mode=AutoresetMode.DISABLED,
-            **arguments,
+            **self._arguments,
         )
-        envs: Any = self._make(1)
-        try:
-            self.fast = hasattr(envs, "step_running")
-            self.action_space = envs.single_action_space
-            self.first_observation = envs.reset()[0][0] if self.fast else envs.envs[0].reset()[0]
-            limit = envs.max_episode_steps if self.fast else envs.envs[0].spec.max_episode_steps
-            if self.fast and limit is None:
-                raise ShiftError("episodes would never end; give 'max_episode_steps' under env_kwargs")
-        finally:
-            envs.close()
 
     def play(self, actor: Actor, episodes: int) -> Iterator[Episode]:
         """Yield the episodes as they end."""
         worlds = min(episodes, _MOST_WORLDS) if self.fast and not actor.stateful else 1
-        envs = self._make(worlds)
-        env = envs if self.fast else envs.envs[0]
-        try:
-            fresh = env.state_dict()
-            for first in range(0, episodes, worlds):
-                env.load_state_dict(fresh)
-                actor.reset()
+        env = (
+            self._together(worlds)
+            if self.fast
+            else make_from_card(self._card, self._shifts, self._seed, self._arguments)
+        )
+        with closing(env):
+            if self.attacks:
+                bind_actor(env, actor.policy.actor)
+            shifted = layers_of(env)[-1]
+            fresh = shifted.state_dict()
+            for first in range(self._seed, self._seed + episodes, worlds):
+                shifted.load_state_dict(fresh)
+                actor.begin(range(first, first + worlds))
                 if self.fast:
-                    yield from _play_together(env, actor, self._seed + first, episodes - first)
+                    yield from _play_together(env, actor, first, self._seed + episodes - first)
                 else:
-                    yield _play_alone(env, actor, self._seed + first)
-        finally:
-            envs.close()
+                    yield _play_alone(env, actor, first)
 
 
 def _play_together(envs: Any, actor: Actor, seed: int, wanted: int) -> Iterator[Episode]:
@@ -85,7 +107,7 @@ def _play_together(envs: Any, actor: Actor, seed: int, wanted: int) -> Iterator[
     playing = np.arange(envs.num_envs) < wanted
     totals, length = np.zeros(envs.num_envs), 0
     while playing.any():
-        chosen = actor.act(observations[playing])
+        chosen = actor.act(observations[playing], playing.nonzero()[0])
         actions = np.zeros(envs.action_space.shape, chosen.dtype)
         actions[playing] = chosen
         observations, rewards, terminated, truncated, _ = envs.step_running(actions)
@@ -102,7 +124,7 @@ def _play_alone(env: Any, actor: Actor, seed: int) -> Episode:
     draws = {label: np.asarray(value).tolist() for label, value in info["shifts"].items()}
     total, length, success = 0.0, 0, None
     while True:
-        observation, reward, terminated, truncated, info = env.step(actor.act([observation])[0])
+        observation, reward, terminated, truncated, info = env.step(actor.act([observation], [0])[0])
         total, length = total + float(reward), length + 1
         flag = info.get("success", info.get("is_success"))
         if flag is not None:

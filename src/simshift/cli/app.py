@@ -37,26 +37,16 @@ def _options(
 
 @app.command()
 def evaluate(
-    task: Annotated[str, typer.Argument(help="A registered Gymnasium task.")] = "Hopper-v5",
+    task: Annotated[str, typer.Argument(help="A registered Gymnasium task, or a task card.")] = "Hopper-v5",
     policy: Annotated[
         list[str] | None,
-        typer.Option(
-            help="An .npz file, hopper-nominal or hopper-randomized. Repeatable. Default: those two."
-        ),
+        typer.Option(help="An .npz file, random, hopper-nominal or hopper-randomized (the default two). Repeatable."),
     ] = None,
-    grid: Annotated[
-        Path | None, typer.Option(help="A grid file. Default: the standard 25 conditions.")
-    ] = None,
-    episodes: Annotated[
-        int | None, typer.Option(help="For each condition. Default: the grid's, or 20.")
-    ] = None,
-    seed: Annotated[
-        int | None, typer.Option(help="The first episode's. Default: the grid's, or 10000.")
-    ] = None,
+    grid: Annotated[Path | None, typer.Option(help="A grid file. Default: the standard 25 conditions.")] = None,
+    episodes: Annotated[int | None, typer.Option(help="For each condition. Default: the grid's, or 20.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The first episode's. Default: the grid's, or 10000.")] = None,
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("simshift-results"),
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a different run's results.")
-    ] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a different run's results.")] = False,
     threads: Annotated[int | None, typer.Option(help="For the physics. Default: one for each core.")] = None,
 ) -> None:
     """Score frozen policies on a grid of shifts, and show where they break."""

@@ -1,5 +1,6 @@
 """Prints results and inventories."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,9 +20,7 @@ _PIPE_WIDTH = 1000
 
 def _console() -> Console:
     """Names come from users' files, so nothing in them is read as markup."""
-    return Console(
-        markup=False, emoji=False, highlight=False, width=None if Console().is_terminal else _PIPE_WIDTH
-    )
+    return Console(markup=False, emoji=False, highlight=False, width=None if Console().is_terminal else _PIPE_WIDTH)
 
 
 def _printable(text: str) -> str:
@@ -53,6 +52,8 @@ def print_results(results: dict[str, Any], out: Path) -> None:
     width = max(len(f"{result.get('return_std', 0):.{digits}f}") for result in everything)
 
     def cell(result: dict[str, Any]) -> str:
+        if "skipped" in result:
+            return "skipped"
         return f"{result['return_mean']:.{digits}f} +/- {result['return_std']:{width}.{digits}f}"
 
     rows: list[list[str] | None] = []
@@ -61,13 +62,13 @@ def print_results(results: dict[str, Any], out: Path) -> None:
             rows.append([name, *(cell(policy["conditions"][name]) for policy in policies.values())])
         rows.append(None)
     for title, key in (("mean of all", "return_mean_avg"), ("worst", "worst_case_return")):
-        rows.append([title, *(f"{policy['summary'][key]:.{digits}f}" for policy in policies.values())])
+        rows.append([title, *(f"{policy['summary'].get(key, math.nan):.{digits}f}" for policy in policies.values())])
 
     console = _console()
-    console.print(
-        f"{results['task']}: mean return +/- standard deviation over {results['episodes']} episodes\n"
-    )
+    console.print(f"{results['task']}: mean return +/- standard deviation over {results['episodes']} episodes\n")
     console.print(_table(["condition", *policies], rows, "right"))
+    for reason in dict.fromkeys(result["skipped"] for result in everything if "skipped" in result):
+        console.print(f"\nSkipped, and left out of the last two rows: {reason}", soft_wrap=True)
     console.print(f"\nPlot: {out / PLOT}\nData: {out / RESULTS}, {out / EPISODES}", soft_wrap=True)
 
 

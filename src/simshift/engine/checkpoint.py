@@ -12,20 +12,19 @@ FORMAT = 1
 
 def save_state(holders: Mapping[str, Any]) -> dict[str, Any]:
     """Copy out the arrays that each holder names in its `STATE`."""
-    parts = {
-        key: {name: getattr(holder, name).tolist() for name in holder.STATE}
-        for key, holder in holders.items()
-    }
+    parts = {key: {name: _listed(getattr(holder, name)) for name in holder.STATE} for key, holder in holders.items()}
     return {"format": FORMAT, "parts": parts}
+
+
+def _listed(array: np.ndarray) -> Any:
+    """NaN, for what is not drawn yet, becomes `None`: JSON has no NaN, and NumPy reads `None` back as one."""
+    missing = array != array
+    return (np.where(missing, np.array(None), array) if missing.any() else array).tolist()
 
 
 def load_state(holders: Mapping[str, Any], state: Any) -> None:
     """Copy a saved state back in. If it does not fit, raise `ShiftError` and change nothing."""
-    if (
-        not isinstance(state, Mapping)
-        or state.get("format") != FORMAT
-        or not isinstance(state.get("parts"), Mapping)
-    ):
+    if not isinstance(state, Mapping) or state.get("format") != FORMAT or not isinstance(state.get("parts"), Mapping):
         raise ShiftError(f"expected what state_dict returns, in format {FORMAT}")
     if state["parts"].keys() != holders.keys():
         differing = sorted(state["parts"].keys() ^ holders.keys())
@@ -38,11 +37,13 @@ def load_state(holders: Mapping[str, Any], state: Any) -> None:
                 values = np.array(state["parts"][key][name], dtype=array.dtype)
             except (KeyError, TypeError, ValueError, OverflowError):
                 raise ShiftError(f"the state is damaged: {key!r} has no valid {name!r}") from None
+            if name in getattr(holder, "RESIZABLE", ()) and values.ndim == array.ndim:
+                array = np.empty((len(array), values.shape[1], *array.shape[2:]))
             if values.shape != array.shape and (values.size or array.size):
                 raise ShiftError(
                     f"the state was saved with other worlds or entities: {name!r} of {key!r} has shape "
                     f"{values.shape}, not {array.shape}"
                 )
-            loaded.append((array, values.reshape(array.shape)))
-    for array, values in loaded:
-        array[...] = values
+            loaded.append((holder, name, values.reshape(array.shape)))
+    for holder, name, values in loaded:
+        setattr(holder, name, values)

@@ -22,14 +22,13 @@ class Clock:
     STATE = ("seeds", "entropy", "episodes", "steps", "total_steps")
 
     def __init__(self, num_worlds: int, seed: int | None, first_world: int = 0) -> None:
+        self.seed = seed
         self._first_seed = None if seed is None else seed + first_world
         first = (seed or 0) + first_world
         self.seeds = np.array([(first + world) % 2**64 for world in range(num_worlds)], dtype=np.uint64)
         # Without any seed, runs must differ; a shift with a seed of its own ignores this.
         entropy = np.array([secrets.randbits(64)], dtype=np.uint64)
-        self.entropy = (
-            np.zeros(num_worlds, dtype=np.uint64) if seed is not None else entropy.repeat(num_worlds)
-        )
+        self.entropy = np.zeros(num_worlds, dtype=np.uint64) if seed is not None else entropy.repeat(num_worlds)
         self.episodes = np.full(num_worlds, -1, dtype=np.int64)
         self.steps = np.zeros(num_worlds, dtype=np.int64)
         self.total_steps = np.zeros(num_worlds, dtype=np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from simshift.spec.arrays import Floats
-from simshift.spec.modes import Choice, Drawn, Gauss, LogUniform, Uniform
+from simshift.spec.params import Choice, Drawn, Gauss, LogUniform, Uniform
 
 # The least and greatest draws that are physically valid.
 Interval = tuple[Floats, Floats]

@@ -3,22 +3,15 @@
 import numpy as np
 
 from simshift.adapters.base import DynamicsAdapter
-from simshift.engine.active import ActiveShift
+from simshift.engine.active import ActiveShift, check_whole_pins
 from simshift.engine.clock import Clock
-from simshift.engine.streams import Stream
+from simshift.engine.streams import SEQUENCES, Stream, sequence_stream
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
-from simshift.spec.errors import NoEffectWarning, ShiftError
-from simshift.spec.modes import Push, StateNoise
+from simshift.spec.errors import NoEffectWarning
+from simshift.spec.params import Push, StateNoise
 
 _AXES = {"random_xy": [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]], "random_x": [[1.0, 0.0, 0.0]]}
-# Whole numbers up to this are exact in a float, and print in full.
-_STREAMS = 10**12
-
-
-def _check_whole_pins(pins: Floats, what: str, count: int) -> None:
-    if ((pins < 0) | (pins >= count) | (pins != np.floor(pins))).any():
-        raise ShiftError(f"the pinned value is {what}: a whole number from 0 to {count - 1}")
 
 
 class PushShift(ActiveShift):
@@ -30,7 +23,7 @@ class PushShift(ActiveShift):
         super().__init__(shift, adapter.num_worlds)
         assert isinstance(shift.params, Push)
         self._params, self._adapter = shift.params, adapter
-        adapter.require("push")
+        adapter.require("apply_force")
         self._bodies = adapter.select_bodies(self._params.body)
         self._source = f"{shift.seed}|{shift.identity}"
         self.forces = np.zeros((adapter.num_worlds, 3))
@@ -46,13 +39,11 @@ class PushShift(ActiveShift):
         return np.floor(clock.stream(self.shift, worlds).uniform(1)[:, 0] * self._params.interval)
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
-        _check_whole_pins(pins, "the step of the first push", self._params.interval)
+        check_whole_pins(pins, "the step of the first push", self._params.interval)
 
     def apply(self, clock: Clock, worlds: Ints) -> None:
         """Hold the forces that are due in the coming step."""
-        onset, elapsed = np.divmod(
-            clock.steps[worlds] - self.draws[worlds].astype(np.int64), self._params.interval
-        )
+        onset, elapsed = np.divmod(clock.steps[worlds] - self.draws[worlds].astype(np.int64), self._params.interval)
         pushed = (onset >= 0) & (elapsed < self._params.duration)
         self.release(worlds[~pushed])
         if pushed.any():
@@ -62,6 +53,14 @@ class PushShift(ActiveShift):
                 worlds,
                 self._directions(clock.stream(self.shift, worlds).at(onset[pushed])) * strength[:, None],
             )
+
+    def log(self, clock: Clock, world: int) -> list[tuple[int, Floats]]:
+        """Return the step and the direction of each push so far in a world's episode."""
+        if np.isnan(self.draws[world]):
+            return []
+        onsets = range(int(self.draws[world]), clock.steps[world], self._params.interval)
+        stream = clock.stream(self.shift, np.array([world]))
+        return [(step, self._directions(stream.at(count))[0]) for count, step in enumerate(onsets)]
 
     def release(self, worlds: Ints) -> None:
         """Take the force away."""
@@ -95,23 +94,19 @@ class StateNoiseShift(ActiveShift):
         self._sigmas, self._adapter = shift.params.sigmas, adapter
         adapter.require("inject_state_noise")
         if not shift.params.model_fields_set:
-            self.warnings.append(
-                NoEffectWarning("the noise is 0 by default. Give 'sigma', 'q_sigma' or 'v_sigma'")
-            )
+            self.warnings.append(NoEffectWarning("the noise is 0 by default. Give 'sigma', 'q_sigma' or 'v_sigma'"))
         self.warn_if_never_on()
 
     def draw(self, clock: Clock, worlds: Ints) -> Floats:
-        return np.floor(clock.stream(self.shift, worlds).uniform(1)[:, 0] * _STREAMS)
+        return np.floor(clock.stream(self.shift, worlds).uniform(1)[:, 0] * SEQUENCES)
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
-        _check_whole_pins(pins, "the number of a noise sequence", _STREAMS)
+        check_whole_pins(pins, "the number of a noise sequence", SEQUENCES)
 
     def apply(self, clock: Clock, worlds: Ints) -> None:
         """Perturb the state after a step."""
         strength = np.abs(clock.multiplier(self.shift.schedule, worlds))
         worlds, strength = worlds[strength > 0], strength[strength > 0]
         if len(worlds) and any(self._sigmas):
-            stream = Stream(self.draws[worlds].astype(np.uint64)).at(0).at(clock.steps[worlds])
-            self._adapter.add_state_noise(
-                worlds, stream, self._sigmas[0] * strength, self._sigmas[1] * strength
-            )
+            stream = sequence_stream(self.draws[worlds], clock.steps[worlds])
+            self._adapter.add_state_noise(worlds, stream, self._sigmas[0] * strength, self._sigmas[1] * strength)

@@ -8,45 +8,36 @@ import numpy as np
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.selection import Write
 from simshift.engine.checkpoint import load_state, save_state
-from simshift.engine.clock import Clock
-from simshift.engine.parameters import ParameterShift
-from simshift.engine.pins import resolve_pins
+from simshift.engine.episodes import Episodes, Place
 from simshift.engine.plan import Plan
+from simshift.engine.writing import WritingShift
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
 
 
-class Driver:
-    """One pipeline on one simulator. `worlds` are always sorted, distinct positions.
+class Driver(Episodes):
+    """The shifts of one pipeline that act on its simulator.
 
-    An episode runs `begin`, the task's reset, `settle`; then `before_step`, the physics, `after_step`,
-    again and again.
-
-    Args:
-        place: For a member of a vector environment made of single ones: its position, and their number.
+    An episode runs `begin`, the task's reset, `settle`; then `before_step`, the physics, `finish_step` and
+    `after_step`, again and again.
     """
 
-    STATE = ("running",)
-
     def __init__(
-        self,
-        adapter: DynamicsAdapter,
-        shifts: Sequence[Shift],
-        seed: int | None,
-        place: tuple[int, int] | None = None,
+        self, adapter: DynamicsAdapter, shifts: Sequence[Shift], seed: int | None, place: Place | None = None
     ) -> None:
         self.adapter = adapter
-        self.plan = Plan(adapter, shifts)
-        self._place = place or (0, adapter.num_worlds)
-        self.clock = Clock(adapter.num_worlds, seed, self._place[0])
-        self.running = np.zeros(adapter.num_worlds, dtype=bool)
-        self._on_model = [
-            active for active in self.plan.parameters if not active.selection.parameter.is_state
-        ]
+        self._pinned: dict[str, Floats] = {}
+        self._bind(shifts)
+        super().__init__(self.plan.shifts, adapter.num_worlds, seed, place)
+
+    def _bind(self, shifts: Sequence[Shift]) -> None:
+        self.plan = Plan(self.adapter, shifts)
+        self.shifts, self._model = self.plan.shifts, self.adapter.current_model()
+        self._on_model = [active for active in self.plan.parameters if not active.selection.parameter.is_state]
         self._on_state = [active for active in self.plan.parameters if active.selection.parameter.is_state]
         # What each shift read back after `begin`, to see in `settle` what the task's reset has overwritten.
         self._seen = {
-            active: np.full((adapter.num_worlds, *active.selection.shape), np.nan)
+            active: np.full((self.adapter.num_worlds, *active.selection.shape), np.nan)
             for active in self.plan.parameters
         }
 
@@ -62,24 +53,44 @@ class Driver:
 
         Without `watch_model`, the caller promises that its reset leaves the model alone.
         """
-        pinned = resolve_pins(pins, self.plan.shifts, worlds, *self._place)
+        self.follow_rebuild()
+        pinned = self.resolve_pins(pins, worlds)
         # Pins that are valid one by one can be refused together, and then nothing may have moved on.
-        before = self.state_dict() if pinned else None
+        before = save_state(self.holders()) if pinned else None
         try:
-            self.clock.start_episodes(worlds, seeds)
-            for active in self.plan.shifts:
-                active.begin(self.clock, worlds, pinned.get(active.shift.label))
+            self.draw(worlds, seeds, pinned)
             self._write(self._on_model, worlds)
         except ValueError:
             if before is not None:
-                load_state(self._holders(), before)
+                load_state(self.holders(), before)
             raise
-        self.running[worlds] = True
+        self._pinned = pinned
         self.release(worlds)
-        for active in self._on_state:
-            self._seen[active][worlds] = np.nan
+        self.forget_placements(worlds)
         if watch_model:
             self._remember(self._on_model, worlds)
+
+    def forget_placements(self, worlds: Ints) -> None:
+        """Have `settle` take the whole state for the task's doing."""
+        for active in self._on_state:
+            self._seen[active][worlds] = np.nan
+
+    def follow_rebuild(self) -> bool:
+        """If the task has compiled a new model, plan for that and write this episode's draws to it."""
+        if self.adapter.current_model() is self._model:
+            return False
+        earlier, worlds = self.shifts, self.running.nonzero()[0]
+        self._bind([active.shift for active in earlier])
+        for active, predecessor in zip(self.shifts, earlier, strict=True):
+            for name in active.STATE:
+                if getattr(active, name).shape == getattr(predecessor, name).shape:
+                    getattr(active, name)[...] = getattr(predecessor, name)
+            if len(worlds):
+                active.begin(self.clock, worlds, self._pinned.get(active.shift.label))
+        if len(worlds):
+            self._write(self._on_model, worlds)
+            self._remember(self._on_model, worlds)
+        return True
 
     def place(self, worlds: Ints) -> None:
         """Write the shifts of the state now, for a caller whose reset may never come."""
@@ -88,20 +99,20 @@ class Driver:
 
     def settle(self, worlds: Ints, *, watch_model: bool = True) -> bool:
         """After the task's reset, write again whatever it overwrote. Return whether there was any."""
+        rebuilt = self.follow_rebuild()
         watched = self.plan.parameters if watch_model else self._on_state
         overwritten = not self.adapter.implements("read")
         for active in watched if not overwritten else ():
             live = self.adapter.read_selection(worlds, active.selection)
             placed = live != self._seen[active][worlds]
             overwritten |= bool(placed.any())
-            if active.translates:
-                active.bases[worlds] = np.where(placed, live, active.bases[worlds])
+            active.note_placement(worlds, placed, live)
         if overwritten:
             self._write(watched, worlds)
-        return overwritten and bool(watched)
+        return (overwritten or rebuilt) and bool(watched)
 
     def before_step(self, worlds: Ints) -> None:
-        """Move the schedules on, and hold the pushes that are due."""
+        """Move the schedules on, hold the pushes that are due, and set the step's length."""
         if self.plan.scheduled:
             moved = np.zeros(len(worlds), dtype=bool)
             for active in self.plan.scheduled:
@@ -112,7 +123,14 @@ class Driver:
                 self._write(self.plan.rewritten, worlds[moved])
         for push in self.plan.pushes:
             push.apply(self.clock, worlds)
+        if self.plan.substep:
+            self.plan.substep.apply(self.clock, worlds)
         self.clock.tick(worlds)
+
+    def finish_step(self, worlds: Ints) -> None:
+        """Give the next step its nominal length again."""
+        if self.plan.substep:
+            self.plan.substep.release(worlds)
 
     def after_step(self, worlds: Ints) -> None:
         """Add state noise in worlds whose episode goes on."""
@@ -127,36 +145,20 @@ class Driver:
     def restore(self) -> None:
         """Return what the shifts write to its nominal value, until the next `begin`."""
         worlds = np.arange(self.adapter.num_worlds)
-        self.adapter.write(
-            worlds, [Write(active.selection, active.selection.nominal) for active in self._on_model]
-        )
+        self.adapter.write(worlds, [Write(active.selection, active.selection.nominal) for active in self._on_model])
         self.release(worlds)
         self.running[:] = False
 
-    def draws(self) -> dict[str, Floats]:
-        """Return copies of the draws in force, by label."""
-        return {active.shift.label: active.draws.copy() for active in self.plan.shifts}
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return all that is needed to go on from here, as plain data."""
-        return save_state(self._holders())
-
-    def load_state_dict(self, state: Any) -> None:
-        """Go on from a saved state, and write its values to the model."""
-        load_state(self._holders(), state)
+    def resume(self) -> None:
         if self.running.any():
             self._write(self._on_model, self.running.nonzero()[0])
         for push in self.plan.pushes:
             push.resume()
 
-    def _holders(self) -> dict[str, Any]:
-        shifts = {f"{active.shift.identity}|seed {active.shift.seed}": active for active in self.plan.shifts}
-        return {"driver": self, "clock": self.clock, **shifts}
-
-    def _write(self, shifts: Sequence[ParameterShift], worlds: Ints) -> None:
+    def _write(self, shifts: Sequence[WritingShift], worlds: Ints) -> None:
         if shifts:
             self.adapter.write(worlds, [active.write_for(worlds) for active in shifts])
 
-    def _remember(self, shifts: Sequence[ParameterShift], worlds: Ints) -> None:
+    def _remember(self, shifts: Sequence[WritingShift], worlds: Ints) -> None:
         for active in shifts if self.adapter.implements("read") else ():
             self._seen[active][worlds] = self.adapter.read_selection(worlds, active.selection)

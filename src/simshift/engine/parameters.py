@@ -8,13 +8,13 @@ from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.limits import Limits
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.engine import distributions
-from simshift.engine.active import ActiveShift
 from simshift.engine.clock import Clock
 from simshift.engine.streams import chain, text_key, to_unit_interval
-from simshift.spec.arrays import Floats, Ints
+from simshift.engine.writing import WritingShift
+from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError, ShiftWarning, listing
-from simshift.spec.modes import Drawn, Gauss, ParameterParams
+from simshift.spec.params import Drawn, Gauss, ParameterParams
 
 # The fixed modes: the key that holds their number, and the operation that applies it.
 _FIXED = {"scale": ("factor", "scale"), "set": ("value", "set"), "translate": ("offset", "add")}
@@ -22,7 +22,7 @@ _FIXED = {"scale": ("factor", "scale"), "set": ("value", "set"), "translate": ("
 _GAUSS_REACH = 8.3
 
 
-class ParameterShift(ActiveShift):
+class ParameterShift(WritingShift):
     """Any mode that gives a parameter new values.
 
     Inside, a draw is (worlds, entities or 1, components or 1). Users see it without the axes of length 1.
@@ -48,19 +48,18 @@ class ParameterShift(ActiveShift):
             self._fixed = self.selection.fit(number, f"params.{self._key}")
             self._grid = self._fixed.shape[1:]
             shape = tuple(size for size in self._grid if size != 1)
-        super().__init__(shift, adapter.num_worlds, shape)
-        self.translates = shift.spec.mode == "translate"
-        if self.translates:
+        super().__init__(shift, self.selection, adapter.num_worlds, shape)
+        # An offset, and any shift of the state, starts from wherever the task's reset has put the entity.
+        moves = (shift.spec.target, shift.spec.mode) == ("dynamics", "translate")
+        self.follows_task = moves or self.selection.parameter.is_state
+        if self.follows_task:
             adapter.require("read")
         self.limits = adapter.limits(self.selection, outright=shift.spec.mode == "set")
         self.schedule = None if shift.spec.mode == "set" else shift.schedule
         self._valid: distributions.Interval = (np.array(-np.inf), np.array(np.inf))
-        self.multipliers = np.ones(adapter.num_worlds)
         self.drawn_in_episode = np.zeros(adapter.num_worlds, dtype=np.int64)
         self.drawn_at_step = np.zeros(adapter.num_worlds, dtype=np.int64)
-        # What an offset is added to: the nominal, or wherever the task has placed the entity.
-        self.bases = np.zeros((adapter.num_worlds, *self.selection.shape) if self.translates else 0)
-        self.warnings += self.selection.warnings
+        self.bases = np.zeros((adapter.num_worlds, *self.selection.shape) if self.follows_task else 0)
         self._warn_of_ignored_keys()
 
     def draw(self, clock: Clock, worlds: Ints) -> Floats:
@@ -81,14 +80,15 @@ class ParameterShift(ActiveShift):
 
     def begin(self, clock: Clock, worlds: Ints, pins: Floats | None) -> None:
         super().begin(clock, worlds, pins)
-        if self.schedule:
-            self.multipliers[worlds] = clock.multiplier(self.schedule, worlds)
-        if self.translates:
+        if self.follows_task:
             self.bases[worlds] = self.selection.nominal_in(worlds)
 
+    def note_placement(self, worlds: Ints, placed: Bools, live: Floats) -> None:
+        if self.follows_task:
+            self.bases[worlds] = np.where(placed, live, self.bases[worlds])
+
     def write_for(self, worlds: Ints) -> Write:
-        """Return the values that are due in `worlds`."""
-        base = self.bases[worlds] if self.translates else self.selection.nominal_in(worlds)
+        base = self.bases[worlds] if self.follows_task else self.selection.nominal_in(worlds)
         draws = self.draws[worlds].reshape(len(worlds), *self._grid)
         return Write(self.selection, self._values(base, draws, self.multipliers[worlds, None, None]))
 
@@ -162,41 +162,27 @@ class ParameterShift(ActiveShift):
         self._check_draws(draws, "the pinned value")
 
     def why_inert(self) -> str | None:
-        """Say why no draw can change the values, whatever the simulator."""
         selection = self.selection
         asks_for_change = (
             self.unbounded or self.schedule or any(np.any(draws != 1) for _, draws in self._declared_draws())
         )
-        if (
-            self.operation == "scale"
-            and asks_for_change
-            and selection.nominal.size
-            and not selection.nominal.any()
-        ):
+        if self.operation == "scale" and asks_for_change and selection.nominal.size and not selection.nominal.any():
             of = "" if selection.parameter.kind == "world" else f" of {listing(selection.names)}"
             remedy = "operation: set" if self.drawn else "mode 'set' (in a drawn mode, operation: set)"
             return f"the nominal {selection.parameter.name}{of} is 0, and so is any multiple. Use {remedy}"
         return None
 
     def _warn_of_ignored_keys(self) -> None:
-        schedule = self.shift.schedule
+        schedule, parameter = self.shift.schedule, self.selection.parameter
+        only_at_reset = parameter.is_state or parameter.needs_reset
+        if self.shift.spec.target == "appearance" and not parameter.is_visual:
+            self.warnings.append(ShiftWarning(f"{parameter.name!r} changes the physics; use the target 'dynamics'"))
         if schedule and not self.schedule:
             self.warnings.append(
-                ShiftWarning(
-                    "mode 'set' ignores its schedule; use 'choice' with one value and operation: set"
-                )
+                ShiftWarning("mode 'set' ignores its schedule; use 'choice' with one value and operation: set")
             )
-        elif (
-            schedule
-            and self.selection.parameter.is_state
-            and schedule.clock == "episode"
-            and schedule.type != "constant"
-        ):
-            self.warnings.append(
-                ShiftWarning(
-                    "this is written only at reset, so the schedule stays at step 0; use clock: training"
-                )
-            )
+        elif schedule and only_at_reset and schedule.clock == "episode" and schedule.type != "constant":
+            self.warn_of_frozen_schedule("use clock: training")
         elif self.shift.spec.mode != "scale":
             self.warn_if_never_on()
         if self.drawn and self.drawn.nominal is not None and self.operation != "set":
@@ -205,9 +191,7 @@ class ParameterShift(ActiveShift):
 
 def _draw_layout(params: Drawn, selection: Selection) -> tuple[np.ndarray, tuple[int, ...]]:
     """Return the keys of one world's independent draws, and the shape in which users see those draws."""
-    per_component = (
-        selection.parameter.per_component if params.per_component is None else params.per_component
-    )
+    per_component = selection.parameter.per_component if params.per_component is None else params.per_component
     per_component &= len(selection.components) > 1
     if per_component and selection.parameter.domain.triangle:
         raise ShiftError(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simshift.adapters.registry import get_adapter
+from simshift.engine.checkpoint import load_state, save_state
 from simshift.engine.driver import Driver
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import ShiftsLike, check_shifts
@@ -35,7 +36,7 @@ class Randomizer:
         self._driver = Driver(get_adapter(sim, data=data), checked, check_seed(seed))
         self._num_worlds = self._driver.adapter.num_worlds
         self._unsettled = np.zeros(self._num_worlds, dtype=bool)
-        for warning in self._driver.plan.warnings:
+        for warning in self._driver.warnings:
             warn(warning)
 
     @property
@@ -59,11 +60,21 @@ class Randomizer:
         """
         chosen, seed = self._positions(worlds), check_seed(seed)
         if len(chosen):
-            self._driver.begin(
-                chosen, None if seed is None else [seed + world for world in chosen.tolist()], pins
-            )
+            self._driver.begin(chosen, None if seed is None else [seed + world for world in chosen.tolist()], pins)
             self._driver.place(chosen)
             self._unsettled[chosen] = True
+
+    def after_reset(self, worlds: ArrayLike | None = None) -> None:
+        """Write again what your own reset has overwritten, such as `freejoint_pos`, before you observe.
+
+        Without this call, the first `step` does it.
+        """
+        chosen = self._positions(worlds)
+        chosen = chosen[self._unsettled[chosen] & self._driver.running[chosen]]
+        if len(chosen):
+            self._driver.forget_placements(chosen)
+            self._driver.settle(chosen)
+            self._unsettled[chosen] = False
 
     def step(self, worlds: ArrayLike | None = None) -> None:
         """Apply the schedules, pushes and state noise that are due before the next control step."""
@@ -74,6 +85,7 @@ class Randomizer:
         if self._unsettled[chosen].any():
             driver.settle(chosen[self._unsettled[chosen]])
             self._unsettled[chosen] = False
+        driver.finish_step(chosen)
         driver.after_step(chosen[driver.clock.steps[chosen] > 0])
         driver.before_step(chosen)
 
@@ -83,11 +95,12 @@ class Randomizer:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the streams, clocks and draws as plain data. The simulation's own state is not included."""
-        return self._driver.state_dict()
+        return save_state(self._driver.holders())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from the state of a `Randomizer` with the same shifts, seed and number of worlds."""
-        self._driver.load_state_dict(state)
+        load_state(self._driver.holders(), state)
+        self._driver.resume()
         self._unsettled[:] = False
 
     def _positions(self, worlds: ArrayLike | None) -> Ints:
@@ -96,9 +109,7 @@ class Randomizer:
         given = np.atleast_1d(worlds)
         if given.dtype == bool and given.shape == (self._num_worlds,):
             return given.nonzero()[0]
-        valid = (
-            given.dtype.kind in "iu" and given.ndim == 1 and ((given >= 0) & (given < self._num_worlds)).all()
-        )
+        valid = given.dtype.kind in "iu" and given.ndim == 1 and ((given >= 0) & (given < self._num_worlds)).all()
         if given.size and not valid:
             raise ShiftError(
                 f"worlds must be positions from 0 to {self._num_worlds - 1}, or a mask of {self._num_worlds} "

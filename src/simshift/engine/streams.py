@@ -18,6 +18,10 @@ _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _12, _27, _30, _31 = (np.uint64(bits) for bits in (12, 27, 30, 31))
 
 
+# Noise sequences are numbered below this: such numbers are exact in a float, and print in full.
+SEQUENCES = 10**12
+
+
 def text_key(text: str) -> int:
     """Hash text to 64 bits, alike in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest(), "big")
@@ -57,3 +61,8 @@ class Stream:
     def generator(self) -> np.random.Generator:
         """Return a NumPy generator that the first world's key seeds."""
         return np.random.default_rng(int(self.keys[0]))
+
+
+def sequence_stream(sequences: Floats, steps: ArrayLike) -> Stream:
+    """Return one step of each world's numbered noise sequence."""
+    return Stream(sequences.astype(np.uint64)).at(0).at(steps)

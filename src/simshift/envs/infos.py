@@ -28,9 +28,7 @@ def add_info(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools) -> d
     return info
 
 
-def add_final(
-    info: dict[str, Any], observations: np.ndarray, entries: Mapping[str, Any], mask: Bools
-) -> None:
+def add_final(info: dict[str, Any], observations: np.ndarray, entries: Mapping[str, Any], mask: Bools) -> None:
     """Add the last observation and `info` of the episodes that a same-step autoreset has ended."""
     final = np.full(len(mask), None, dtype=object)
     for world in mask.nonzero()[0]:

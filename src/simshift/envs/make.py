@@ -1,7 +1,7 @@
 """The functions that build shifted environments."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -9,35 +9,65 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from simshift.engine.episodes import Place
+from simshift.engine.signals.pipeline import Signals
+from simshift.envs.foreign import as_gymnasium, car_scales, load_provider
+from simshift.envs.layer import layers_of
+from simshift.envs.signal_tasks import VectorTask
+from simshift.envs.signal_vector import SignalVectorWrapper
+from simshift.envs.signal_wrapper import SignalWrapper
 from simshift.envs.task import BatchedTask
 from simshift.envs.wrapper import RobustWrapper
 from simshift.formats.document import FilePath
 from simshift.formats.native import load_shifts
-from simshift.spec.checked import ShiftsLike, check_shifts
-from simshift.spec.errors import ShiftError, unknown
+from simshift.spec.checked import Shift, ShiftsLike, check_shifts
+from simshift.spec.errors import ShiftError, install_hint, unknown
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed, check_whole
 
 
-def build_pipeline(
-    env: gymnasium.Env[Any, Any], shifts: ShiftsLike | FilePath, seed: int | None = None
-) -> gymnasium.Env[Any, Any]:
+def build_pipeline(env: Any, shifts: ShiftsLike | FilePath, seed: int | None = None) -> Any:
     """Wrap an environment in shifts. Nothing is written before the first `reset`.
 
     Args:
-        env: Any Gymnasium environment that an adapter knows. It may be wrapped, in shifts too.
+        env: A Gymnasium environment, which may be wrapped, in shifts too. Shifts of the simulator need an
+            adapter that knows it. Or any vector environment, for the shifts that need no simulator.
         shifts: `ShiftSpec` objects, their dict form, or the path of a shift file.
         seed: Enters every draw, and seeds a first `reset` that has no seed.
 
     Raises:
         ShiftError: A shift is invalid, or does not suit the environment.
     """
-    if not isinstance(env, gymnasium.Env):
+    if isinstance(env, gymnasium.Env):
+        return _wrap(env, _checked(shifts), seed, None)
+    if not isinstance(env, VectorEnv):
         raise ShiftError(
-            f"build_pipeline needs a gymnasium.Env, got {type(env).__name__}. "
+            f"build_pipeline needs a Gymnasium environment, got {type(env).__name__}. "
             "For a task's name use make_robust, and for many worlds make_robust_vec."
         )
-    return RobustWrapper(env, _specs(shifts), seed)
+    checked = _checked(shifts)
+    for shift in checked:
+        if not shift.is_signal:
+            raise ShiftError(
+                f"{shift.title} acts on the simulator, out of reach of a wrapper around a vector environment. "
+                "Give it to make_robust_vec, or to each member through make_robust."
+            )
+    return SignalVectorWrapper(env, [shift.spec for shift in checked], seed)
+
+
+def bind_actor(env: Any, actor: Any) -> int:
+    """Give `actor` to each adversarial observation shift in an environment, and return their number.
+
+    Args:
+        actor: Maps a float32 Torch tensor of shape (1, observation) to an action tensor, differentiably.
+            With the attribute `batched = True`, it gets many worlds' observations at once.
+    """
+    if not callable(actor):
+        raise ShiftError(f"the actor must be a function of observation tensors, got {actor!r}")
+    count = sum(layer._episodes.bind_actor(actor) for layer in layers_of(env) if isinstance(layer._episodes, Signals))
+    if isinstance(env, VectorEnv) and (binders := VectorTask(env).members_have("_bind_actor")):
+        count += binders.call("_bind_actor", actor)[0]
+    return count
 
 
 def make_robust(
@@ -51,7 +81,8 @@ def make_robust(
         >>> env.reset()[1]["shifts"]
         {'gravity': 1.2}
     """
-    return _make_member(env_id, _specs(shifts), seed, None, make_kwargs)
+    env_id, scales, make_kwargs = car_scales(env_id, make_kwargs)
+    return _make_member(env_id, _checked(shifts, scales), seed, None, make_kwargs)
 
 
 def make_robust_vec(
@@ -79,21 +110,20 @@ def make_robust_vec(
         autoreset_mode: Gymnasium's `NEXT_STEP`, `SAME_STEP` or `DISABLED`.
         **make_kwargs: For `gymnasium.make`: the task's constructor arguments and `max_episode_steps`.
     """
-    specs, seed, mode = _specs(shifts), check_seed(seed), _autoreset_mode(autoreset_mode)
+    env_id, scales, make_kwargs = car_scales(env_id, make_kwargs)
+    checked, seed, mode = _checked(shifts, scales), check_seed(seed), _autoreset_mode(autoreset_mode)
     num_envs = check_whole("num_envs", num_envs, least=1)
     threads = _usable_cores() if num_threads is None else check_whole("num_threads", num_threads, least=1)
     if isinstance(env_id, BatchedTask):
         task, limit = env_id, make_kwargs.pop("max_episode_steps", env_id.max_episode_steps)
         limit = None if limit is None else check_whole("max_episode_steps", limit, least=1)
         if make_kwargs:
-            raise ShiftError(
-                f"{sorted(make_kwargs)} cannot reach a task that is built; give them to its constructor"
-            )
+            raise ShiftError(f"{sorted(make_kwargs)} cannot reach a task that is built; give them to its constructor")
     else:
         found = _batched_twin(env_id, make_kwargs)
         if found is None:
             places = [(world, num_envs) for world in range(num_envs)]
-            members = [partial(_make_member, env_id, specs, seed, place, make_kwargs) for place in places]
+            members = [partial(_make_member, env_id, checked, seed, place, make_kwargs) for place in places]
             envs: VectorEnv[Any, Any, Any] = SyncVectorEnv(members, autoreset_mode=mode)
             # SyncVectorEnv records its mode in a dict that it shares with every other vector environment.
             envs.metadata = {**envs.metadata, "autoreset_mode": mode}
@@ -102,30 +132,60 @@ def make_robust_vec(
 
     from simshift.envs.vector import RobustVectorEnv
 
-    return RobustVectorEnv(task, num_envs, check_shifts(specs, seed), seed, threads, mode, limit)
+    physical, signals = _split(checked)
+    envs = RobustVectorEnv(task, num_envs, check_shifts(physical, seed), seed, threads, mode, limit)
+    with _closed_on_error(envs):
+        return SignalVectorWrapper(envs, signals, seed) if signals else envs
 
 
 def make_task(env_id: str, make_kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
     """Call `gymnasium.make`, with a `ShiftError` for a wrong name or argument."""
     if not isinstance(env_id, str | gymnasium.envs.registration.EnvSpec):
         raise ShiftError(f"expected a task's name, got {env_id!r}. For an environment, use build_pipeline.")
+    load_provider(env_id)
     try:
         return gymnasium.make(env_id, **make_kwargs)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         raise ShiftError(unknown("task", env_id, gymnasium.registry)) from error
-    except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
+    except (
+        gymnasium.error.Error,
+        ArithmeticError,
+        AssertionError,
+        ImportError,
+        OSError,
+        TypeError,
+        ValueError,
+    ) as error:
+        if isinstance(error, gymnasium.error.DependencyNotInstalled) and "box2d" in str(error).lower():
+            raise ShiftError(f"{env_id!r} needs Box2D, which is not installed. {install_hint('box2d')}") from error
         raise ShiftError(f"cannot make {env_id!r}: {str(error).partition(' was raised from')[0]}") from error
 
 
 def _make_member(
     env_id: str,
-    specs: list[ShiftSpec],
+    shifts: list[Shift],
     seed: int | None,
-    place: tuple[int, int] | None,
+    place: Place | None,
     make_kwargs: dict[str, Any],
-) -> RobustWrapper:
+) -> gymnasium.Env[Any, Any]:
     with _closed_on_error(make_task(env_id, make_kwargs)) as env:
-        return RobustWrapper(env, specs, seed, place)
+        return _wrap(env, shifts, seed, place)
+
+
+def _wrap(
+    env: gymnasium.Env[Any, Any], shifts: list[Shift], seed: int | None, place: Place | None
+) -> gymnasium.Env[Any, Any]:
+    physical, signals = _split(shifts)
+    env = as_gymnasium(env)
+    # Even without shifts of its own, the innermost layer is what carries a task's state into a copy.
+    if physical or not layers_of(env) or not signals:
+        env = RobustWrapper(env, physical, seed, place)
+    return SignalWrapper(env, signals, seed, place) if signals else env
+
+
+def _split(shifts: list[Shift]) -> tuple[list[ShiftSpec], list[ShiftSpec]]:
+    """Return the shifts of the simulator, and those of the signals."""
+    return [shift.spec for shift in shifts if not shift.is_signal], [shift.spec for shift in shifts if shift.is_signal]
 
 
 def _batched_twin(env_id: str, make_kwargs: dict[str, Any]) -> BatchedTask | None:
@@ -140,7 +200,7 @@ def _batched_twin(env_id: str, make_kwargs: dict[str, Any]) -> BatchedTask | Non
 
 
 @contextmanager
-def _closed_on_error(env: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, Any]]:
+def _closed_on_error(env: Any) -> Iterator[Any]:
     try:
         yield env
     except BaseException:
@@ -148,10 +208,9 @@ def _closed_on_error(env: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any
         raise
 
 
-def _specs(shifts: ShiftsLike | FilePath) -> list[ShiftSpec]:
-    if isinstance(shifts, str | os.PathLike):
-        return load_shifts(shifts)
-    return [shift.spec for shift in check_shifts(shifts)]
+def _checked(shifts: ShiftsLike | FilePath, first: Sequence[ShiftSpec] = ()) -> list[Shift]:
+    checked = check_shifts(load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts)
+    return check_shifts(first) + checked
 
 
 def _autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:

@@ -1,6 +1,5 @@
 """The fast path: a Gymnasium vector environment on `mujoco.batch`."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,33 +9,38 @@ import numpy as np
 from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from mujoco.batch import Batch
 
 from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
 from simshift.engine.driver import Driver
 from simshift.envs.infos import add_final, add_info
+from simshift.envs.layer import Layer
+from simshift.envs.resets import reset_mask, world_seeds
 from simshift.envs.task import BatchedTask, Info, WorldRandom
 from simshift.envs.worlds import Worlds
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError, warn
-from simshift.spec.validation import check_seed
 
 Step = tuple[np.ndarray, Floats, Bools, Bools, dict[str, Any]]
 
 
-class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
     """Many worlds of one MuJoCo task, each with its own parameters. Build it with `make_robust_vec`.
 
     Attributes:
         batch: The `mujoco.batch.Batch` that holds the worlds.
+        frame_skip: The number of physics steps in each world's control step.
         template: For one of Gymnasium's tasks, an instance of the original.
     """
+
+    _episodes: Driver
 
     def __init__(
         self,
         task: BatchedTask,
         num_envs: int,
-        shifts: Sequence[Shift],
+        shifts: list[Shift],
         seed: int | None,
         num_threads: int | None,
         autoreset_mode: AutoresetMode,
@@ -44,13 +48,12 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
     ) -> None:
         self.task, self.num_envs, self.autoreset_mode = task, num_envs, autoreset_mode
         self.template = template = getattr(task, "template", None)
-        self._shifts, self._seed, self._num_threads = shifts, seed, num_threads
+        self._own, self._seed, self._num_threads = shifts, seed, num_threads
         self.max_episode_steps = max_episode_steps
-        self._all_worlds = np.arange(num_envs)
         self._generators: list[np.random.Generator | None] = [None] * num_envs
         self._ended = np.zeros(num_envs, dtype=bool)
         self._build()
-        for warning in self._driver.plan.warnings:
+        for warning in self._episodes.warnings:
             warn(warning)
         self._observations = self._try_task()
         self.single_observation_space = task.observation_space or _box_like(self._observations[0])
@@ -63,20 +66,21 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         task = self.task
         if self.template is not None:
             # Some shifts need the model compiled another way, which must come before the batch copies it.
-            Driver(MujocoDynamicsAdapter(self.template), self._shifts, self._seed)
-        self._sim = Worlds(
-            task.model, self.num_envs, self._num_threads, task.frame_skip, task.needs_contact_forces
-        )
-        self.batch = self._sim.batch
+            Driver(MujocoDynamicsAdapter(self.template), self._own, self._seed)
+        self._sim = Worlds(task.model, self.num_envs, self._num_threads, task.frame_skip, task.needs_contact_forces)
+        self.batch, self.frame_skip = self._sim.batch, self._sim.frame_skip
         self.single_action_space = task.action_space or _control_space(task.model)
-        self._driver = Driver(MujocoDynamicsAdapter(self), self._shifts, self._seed)
+        self._episodes = Driver(MujocoDynamicsAdapter(self), self._own, self._seed)
+
+    @property
+    def dt(self) -> Floats:
+        """The length of a control step in each world, in seconds."""
+        return self._sim.dt
 
     def _try_task(self) -> np.ndarray:
         """Run each of the task's methods once: it binds the fields that they read, and shows their shapes."""
         task, sim = self.task, self._sim
-        actions = np.zeros(
-            (self.num_envs, *(self.single_action_space.shape or ())), self.single_action_space.dtype
-        )
+        actions = np.zeros((self.num_envs, *(self.single_action_space.shape or ())), self.single_action_space.dtype)
         task.act(sim, actions)
         task.reset_info(sim)
         observations = np.array(task.observe(sim))
@@ -86,20 +90,18 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
             *((k, np.shape(v)) for k, v in results.items()),
         ]:
             if shape != (self.num_envs,):
-                raise ShiftError(
-                    f"{type(task).__name__}.{method} must return an array with one entry for each world"
-                )
+                raise ShiftError(f"{type(task).__name__}.{method} must return an array with one entry for each world")
         return observations
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Reset all worlds, or those of `options["reset_mask"]`. `options["shifts"]` pins draws."""
-        options = options or {}
-        mask = self._reset_mask(options.get("reset_mask"))
-        worlds, seeds = mask.nonzero()[0], self._seeds(seed)
-        chosen = [self._driver.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]
-        self._reset_worlds(worlds, chosen, options.get("shifts"))
+        self._check_open()
+        mask = reset_mask(options, self.num_envs)
+        worlds, seeds = mask.nonzero()[0], world_seeds(seed, self.num_envs)
+        chosen = [self._episodes.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]
+        self._reset_worlds(worlds, chosen, (options or {}).get("shifts"))
         self._observations[mask] = self.task.observe(self._sim)[mask]
         return self._observations.copy(), add_info({}, self._reset_info(), mask)
 
@@ -114,8 +116,8 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
 
     def step_running(self, actions: np.ndarray) -> Step:
         """As `step`, but with autoreset disabled, worlds that have ended stand still and earn 0."""
-        task, sim, driver = self.task, self._sim, self._driver
         actions = self._check_actions(actions)
+        task, sim, driver = self.task, self._sim, self._episodes
         waiting, stepping = self._ended.copy(), ~self._ended
         worlds = stepping.nonzero()[0]
         driver.before_step(worlds)
@@ -123,6 +125,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         sim._step(worlds)
 
         rewards, entries = self._reward(actions)
+        driver.finish_step(worlds)
         rewards = np.where(stepping, rewards, 0.0).astype(np.float64, copy=False)
         terminated = task.terminated(sim) & stepping
         truncated = (driver.clock.steps >= (self.max_episode_steps or np.inf)) & stepping
@@ -162,38 +165,26 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         """Return a frame of each world, in the `render_mode` that the task was made with."""
         template = self.template
         if template is None or self.render_mode is None:
-            raise ShiftError(
-                "pass render_mode='rgb_array' to make_robust_vec, or render get_model and get_data"
-            )
-        nominal, frames = copy.copy(template.model), []
+            raise ShiftError("pass render_mode='rgb_array' to make_robust_vec, or render get_model and get_data")
+        nominal, frames = Batch(template.model, 1, 1), []
         try:
             for world in range(self.num_envs):
                 self.batch.get_model(world, template.model)
                 mujoco.mj_forward(template.model, self.batch.get_data(world, template.data))
                 frames.append(template.render())
         finally:
-            mujoco.mj_copyModel(template.model, nominal)
+            nominal.get_model(0, template.model)
         return tuple(frames)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the shifts' streams, clocks and draws as plain data."""
-        return self._driver.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from the state of an environment with the same shifts, seed and number of worlds."""
-        self._driver.load_state_dict(state)
 
     def close_extras(self, **kwargs: Any) -> None:
         """Free the worlds and stop their threads."""
         if self.template is not None:
             self.template.close()
-        for name in ("_sim", "_driver", "batch"):
+        for name in ("_sim", "_episodes", "batch"):
             vars(self).pop(name, None)
 
-    def _reset_worlds(
-        self, worlds: Ints, seeds: Sequence[int | None] | None = None, pins: Any = None
-    ) -> None:
-        self._driver.begin(worlds, seeds, pins, watch_model=False)
+    def _reset_worlds(self, worlds: Ints, seeds: Sequence[int | None] | None = None, pins: Any = None) -> None:
+        self._episodes.begin(worlds, seeds, pins, watch_model=False)
         generators = []
         for world, seed in zip(worlds.tolist(), seeds or [None] * len(worlds), strict=True):
             generator = self._generators[world]
@@ -202,20 +193,23 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
             generators.append(generator)
         self._sim._clear(worlds)
         self.task.reset(self._sim, worlds, WorldRandom(generators))
-        self._driver.settle(worlds, watch_model=False)
+        self._episodes.settle(worlds, watch_model=False)
         self._sim._start(worlds)
         self._ended[worlds] = False
 
     def _reset_info(self) -> dict[str, Any]:
-        return {**self.task.reset_info(self._sim), "shifts": self._driver.draws()}
+        return {**self.task.reset_info(self._sim), "shifts": self._episodes.draws()}
 
     def _reward(self, actions: np.ndarray) -> tuple[Floats, Info]:
         result = self.task.reward(self._sim, actions)
         return result if isinstance(result, tuple) else (result, {})
 
-    def _check_actions(self, actions: Any) -> np.ndarray:
+    def _check_open(self) -> None:
         if self.closed:
             raise gymnasium.error.ClosedEnvironmentError("this environment is closed")
+
+    def _check_actions(self, actions: Any) -> np.ndarray:
+        self._check_open()
         if None in self._generators:
             raise gymnasium.error.ResetNeeded("call reset() on all worlds before the first step()")
         actions = np.ascontiguousarray(actions)
@@ -228,39 +222,19 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
             raise ShiftError(f"there is no world {world!r}; positions run from 0 to {self.num_envs - 1}")
         return int(world)
 
-    def _seeds(self, seed: Any) -> list[int | None]:
-        if not isinstance(seed, Sequence | np.ndarray):
-            first = check_seed(seed)
-            return [None if first is None else first + world for world in range(self.num_envs)]
-        if len(seed) != self.num_envs:
-            raise ShiftError(
-                f"a list of seeds needs {self.num_envs} entries, one for each world; got {len(seed)}"
-            )
-        return [check_seed(own) for own in seed]
-
-    def _reset_mask(self, mask: Any) -> Bools:
-        if self.closed:
-            raise gymnasium.error.ClosedEnvironmentError("this environment is closed")
-        if mask is None:
-            return np.ones(self.num_envs, dtype=bool)
-        mask = np.asarray(mask)
-        if mask.dtype != bool or mask.shape != (self.num_envs,) or not mask.any():
-            raise ShiftError(f"reset_mask must be {self.num_envs} booleans, at least one true; got {mask!r}")
-        return mask
-
     def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key not in ("_sim", "_driver", "batch")}
+        state = {key: value for key, value in vars(self).items() if key not in ("_sim", "_episodes", "batch")}
         return {
             **state,
-            "_saved": (self._driver.state_dict(), self._driver.adapter.snapshot(), self._sim._save()),
+            "_saved": (self.state_dict(), self._episodes.adapter.snapshot(), self._sim._save()),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         streams, snapshot, worlds = vars(self).pop("_saved")
         self._build()
-        self._driver.adapter.load_snapshot(snapshot)
-        self._driver.load_state_dict(streams)
+        self._episodes.adapter.load_snapshot(snapshot)
+        self.load_state_dict(streams)
         self._sim._load(worlds)
 
 

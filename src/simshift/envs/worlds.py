@@ -27,7 +27,7 @@ class Worlds:
         persistent = contact_forces or bool(model.opt.enableflags & _NEEDS_OWN_DATA) or model.nplugin > 0
         self.batch = Batch(model, count, threads or 0, persistent)
         self.model = self.batch.get_model(0)
-        self.frame_skip = frame_skip
+        self.frame_skip = np.full(count, frame_skip)
         self._outputs: list[str] = []
         self._scratch = mujoco.MjData(self.model) if contact_forces else None
         # The anchors of equality constraints are the only per-world values that contact forces read.
@@ -77,7 +77,9 @@ class Worlds:
 
     def _step(self, worlds: Ints) -> None:
         batch, data = self.batch, self._scratch
-        batch.step(None if len(worlds) == batch.nsim else worlds, self.frame_skip)
+        counts = self.frame_skip[worlds]
+        for count in set(counts.tolist()):
+            batch.step(worlds[counts == count], count)
         if data is not None:
             model, forces = self._scratch_model or self.model, data.cfrc_ext
             for world in worlds.tolist():

@@ -39,9 +39,7 @@ def read_document(path: FilePath) -> Any:
 def check_format(version: Any, newest: int) -> None:
     """Refuse a file's `format` unless this release reads it. `None` means that it was left out."""
     if version is not None and str(version).strip() not in map(str, range(1, newest + 1)):
-        raise ShiftError(
-            f"format {version!r} is not one that this simshift reads (up to {newest}); upgrade it"
-        )
+        raise ShiftError(f"format {version!r} is not one that this simshift reads (up to {newest}); upgrade it")
 
 
 def _read_text(path: Path) -> str:
@@ -93,8 +91,6 @@ def _check_size(document: Any) -> None:
         total += sum(map(len, containers))
         if total > _MOST_VALUES:
             raise ShiftError(f"the file expands to more than {_MOST_VALUES:,} values")
-        level = [
-            value for item in containers for value in (item.values() if isinstance(item, dict) else item)
-        ]
+        level = [value for item in containers for value in (item.values() if isinstance(item, dict) else item)]
     if level:
         raise ShiftError(f"the file nests deeper than {_MOST_NESTING} levels, or an alias contains itself")

@@ -104,9 +104,7 @@ def _parse_grid(document: Any, default_name: str) -> Grid:
     fields = fold_keys({"grid": document} if isinstance(document, list | tuple) else document, "a grid")
     check_format(fields.get("format"), FORMAT)
     if "shifts" in fields and "grid" not in fields:
-        raise ShiftError(
-            "this is a shift file; a grid lists named conditions, each with 'shifts', under 'grid'"
-        )
+        raise ShiftError("this is a shift file; a grid lists named conditions, each with 'shifts', under 'grid'")
     header = _Header.parse(fields, "grid")
     conditions: dict[str, Condition] = {}
     for position, entry in enumerate(header.grid, 1):

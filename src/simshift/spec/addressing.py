@@ -85,6 +85,4 @@ def match_components(component: Any, parameter: Parameter) -> list[int]:
     if not parameter.components:
         raise ShiftError(f"component: {parameter.name!r} is a single number; leave 'component' out")
     choices = [*parameter.components, "all"]
-    raise ShiftError(
-        f"{unknown('component', component, choices)} A position from 0 to {everything[-1]} is valid too."
-    )
+    raise ShiftError(f"{unknown('component', component, choices)} A position from 0 to {everything[-1]} is valid too.")

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simshift.spec.errors import ShiftError, located, unknown
-from simshift.spec.modes import PARAMS, Params
+from simshift.spec.modes import PARAMS
+from simshift.spec.params import Params
 from simshift.spec.schedule import Schedule
 from simshift.spec.shift import ShiftSpec
+from simshift.spec.signal_params import SignalParams
 from simshift.spec.validation import check_seed
 
 ShiftsLike = Iterable[ShiftSpec | Mapping[str, Any]] | ShiftSpec | Mapping[str, Any] | None
@@ -32,6 +34,18 @@ class Shift:
     seed: int | None
     label: str = ""
     identity: str = ""
+
+    @property
+    def is_signal(self) -> bool:
+        """Whether it acts on what passes between task and policy, and so needs no simulator."""
+        return isinstance(self.params, SignalParams)
+
+    @property
+    def address(self) -> str:
+        """What it acts on, as text."""
+        if self.is_signal or self.spec.target == "latency":
+            return f"{self.spec.target}.{self.spec.mode}{self.params.address}"
+        return self.params.address or self.spec.target
 
     @property
     def title(self) -> str:
@@ -62,33 +76,32 @@ def check_shift(item: ShiftSpec | Mapping[str, Any], position: int, seed: int | 
         )
 
 
-def check_shifts(shifts: ShiftsLike, seed: int | None = None) -> list[Shift]:
-    """Check and label the declarations of one pipeline."""
+def check_shifts(shifts: ShiftsLike, seed: int | None = None, inner: Sequence[Shift] = ()) -> list[Shift]:
+    """Check and label the declarations of one pipeline. `inner` are those of the pipelines inside it."""
     seed = check_seed(seed)
     if shifts is None:
         return []
     if isinstance(shifts, ShiftSpec | Mapping):
         shifts = [shifts]
     if isinstance(shifts, str) or not isinstance(shifts, Iterable):
-        raise ShiftError(
-            f"shifts must be a list of ShiftSpec or dicts, got {shifts!r}. Read a file with load_shifts."
-        )
-    return label_shifts([check_shift(item, position, seed) for position, item in enumerate(shifts, 1)])
+        raise ShiftError(f"shifts must be a list of ShiftSpec or dicts, got {shifts!r}. Read a file with load_shifts.")
+    return _label([check_shift(item, position, seed) for position, item in enumerate(shifts, 1)], inner)
 
 
-def label_shifts(shifts: Sequence[Shift]) -> list[Shift]:
+def _label(shifts: Sequence[Shift], inner: Sequence[Shift]) -> list[Shift]:
     """Give each shift a label and an identity that do not depend on its place in the list."""
     names = Counter(shift.spec.name for shift in shifts if shift.spec.name is not None)
+    names.update(shift.label for shift in inner)
     for name, uses in names.items():
         if uses > 1:
             raise ShiftError(f"{uses} shifts are named {name!r}; give each its own name")
-    labels, identities = set(names), set[str]()
+    labels, identities = set(names), {shift.identity for shift in inner}
     labelled = list(shifts)
     # Shifts that address the same thing are numbered in the order of their content.
     for position in sorted(range(len(shifts)), key=lambda position: _content(shifts[position])):
         shift = shifts[position]
         spec = shift.spec
-        address = spec.name or shift.params.address or spec.target
+        address = spec.name or shift.address
         labelled[position] = replace(
             shift,
             label=spec.name or _unused(address, labels),

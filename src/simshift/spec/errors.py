@@ -1,10 +1,12 @@
 """The library's error and warnings, and the helpers that word them."""
 
 import difflib
+import importlib
 import inspect
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 _MOST_LISTED = 12
 
@@ -18,6 +20,10 @@ class UnknownParameterError(ShiftError, KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class UnsupportedError(ShiftError, NotImplementedError):
+    """The simulator cannot do this. Also a `NotImplementedError`, which RobustRLlib programs catch."""
 
 
 class ShiftWarning(UserWarning):
@@ -56,6 +62,19 @@ def located(where: str) -> Iterator[None]:
     except ShiftError as error:
         error.args = (f"{where}: {error}",)
         raise
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ShiftError(f"this needs {module}, which is not installed. {install_hint(extra)}") from error
+
+
+def install_hint(extra: str) -> str:
+    """Say how to install one of the package's extras."""
+    return f'Install the extra {extra!r}; in a clone of simshift: pip install ".[{extra}]"'
 
 
 def warn(warning: ShiftWarning) -> None:

@@ -1,190 +1,53 @@
-"""The `params` of every mode: keys, defaults and the rules between them."""
+"""Every target's modes, with the class that checks each mode's `params`."""
 
-import math
-from typing import Annotated, Any, Literal, Self
+from simshift.spec import params as sim
+from simshift.spec import signal_params as signal
 
-from pydantic import Field, field_validator, model_validator
+_PARAMETER_MODES: dict[str, type[sim.Params]] = {
+    "scale": sim.Scale,
+    "set": sim.Set,
+    "translate": sim.Translate,
+    "gauss": sim.Gauss,
+    "uniform": sim.Uniform,
+    "loguniform": sim.LogUniform,
+    "choice": sim.Choice,
+}
 
-from simshift.spec.errors import unknown
-from simshift.spec.validation import Count, Declaration, Index, Keyword, NonNegative, Number, Numbers
-
-
-class Params(Declaration):
-    """The `params` of one mode."""
-
-    @property
-    def address(self) -> str:
-        """What the shift acts on, as text: its default label, and part of its identity."""
-        return ""
-
-
-class ParameterParams(Params):
-    """Names one simulator parameter and some of its entities."""
-
-    param: Annotated[str, Keyword]
-    index: Index | None = None
-    component: Annotated[Any, Keyword] = None
-
-    @property
-    def address(self) -> str:
-        entities = self.index if isinstance(self.index, list) else [self.index]
-        index = "" if self.index is None else f"[{','.join(map(str, entities))}]"
-        return self.param + index + ("" if self.component is None else f".{self.component}")
-
-
-class Scale(ParameterParams):
-    factor: Numbers = 1.0
-
-
-class Set(ParameterParams):
-    value: Numbers
-
-
-class Translate(ParameterParams):
-    offset: Numbers
-
-
-class Drawn(ParameterParams):
-    """What all drawn modes share."""
-
-    operation: Annotated[Literal["scale", "set", "add"], Keyword] = "scale"
-    nominal: Number | None = None
-    clip: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
-    buckets: Count | None = None
-    per_entity: bool = False
-    per_component: bool | None = None
-    resample: Annotated[Any, Keyword] = "episode"
-
-    @field_validator("clip")
-    @classmethod
-    def _ordered(cls, clip: list[float] | None) -> list[float] | None:
-        if clip is not None and clip[0] > clip[1]:
-            raise ValueError(f"the range {clip} is empty; write it as [low, high]")
-        return clip
-
-    @field_validator("resample")
-    @classmethod
-    def _when(cls, when: Any) -> Any:
-        if when in ("episode", "once"):
-            return when
-        if str(when).removesuffix(".0").isdecimal():
-            return int(str(when).removesuffix(".0"))
-        raise ValueError(unknown("value", when, ["episode", "once"]) + " A number of steps is valid too.")
-
-    @property
-    def support(self) -> tuple[float, float]:
-        """The least and greatest draw, before `clip`."""
-        raise NotImplementedError
-
-
-class Gauss(Drawn):
-    mu: Number = 1.0
-    sigma: NonNegative = 0.1
-
-    @model_validator(mode="before")
-    @classmethod
-    def _offsets_centre_on_zero(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"mu": 0.0, **fields} if str(fields.get("operation")).strip().lower() == "add" else fields
-
-    @property
-    def support(self) -> tuple[float, float]:
-        return (-math.inf, math.inf) if self.sigma else (self.mu, self.mu)
-
-
-class Uniform(Drawn):
-    low: Number = 0.8
-    high: Number = 1.2
-
-    @model_validator(mode="after")
-    def _has_range(self) -> Self:
-        if self.operation == "add" and not {"low", "high"} <= self.model_fields_set:
-            raise ValueError("operation 'add' needs both 'low' and 'high': their defaults are factors")
-        if self.low > self.high:
-            raise ValueError(f"the range is empty: low ({self.low:g}) is above high ({self.high:g})")
-        return self
-
-    @property
-    def support(self) -> tuple[float, float]:
-        return self.low, self.high
-
-
-class LogUniform(Uniform):
-    low: Annotated[Number, Field(gt=0)] = 0.8
-    high: Annotated[Number, Field(gt=0)] = 1.2
-
-
-class Choice(Drawn):
-    values: Annotated[list[Number], Field(min_length=1)]
-    weights: list[NonNegative] | None = None
-
-    @model_validator(mode="after")
-    def _weights_fit(self) -> Self:
-        if self.weights is not None and len(self.weights) != len(self.values):
-            raise ValueError(f"{len(self.values)} values need as many weights, got {len(self.weights)}")
-        if self.weights is not None and not 0 < sum(self.weights) < math.inf:
-            raise ValueError("the weights must have a finite sum above 0")
-        return self
-
-    @property
-    def support(self) -> tuple[float, float]:
-        return min(self.values), max(self.values)
-
-
-class Push(Params):
-    body: Index = "torso"
-    interval: Count = 200
-    duration: Count = 10
-    force: Number = 50.0
-    direction: Annotated[Any, Keyword] = "random_xy"
-
-    @field_validator("direction")
-    @classmethod
-    def _named_or_unit(cls, direction: Any) -> Any:
-        names = ["random_xy", "random_x"]
-        if direction in names:
-            return direction
-        if not isinstance(direction, list):
-            raise ValueError(unknown("direction", direction, names) + " A vector [x, y, z] is valid too.")
-        try:
-            x, y, z = map(float, direction)
-        except (TypeError, ValueError):
-            raise ValueError(f"expected three numbers, got {direction}") from None
-        length = math.hypot(x, y, z)
-        if not 0 < length < math.inf:
-            raise ValueError(f"the vector must have a finite length above 0, got {direction}")
-        return [x / length, y / length, z / length]
-
-    @property
-    def address(self) -> str:
-        return f"push[{','.join(map(str, self.body if isinstance(self.body, list) else [self.body]))}]"
-
-
-class StateNoise(Params):
-    sigma: NonNegative = 0.0
-    q_sigma: NonNegative | None = None
-    v_sigma: NonNegative | None = None
-
-    @property
-    def sigmas(self) -> tuple[float, float]:
-        """The standard deviations on positions and on velocities."""
-        return (
-            self.sigma if self.q_sigma is None else self.q_sigma,
-            self.sigma if self.v_sigma is None else self.v_sigma,
-        )
-
-
-PARAMS: dict[str, dict[str, type[Params]]] = {
-    "dynamics": {
-        "scale": Scale,
-        "set": Set,
-        "translate": Translate,
-        "gauss": Gauss,
-        "uniform": Uniform,
-        "loguniform": LogUniform,
-        "choice": Choice,
-        "push": Push,
+PARAMS: dict[str, dict[str, type[sim.Params]]] = {
+    "observation": {
+        "gauss": signal.ObservationGauss,
+        "uniform": signal.ObservationUniform,
+        "shift": signal.ObservationOffset,
+        "relative": signal.Relative,
+        "bias": signal.Bias,
+        "adversarial": signal.Attack,
     },
-    "transition": {"gauss": StateNoise},
+    "action": {
+        "gauss": signal.ActionGauss,
+        "uniform": signal.ActionUniform,
+        "shift": signal.ActionOffset,
+        "oppose": signal.Oppose,
+        "rotate": signal.Rotate,
+        "oppose_goal": signal.OpposeGoal,
+        "adversarial": signal.ActionAdversary,
+    },
+    "reward": {
+        "gauss": signal.Gauss,
+        "uniform": signal.Uniform,
+        "shift": signal.Offset,
+        "delay": signal.RewardDelay,
+    },
+    "cost": {"gauss": signal.CostGauss, "uniform": signal.CostUniform, "shift": signal.CostOffset},
+    "dynamics": {**_PARAMETER_MODES, "push": sim.Push},
+    "transition": {"gauss": sim.StateNoise},
+    "latency": {
+        "fixed": signal.FixedDelay,
+        "buffer": signal.Buffer,
+        "substep": sim.Substep,
+        "interp": signal.Interp,
+        "delay": signal.RewardDelay,
+    },
+    "appearance": {"hue": sim.Hue, "tint": sim.Tint, "swap": sim.Swap, **_PARAMETER_MODES},
 }
 TARGETS = tuple(PARAMS)
 MODES = tuple(dict.fromkeys(mode for modes in PARAMS.values() for mode in modes))

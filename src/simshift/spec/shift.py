@@ -56,9 +56,7 @@ class ShiftSpec:
         for key in ("target", "mode"):
             if key not in given:
                 raise ShiftError(f"the key {key!r} is required")
-        return cls(
-            **{key: plain(value) for key, value in given.items() if value is not None or key in keys[:2]}
-        )
+        return cls(**{key: plain(value) for key, value in given.items() if value is not None or key in keys[:2]})
 
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as plain data, without the attributes that are `None`."""

@@ -59,9 +59,7 @@ def _numbers(value: Any) -> Any:
 def _index(value: Any) -> Any:
     items = value if isinstance(value, list) else [value]
     if not items or not all(isinstance(item, int | str) and not isinstance(item, bool) for item in items):
-        raise ValueError(
-            f"expected a position, a name, a glob, 'all' or a list of them, got {reprlib.repr(value)}"
-        )
+        raise ValueError(f"expected a position, a name, a glob, 'all' or a list of them, got {reprlib.repr(value)}")
     return value
 
 
@@ -72,6 +70,7 @@ def _word(value: Any) -> Any:
 Keyword = BeforeValidator(_word)
 Number = Annotated[float, BeforeValidator(_number)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Count = Annotated[int, Field(gt=0, lt=2**53), BeforeValidator(_whole)]
 Numbers = Annotated[Any, PlainValidator(_numbers)]
@@ -98,9 +97,7 @@ def fold_keys(mapping: Any, what: str) -> dict[Any, Any]:
     for key, value in mapping.items():
         # In YAML's braces, "low: 0,8" reads as "low: 0" and a key 8 with no value.
         if value is None and isinstance(key, int | float):
-            raise ShiftError(
-                f"{what} has a stray {key}, as after a decimal comma; write decimals with a point"
-            )
+            raise ShiftError(f"{what} has a stray {key}, as after a decimal comma; write decimals with a point")
         if _word(key) in folded:
             raise ShiftError(f"{what} has the key {_word(key)!r} twice; remove one")
         folded[_word(key)] = value

@@ -66,6 +66,7 @@ class Parameter:
         default_component: The part meant when none is given; `None` means all.
         per_component: Whether drawn modes draw each part on its own unless told otherwise.
         is_state: Whether this is part of the state, which a reset overwrites.
+        needs_reset: Whether a new value counts only from the next reset on.
     """
 
     name: str
@@ -77,6 +78,12 @@ class Parameter:
     default_component: int | None = None
     per_component: bool = False
     is_state: bool = False
+    needs_reset: bool = False
+
+    @property
+    def is_visual(self) -> bool:
+        """Whether it changes images alone."""
+        return self.name.endswith("_rgba") or self.kind in ("light", "camera")
 
     @property
     def width(self) -> int:
@@ -159,6 +166,17 @@ _ROWS = (
     _P("tendon_rest_length", "tendon", "m", "Rest length of the tendon's spring"),
     _P("tendon_limit_lower", "tendon", "m", "Lower length limit", _below("tendon_limit_upper")),
     _P("tendon_limit_upper", "tendon", "m", "Upper length limit", _above("tendon_limit_lower")),
+
+    # RobustRLlib's Box2D names, in those tasks' own units.
+    _P("enable_wind", "world", "1", "Switches the wind on, if not 0"),
+    _P("wind_power", "world", "N", "Amplitude of the wind's force", NON_NEGATIVE),
+    _P("turbulence_power", "world", "N m", "Amplitude of the wind's torque", NON_NEGATIVE),
+    _P("main_engine_power", "world", "1", "Thrust gain of the main engine", NON_NEGATIVE),
+    _P("side_engine_power", "world", "1", "Thrust gain of the side engines", NON_NEGATIVE),
+    _P("engine_power", "world", "1", "Both thrust gains, or a car's engine", NON_NEGATIVE, ("main", "side")),
+    _P("friction", "body", "1", "Friction of each surface, or a car's grip on the road", NON_NEGATIVE),
+
+    _P("body_length", "body", "m", "Length of a pole or link", POSITIVE),
 )
 # fmt: on
 

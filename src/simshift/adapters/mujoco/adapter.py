@@ -12,17 +12,18 @@ from mujoco.batch import Batch
 
 from simshift.adapters.base import DynamicsAdapter, Noise
 from simshift.adapters.limits import Limits
-from simshift.adapters.mujoco import selecting, state
+from simshift.adapters.mujoco import mocap_gain, selecting, state
 from simshift.adapters.mujoco.backends import Backend, BatchBackend, ModelBackend
 from simshift.adapters.mujoco.consistency import check_consistent, constrained_bodies
 from simshift.adapters.mujoco.diagnosis import Diagnosis, why_push_is_inert
-from simshift.adapters.mujoco.edit import RECORDS, Edit, record_of
+from simshift.adapters.mujoco.edit import RECORDS, Edit, Record, record_of
 from simshift.adapters.mujoco.entities import unique_names
+from simshift.adapters.mujoco.hosts import Host, find_host
 from simshift.adapters.mujoco.source import Source, replace_model, simple_body_error
-from simshift.adapters.mujoco.table import BINDINGS, FIELDS, LACKING
+from simshift.adapters.mujoco.table import BINDINGS, FIELDS, LACKING, SITUATIONAL, binding_of
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
-from simshift.spec.errors import ShiftError, UnknownParameterError, located, warn
+from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, located, warn
 from simshift.spec.validation import plain
 from simshift.spec.vocabulary import Parameter
 
@@ -31,13 +32,15 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
     """Edits a MuJoCo model in place.
 
     Args:
-        env: An environment with `model` and `data` (or with `batch`), an `MjModel` or a `Batch`.
+        env: An `MjModel`, a `Batch`, or an environment of Gymnasium, Gymnasium-Robotics, dm_control or robosuite.
         data: The `MjData` that goes with an `MjModel`. Pushes and state noise need it.
         source: The model's MJCF, as a path or an `MjSpec`; an environment's is found by itself.
             Needed only where the compiled model leaves open how geoms share a body's mass.
 
     On a `Batch`, `read` has a leading world axis and `set_param` writes all worlds.
     """
+
+    situational = SITUATIONAL
 
     def __init__(
         self,
@@ -48,32 +51,53 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
     ) -> None:
         sim = getattr(env, "unwrapped", env)
         if not self.accepts(sim):
-            raise ShiftError(
-                f"expected an MjModel, a Batch or an environment with one, got {type(sim).__name__}"
-            )
+            raise ShiftError(f"expected an MjModel, a Batch or an environment with one, got {type(sim).__name__}")
         if data is not None and not (isinstance(sim, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
             raise ShiftError("data must be an MjData, and goes only with an MjModel")
         self._backend: Backend
+        # The object that steps the model, if it is not the user's own loop.
+        self._task = task = None if isinstance(sim, mujoco.MjModel | Batch) else sim
         if isinstance(sim, mujoco.MjModel):
-            self._backend = ModelBackend(SimpleNamespace(model=sim, data=data))
+            self._backend = ModelBackend(Host(SimpleNamespace(model=sim, data=data)))
         elif isinstance(batch := getattr(sim, "batch", sim), Batch):
-            self._backend = BatchBackend(batch)
-        else:
-            self._backend = ModelBackend(sim)
-        task = getattr(sim, "template", sim)
+            self._backend, task = BatchBackend(batch), getattr(sim, "template", None)
+        elif host := find_host(sim):
+            self._backend, self._task, task = ModelBackend(host), host.task, host.task
         origin = source or getattr(task, "fullpath", None)
         self._source = None if origin is None else Source(origin)
         self._task_places_bodies = hasattr(task, "init_qpos")
-        self._record = record_of(self._backend, FIELDS)
         self.num_worlds = self._backend.num_worlds
         self._all_worlds = np.arange(self.num_worlds)
+        gain = mocap_gain.nominal_gain(task) if task is not None and not self._backend.model.nactuator else None
+        if gain is not None:
+            self._record.derived.setdefault(mocap_gain.NAME, gain)
+        record_of(self._backend, FIELDS)
+
+    @property
+    def _record(self) -> Record:
+        """The record of the present model: one that the task has compiled anew has nominals of its own."""
+        return record_of(self._backend, FIELDS)
+
+    def __getstate__(self) -> dict[str, Any]:
+        owner = self._backend.owner
+        return {
+            **vars(self),
+            "_shared": (self._record, owner and owner.data and state.LEDGERS.get(owner.data)),
+        }
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        record, ledgers = vars(self).pop("_shared")
+        RECORDS.setdefault(self._backend.parameter_holder, record)
+        if ledgers:
+            state.LEDGERS.setdefault(self._backend.state_holder, ledgers)
 
     @staticmethod
     def accepts(sim: Any) -> bool:
         """Whether `sim` is, or holds, a MuJoCo simulation."""
         if isinstance(sim, mujoco.MjModel | Batch) or isinstance(getattr(sim, "batch", None), Batch):
             return True
-        return isinstance(getattr(sim, "model", None), mujoco.MjModel) and hasattr(sim, "data")
+        return find_host(sim) is not None
 
     def list_params(self) -> list[str]:
         return list(BINDINGS)
@@ -116,15 +140,12 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
             np.copyto(edit.current(field), edit.nominal(field), where=touched)
         edit.commit()
         self._record.touched.clear()
+        mocap_gain.hand_over(self._task, self._record)
         self.refresh_state()
 
-    def inject_state_noise(
-        self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0
-    ) -> None:
+    def inject_state_noise(self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0) -> None:
         if not all(0 <= sigma < np.inf for sigma in (q_sigma, v_sigma, abs(scale))):
-            raise ShiftError(
-                f"sigmas must be finite and at least 0, got {q_sigma} and {v_sigma} times {scale}"
-            )
+            raise ShiftError(f"sigmas must be finite and at least 0, got {q_sigma} and {v_sigma} times {scale}")
         model = self._backend.model
         noise = [
             rng.normal(0.0, sigma * abs(scale), (self.num_worlds, size)) if sigma * scale else None
@@ -136,12 +157,45 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
         return unique_names(self._backend.model, self.parameter(param).kind)
 
     def require(self, method: str) -> None:
-        if method in ("push", "inject_state_noise"):
+        if method in ("apply_force", "inject_state_noise"):
             self._backend.state("qpos")
+        elif method == "set_substeps" and self._substeps_attribute is None:
+            raise UnsupportedError("this needs a task with 'frame_skip' or 'n_substeps'; use the mode 'buffer'")
+
+    @property
+    def _substeps_attribute(self) -> str | None:
+        return (self._backend.owner or Host(self._task)).substeps_attribute
+
+    def substeps(self) -> int:
+        return int(np.min(getattr(self._task, str(self._substeps_attribute))))
+
+    def set_substeps(self, worlds: Ints, counts: Ints) -> None:
+        name = str(self._substeps_attribute)
+        if isinstance(self._backend, BatchBackend):
+            getattr(self._task, name)[worlds] = counts
+        else:
+            setattr(self._task, name, int(counts[0]))
+
+    def apply_force(self, body: Any, force: Floats) -> None:
+        self.push(self._all_worlds, self.select_bodies(body), np.asarray(force, dtype=np.float64), "apply_force")
+
+    def current_model(self) -> object:
+        return self._record
+
+    def rebuilder(self) -> tuple[Any, str] | None:
+        return self._backend.owner.rebuilder if self._backend.owner else None
+
+    def observe(self) -> Any:
+        return self._backend.owner.observe() if self._backend.owner else None
+
+    def shown_colours(self, selection: Selection) -> Floats:
+        return selecting.shown_colours(self._backend.model, self._record, selection)
 
     def parameter(self, param: str) -> Parameter:
         if isinstance(param, str) and param in LACKING:
             raise UnknownParameterError(f"param: MuJoCo has no {param!r}; {LACKING[param]}")
+        if param == "actuator_gear" and mocap_gain.NAME in self._record.derived:
+            return mocap_gain.PARAMETER
         return super().parameter(param)
 
     def select(self, param: str, index: Any = None, component: Any = None) -> Selection:
@@ -152,7 +206,7 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
 
     def _select(self, param: str, index: Any, component: Any, *, for_writing: bool) -> Selection:
         parameter, model = self.parameter(param), self._backend.model
-        binding = BINDINGS[param]
+        binding = binding_of(parameter)
         binding.install(model, self._record, self.num_worlds, self._source)
         with located(param):
             return selecting.select(
@@ -182,15 +236,13 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
             self._relax(bodies)
 
     def _relax(self, bodies: Ints) -> None:
-        task, model = self._backend.owner, self._backend.model
+        task, model, record = self._backend.owner and self._task, self._backend.model, self._record
         # A model that the user holds cannot be swapped behind their back; a task's can.
-        relaxed = (
-            self._source and hasattr(task, "fullpath") and self._source.without_simple_bodies(model, bodies)
-        )
+        relaxed = self._source and hasattr(task, "fullpath") and self._source.without_simple_bodies(model, bodies)
         if not relaxed:
             raise simple_body_error([unique_names(model, "body")[body] for body in bodies])
         replace_model(task, relaxed)
-        RECORDS[relaxed] = self._record
+        RECORDS[relaxed] = record
 
     def rehearse(self, worlds: Ints, writes: Sequence[Write]) -> None:
         check_consistent(self._stage(worlds, writes))
@@ -200,18 +252,19 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
         check_consistent(edit)
         self._make_room(edit)
         edit.commit()
+        mocap_gain.hand_over(self._task, edit.record)
 
     def _stage(self, worlds: Ints, writes: Sequence[Write]) -> Edit:
         edit = Edit(self._backend, self._record, worlds)
         for selection, values in writes:
             if len(selection.entities):
                 values = np.broadcast_to(values, (len(worlds), *selection.shape))
-                BINDINGS[selection.parameter.name].put(edit, selection.entities, selection.components, values)
+                binding_of(selection.parameter).put(edit, selection.entities, selection.components, values)
         return edit
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
         tables = Edit(self._backend, self._record, worlds).current
-        rows = BINDINGS[selection.parameter.name].get(self._backend.model, tables, selection.entities)
+        rows = binding_of(selection.parameter).get(self._backend.model, tables, selection.entities)
         return rows[..., selection.components].astype(np.float64)
 
     def refresh_state(self) -> None:
@@ -226,9 +279,7 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
     def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:
         return why_push_is_inert(self._backend.model, bodies.entities, directions)
 
-    def push(
-        self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False
-    ) -> None:
+    def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
         for body in bodies.entities.tolist():
             state.hold_force(self._backend, worlds, body, forces, source, applied)
 
@@ -258,6 +309,7 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
         for field, values in snapshot["fields"].items():
             edit.current(field)[...] = values
         edit.commit()
+        mocap_gain.hand_over(self._task, self._record)
         if snapshot["data"] is not None and snapshot["data"] is not backend.state_holder:
             mujoco.mj_copyData(backend.state_holder, backend.model, snapshot["data"])
 

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import DATA_FIELDS, Batch
 
+from simshift.adapters.mujoco.hosts import Host
 from simshift.spec.arrays import Ints
 from simshift.spec.errors import ShiftError
 
@@ -25,12 +26,12 @@ def _as_table(array: np.ndarray) -> np.ndarray:
 
 
 class ModelBackend:
-    """The single world of whatever has the attributes `model` and `data`."""
+    """The single world of a host, which may replace its model."""
 
     num_worlds = 1
 
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
+    def __init__(self, owner: Host) -> None:
+        self.owner, self.splits_steps = owner, owner.splits_steps
         self._scratch: tuple[mujoco.MjModel, mujoco.MjData] | None = None
 
     @property
@@ -82,6 +83,7 @@ class BatchBackend:
     """The worlds of a `Batch`. A field gets per-world values when it is first written."""
 
     owner = None
+    splits_steps = False
 
     def __init__(self, batch: Batch) -> None:
         if batch.models is not None:

@@ -54,9 +54,7 @@ class Binding:
         """The model's fields whose nominal values must be kept."""
         return (self.field, *self.also)
 
-    def install(
-        self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None"
-    ) -> None:
+    def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
         """Work out, before first use, whatever the binding keeps in the record."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
@@ -88,6 +86,4 @@ def in_proportion(follower: np.ndarray, new: Floats, old: np.ndarray, otherwise:
     """Scale `follower` by `new / old`; where `old` is 0, take `otherwise`. Equal values change no bit."""
     scaled = follower * (new / np.where(old == 0, 1.0, old))
     # x * (new / x) may round, and the follower that equals its leader must go on equalling it.
-    return np.where(
-        old == 0, otherwise, np.where(follower == old, new, np.where(follower == -old, -new, scaled))
-    )
+    return np.where(old == 0, otherwise, np.where(follower == old, new, np.where(follower == -old, -new, scaled)))

@@ -30,9 +30,7 @@ def check_consistent(edit: Edit) -> None:
         if invalid.any():
             for world, row in np.argwhere(invalid & (values != edit.nominal(field)).any(axis=-1)):
                 name = unique_names(edit.model, kind)[row]
-                raise ShiftError(
-                    f"{field} of {name!r} would be {values[world, row].tolist()}, but must {rule}"
-                )
+                raise ShiftError(f"{field} of {name!r} would be {values[world, row].tolist()}, but must {rule}")
 
 
 def constrained_bodies(edit: Edit) -> Ints:
@@ -41,8 +39,4 @@ def constrained_bodies(edit: Edit) -> Ints:
     moved = np.zeros(model.nbody, dtype=bool)
     for field in edit.staged.keys() & {"body_ipos", "body_iquat"}:
         moved |= (edit.staged[field] != edit.nominal(field)).any(axis=(0, 2))
-    return (
-        (moved & (model.body_simple > 0) & (model.body_dofnum > 0)).nonzero()[0]
-        if moved.any()
-        else moved.nonzero()[0]
-    )
+    return (moved & (model.body_simple > 0)).nonzero()[0]

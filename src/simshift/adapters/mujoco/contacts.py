@@ -33,9 +33,7 @@ class Contacts:
             parents = model.body_weldid[model.body_parentid]
             able &= ~((welds != 0) & (weld != 0) & ((parents[welds] == weld) | (parents[weld] == welds)))
         able &= ~np.isin((np.minimum(bodies, body) << 16) + np.maximum(bodies, body), model.exclude_signature)
-        able[model.pair_geom2[model.pair_geom1 == geom]] = able[
-            model.pair_geom1[model.pair_geom2 == geom]
-        ] = False
+        able[model.pair_geom2[model.pair_geom1 == geom]] = able[model.pair_geom1[model.pair_geom2 == geom]] = False
         return able
 
     def resting_on(self, geom: int) -> Bools:
@@ -45,9 +43,7 @@ class Contacts:
             return partners
         distances = np.full(model.ngeom, np.inf)
         for other in partners.nonzero()[0]:
-            distances[other] = max(
-                0.0, mujoco.mj_geomDistance(model, self._reference_pose, geom, other, _FAR, None)
-            )
+            distances[other] = max(0.0, mujoco.mj_geomDistance(model, self._reference_pose, geom, other, _FAR, None))
         trees = model.body_treeid[model.geom_bodyid]
         return partners & (distances <= np.array([distances[trees == tree].min() for tree in trees]) + _LEVEL)
 
@@ -62,9 +58,7 @@ class Contacts:
         if mix == mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC:
             mixed = np.sqrt(own * others)
         else:
-            mixed = (
-                np.minimum(own, others) if mix == mujoco.mjtFricMix.mjFRICMIX_MIN else np.maximum(own, others)
-            )
+            mixed = np.minimum(own, others) if mix == mujoco.mjtFricMix.mjFRICMIX_MIN else np.maximum(own, others)
         return self._by_priority(geom, own, others, mixed)
 
     def outranked(self, geom: int) -> Bools:

@@ -9,7 +9,8 @@ from simshift.adapters.mujoco.contacts import Contacts
 from simshift.adapters.mujoco.edit import Record
 from simshift.adapters.mujoco.entities import moving_bodies, unique_names
 from simshift.adapters.mujoco.rules import is_free
-from simshift.adapters.mujoco.table import BINDINGS
+from simshift.adapters.mujoco.selecting import NO_COLOUR, sizes_used
+from simshift.adapters.mujoco.table import binding_of
 from simshift.adapters.selection import Reach
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import listing
@@ -42,14 +43,22 @@ class Diagnosis:
         if ((reach.low == selection.nominal) & (reach.high == selection.nominal)).all():
             return None
         param, entities = selection.parameter.name, selection.entities
-        field, names = BINDINGS[param].field, listing(selection.names)
-        if param == "wind" and not (
-            self._can_be_positive("opt.density") or self._can_be_positive("opt.viscosity")
-        ):
+        field, names = binding_of(selection.parameter).field, listing(selection.names)
+        if param == "wind" and not (self._can_be_positive("opt.density") or self._can_be_positive("opt.viscosity")):
             return (
                 "wind acts through the medium, whose density and viscosity are 0 here. "
                 "Add a shift that sets 'air_density' (air has 1.2) or 'viscosity'"
             )
+        if param == "gravity":
+            return self._why_gravity_inert(reach)
+        if field == "geom_size" and not sizes_used(model, selection).any():
+            return f"the shape of {names} has no such size. Address component x"
+        if param == "pair_friction":
+            needed = _DIMENSIONS[selection.components.min()]
+            if model.pair_dim[entities].max() < needed:
+                return f'the pair {names} does not use this friction. Give it condim="{needed}" in the MJCF'
+        if param == "mat_rgba" and not self._shows(entities):
+            return f"every geom with the material {names} has a colour of its own, which hides it. Shift 'geom_rgba'"
         if param in _SPRINGS:
             stiffness, remedy = _SPRINGS[param]
             if (
@@ -59,15 +68,31 @@ class Diagnosis:
                 return f"the spring of {names} has no stiffness. Add a shift that sets {remedy!r}"
         if field in _MASS_FIELDS and not moving_bodies(model)[entities].any():
             return f"no joint lets {names} move. Address a body that can"
-        if (
-            field == "body_pos"
-            and self._task_places_bodies
-            and all(is_free(model, body) for body in entities)
-        ):
-            return (
-                f"the task's reset decides where the free body {names} starts. Shift 'freejoint_pos' instead"
-            )
+        if field == "body_pos" and self._task_places_bodies and all(is_free(model, body) for body in entities):
+            return f"the task's reset decides where the free body {names} starts. Shift 'freejoint_pos' instead"
         return self._why_contacts_ignore(reach, field) if field in _CONTACT_FIELDS else None
+
+    def _why_gravity_inert(self, reach: Reach) -> str | None:
+        model, selection = self._model, reach.selection
+        if model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_GRAVITY:
+            return "the model has gravity disabled. Remove that flag from the MJCF"
+        changed = selection.components[((reach.low != selection.nominal) | (reach.high != selection.nominal))[0, 0]]
+        # Sensors feel gravity even where nothing falls.
+        if not (model.nsensor or model.nflex) and why_push_is_inert(model, np.arange(model.nbody), np.eye(3)[changed]):
+            return "no joint lets anything move in this direction. Shift another component, or another parameter"
+        return None
+
+    def _shows(self, materials: Ints) -> bool:
+        model = self._model
+        plain = (self._record.nominal["geom_rgba"][0] == NO_COLOUR).all(axis=1)
+        users = [
+            model.geom_matid[plain],
+            model.site_matid,
+            model.tendon_matid,
+            model.flex_matid,
+            model.skin_matid,
+        ]
+        return bool(np.isin(materials, np.concatenate(users)).any())
 
     def _why_contacts_ignore(self, reach: Reach, field: str) -> str | None:
         model, selection = self._model, reach.selection
@@ -91,14 +116,12 @@ class Diagnosis:
             pairs = zip(selection.entities, partners, strict=True)
             if all(self._contacts.outranked(geom)[others].all() for geom, others in pairs):
                 winners = self._geom_names(np.flatnonzero(np.any(partners, axis=0)))
-                return (
-                    f"contacts ignore {names}, because {winners} has the higher priority. Shift that instead"
-                )
+                return f"contacts ignore {names}, because {winners} has the higher priority. Shift that instead"
         return None
 
     def _why_friction_hidden(self, reach: Reach) -> str | None:
         selection, contacts = reach.selection, self._contacts
-        columns = selection.components + BINDINGS[selection.parameter.name].column
+        columns = selection.components + binding_of(selection.parameter).column
         without, within = self._extremes("geom_friction", reach), self._extremes("geom_friction")
         hiding: set[int] = set()
         for geom in selection.entities:
@@ -116,9 +139,7 @@ class Diagnosis:
         names = listing(selection.names)
         if not hiding:
             needed = _DIMENSIONS[columns.min()]
-            return (
-                f'the contacts of {names} do not use this friction. Give them condim="{needed}" in the MJCF'
-            )
+            return f'the contacts of {names} do not use this friction. Give them condim="{needed}" in the MJCF'
         hiders = np.array(sorted(hiding - set(selection.entities.tolist()) or hiding))
         values = ", ".join(f"{value:g}" for value in np.unique(within[1][hiders, columns[0]]))
         which = "smaller" if self._model.opt.fricmix == mujoco.mjtFricMix.mjFRICMIX_MIN else "larger"
@@ -141,7 +162,7 @@ class Diagnosis:
         nominal = self._record.nominal[field]
         low, high = nominal.min(axis=0), nominal.max(axis=0)
         for reach in self._reaches:
-            binding = BINDINGS[reach.selection.parameter.name]
+            binding = binding_of(reach.selection.parameter)
             if binding.field == field and reach is not leave_out:
                 cells = np.ix_(reach.selection.entities, reach.selection.components + binding.column)
                 low[cells], high[cells] = reach.low, reach.high

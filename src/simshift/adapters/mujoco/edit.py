@@ -49,10 +49,7 @@ def record_of(backend: Backend, fields: Iterable[str]) -> Record:
     if backend.parameter_holder not in RECORDS:
         tables = {name: backend.table(name) for name in fields}
         RECORDS[backend.parameter_holder] = Record(
-            {
-                name: (table[:1] if (table == table[:1]).all() else table).copy()
-                for name, table in tables.items()
-            }
+            {name: (table[:1] if (table == table[:1]).all() else table).copy() for name, table in tables.items()}
         )
     return RECORDS[backend.parameter_holder]
 
@@ -107,7 +104,7 @@ class Edit:
                 # Of the derived constants, only those of flexes read the options.
                 if name in _NEEDS_SET_CONST or (name.startswith("opt.") and self.model.nflex):
                     stale |= differs
-                elif name in DATA_FIELDS:
+                if name in DATA_FIELDS or self._backend.splits_steps:
                     moved |= differs
         try:
             self._save(changed, self.staged, stale)

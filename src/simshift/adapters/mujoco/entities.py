@@ -47,8 +47,7 @@ def unique_names(model: mujoco.MjModel, kind: str) -> list[str]:
     names = entity_names(model, kind)
     _, group, counts = np.unique(names, return_inverse=True, return_counts=True)
     return [
-        name if name and counts[group[position]] == 1 else f"{name}#{position}"
-        for position, name in enumerate(names)
+        name if name and counts[group[position]] == 1 else f"{name}#{position}" for position, name in enumerate(names)
     ]
 
 

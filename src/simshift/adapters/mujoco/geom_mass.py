@@ -13,6 +13,7 @@ import numpy as np
 
 from simshift.adapters.mujoco.binding import Obstacle, VirtualBinding
 from simshift.adapters.mujoco.edit import Edit, Record, Tables
+from simshift.adapters.mujoco.entities import moving_bodies
 from simshift.adapters.mujoco.inertia import (
     body_pseudo_inertia,
     pseudo_inertia,
@@ -26,12 +27,9 @@ if TYPE_CHECKING:
 
 # Relative. Compiled meshes keep their vertices in single precision.
 _TOLERANCE = 1e-5
-_MESH_INERTIAS = [
-    getattr(mujoco.mjtMeshInertia, f"mjMESH_INERTIA_{way}") for way in ("LEGACY", "CONVEX", "EXACT")
-]
+_MESH_INERTIAS = [getattr(mujoco.mjtMeshInertia, f"mjMESH_INERTIA_{way}") for way in ("LEGACY", "CONVEX", "EXACT")]
 _SOLIDS = [
-    int(getattr(mujoco.mjtGeom, f"mjGEOM_{shape}"))
-    for shape in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX")
+    int(getattr(mujoco.mjtGeom, f"mjGEOM_{shape}")) for shape in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX")
 ]
 _MESH = int(mujoco.mjtGeom.mjGEOM_MESH)
 
@@ -45,7 +43,7 @@ _AMBIGUOUS = Obstacle(
     "shares its body's mass with other geoms in a way that the compiled model does not reveal; shift the "
     "body's 'body_mass_inertia', or pass the MJCF as MujocoDynamicsAdapter(model, data, source=<its path>)",
 )
-_STATIC = Obstacle("inert", "belongs to the world, which never moves; address a geom of a body")
+_STATIC = Obstacle("inert", "belongs to a body that no joint lets move; address a geom of one that can")
 
 
 @dataclass
@@ -63,9 +61,7 @@ class _Geoms:
 
 def massive_geom(model: mujoco.MjModel, record: Record, geom: int) -> Obstacle | None:
     obstacle = record.derived["geoms"].obstacles.get(geom)
-    return obstacle or (
-        None if record.nominal["geom_mass"][0, geom, 0] else Obstacle("unusual", "has no mass")
-    )
+    return obstacle or (None if record.nominal["geom_mass"][0, geom, 0] else Obstacle("unusual", "has no mass"))
 
 
 @dataclass(frozen=True)
@@ -74,9 +70,7 @@ class GeomMass(VirtualBinding):
 
     as_density: bool = False
 
-    def install(
-        self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None"
-    ) -> None:
+    def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
         if self.field in record.virtual:
             return
         geoms = _Geoms(np.zeros((model.ngeom, 4, 4)), {})
@@ -84,7 +78,7 @@ class GeomMass(VirtualBinding):
         declared = source.declared_masses(model) if source else None
         for body in np.unique(model.geom_bodyid):
             own = (model.geom_bodyid == body).nonzero()[0]
-            found = _recover(model, record, body, own, declared) if body else _STATIC
+            found = _recover(model, record, body, own, declared) if moving_bodies(model)[body] else _STATIC
             if isinstance(found, Obstacle):
                 geoms.obstacles.update(dict.fromkeys(own.tolist(), found))
             else:
@@ -139,9 +133,7 @@ def _recover(
     return verdict
 
 
-def _candidates(
-    shapes: Floats, solved: Floats, rank: int, declared: tuple[Floats, Floats] | None
-) -> Iterator[Floats]:
+def _candidates(shapes: Floats, solved: Floats, rank: int, declared: tuple[Floats, Floats] | None) -> Iterator[Floats]:
     volumes = shapes[:, 3, 3]
     solid = volumes > 0
     if declared is not None:

@@ -41,9 +41,7 @@ def set_inertials(edit: Edit, bodies: Ints, matrices: Floats, is_nominal: Bools)
     """
     mass = matrices[..., 3, 3:]
     centre = matrices[..., :3, 3] / mass
-    spread, axes = np.linalg.eigh(
-        matrices[..., :3, :3] - mass[..., None] * centre[..., :, None] * centre[..., None, :]
-    )
+    spread, axes = np.linalg.eigh(matrices[..., :3, :3] - mass[..., None] * centre[..., :, None] * centre[..., None, :])
     spread = np.maximum(spread, 0.0)
     axes[..., 2] = np.cross(axes[..., 0], axes[..., 1])
     quaternions = np.roll(Rotation.from_matrix(axes.reshape(-1, 3, 3)).as_quat(), 1, axis=-1)

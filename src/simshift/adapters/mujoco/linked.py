@@ -58,6 +58,19 @@ class FreePosition(Binding):
         _set_positions(edit, "qpos", entities, components, values)
 
 
+class Gear(Binding):
+    """An actuator's gear. A muscle's range of lengths is measured through the gear, and follows it."""
+
+    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
+        super().put(edit, entities, components, values)
+        muscles = entities[edit.model.actuator_gaintype[entities] == int(mujoco.mjtGain.mjGAIN_MUSCLE)]
+        if len(muscles):
+            rows = edit.model.actuator_outadr[muscles]
+            new, old = (table(self.field)[:, rows, :1] for table in (edit.current, edit.nominal))
+            ratio = np.divide(new, old, out=np.ones_like(new), where=new * old != 0)
+            edit.set("actuator_lengthrange", rows, np.sort(edit.nominal("actuator_lengthrange")[:, rows] * ratio))
+
+
 class ServoGain(Binding):
     """A servo's gain: minus a column of its bias, and the gain on its command where they go together."""
 
@@ -118,9 +131,7 @@ class PairFriction(Binding):
         leaders, followers = self._LEADERS[components], self._FOLLOWERS[components]
         follower = nominal[..., followers]
         otherwise = np.where(follower == 0, values, follower)
-        edit.set(
-            self.field, entities, in_proportion(follower, values, nominal[..., leaders], otherwise), followers
-        )
+        edit.set(self.field, entities, in_proportion(follower, values, nominal[..., leaders], otherwise), followers)
         edit.set(self.field, entities, values, leaders)
 
 

@@ -10,7 +10,7 @@ from simshift.adapters.mujoco.edit import Edit, Record
 from simshift.adapters.mujoco.entities import subtree
 from simshift.adapters.mujoco.inertia import body_pseudo_inertia, set_inertials
 from simshift.adapters.mujoco.rules import ASSET_SHAPES
-from simshift.spec.arrays import Floats, Ints
+from simshift.spec.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from simshift.adapters.mujoco.source import Source
@@ -34,9 +34,7 @@ SCALED_FIELDS = {
 class PseudoInertia(VirtualBinding):
     """Ten numbers that give an upper triangular `U`; the pseudo-inertia `J` becomes `U J U^T`."""
 
-    def install(
-        self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None"
-    ) -> None:
+    def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
         if self.field not in record.virtual:
             record.add_virtual(self.field, np.zeros((model.nbody, 10)), num_worlds)
 
@@ -56,9 +54,7 @@ class PseudoInertia(VirtualBinding):
 class BodyScale(VirtualBinding):
     """The size of a subtree. Inside another addressed subtree, the nearer root's size holds."""
 
-    def install(
-        self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None"
-    ) -> None:
+    def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
         if self.field not in record.virtual:
             record.add_virtual(self.field, np.ones((model.nbody, 1)), num_worlds)
             record.derived["subtrees"] = np.array([subtree(model, body) for body in range(model.nbody)])
@@ -76,3 +72,22 @@ class BodyScale(VirtualBinding):
                 due &= ~np.isin(model.geom_type, ASSET_SHAPES)
             rows = due.nonzero()[0]
             edit.set(field, rows, edit.nominal(field)[:, rows] * scales[:, owners[rows]] ** power)
+        _scale_anchors(edit, scales, resized)
+
+
+def _scale_anchors(edit: Edit, scales: Floats, resized: Bools) -> None:
+    """Scale the anchors of constraints between bodies. `mj_setConst` derives their other ends."""
+    model = edit.model
+    between_bodies = model.eq_objtype == int(mujoco.mjtObj.mjOBJ_BODY)
+    connects, welds = (model.eq_type == int(kind) for kind in (mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtEq.mjEQ_WELD))
+    given_pose = welds & (edit.record.nominal["eq_data"][0, :, 11] == 0)
+    for which, owners, columns in (
+        (connects, model.eq_obj1id, 0),
+        (welds, model.eq_obj2id, 0),
+        (given_pose, model.eq_obj1id, 3),
+    ):
+        rows = (which & between_bodies).nonzero()[0]
+        rows = rows[resized[owners[rows]]]
+        if len(rows):
+            anchors = edit.nominal("eq_data")[:, rows, columns : columns + 3]
+            edit.set("eq_data", rows, anchors * scales[:, owners[rows]], columns + np.arange(3))

@@ -4,7 +4,7 @@ import mujoco
 
 from simshift.adapters.mujoco.binding import Obstacle
 from simshift.adapters.mujoco.edit import Record
-from simshift.adapters.mujoco.entities import colliding_geoms, subtree, unique_names
+from simshift.adapters.mujoco.entities import colliding_geoms, moving_bodies, subtree, unique_names
 
 FREE = int(mujoco.mjtJoint.mjJNT_FREE)
 _SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
@@ -22,9 +22,7 @@ def is_free(model: mujoco.MjModel, body: int) -> bool:
 
 def real_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
     if body == 0:
-        return Obstacle(
-            "inert", "is body 0, the fixed frame of the world; give 'index' a body's name or 'all'"
-        )
+        return Obstacle("inert", "is body 0, the fixed frame of the world; give 'index' a body's name or 'all'")
     return None
 
 
@@ -34,10 +32,16 @@ def massive_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle |
     return real_body(model, record, body)
 
 
+def movable_centre(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
+    if body and not moving_bodies(model)[body]:
+        return Obstacle("inert", "has no joint that lets it move; address a body that has")
+    return massive_body(model, record, body)
+
+
 def rigid_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
     if body and not record.nominal["body_inertia"][:, body].all():
         return Obstacle("inert", "has no inertia to reshape; address a body that has")
-    return real_body(model, record, body)
+    return movable_centre(model, record, body)
 
 
 def free_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
@@ -70,17 +74,11 @@ def resizable_geom(model: mujoco.MjModel, record: Record, geom: int) -> Obstacle
 
 
 def scalar_joint(model: mujoco.MjModel, record: Record, joint: int) -> Obstacle | None:
-    return (
-        None if model.jnt_type[joint] in _SCALAR_JOINTS else Obstacle("absent", "is neither hinge nor slide")
-    )
+    return None if model.jnt_type[joint] in _SCALAR_JOINTS else Obstacle("absent", "is neither hinge nor slide")
 
 
 def limited_joint(model: mujoco.MjModel, record: Record, joint: int) -> Obstacle | None:
-    return (
-        None
-        if model.jnt_limited[joint]
-        else Obstacle("absent", "has no limits; give it a 'range' in the MJCF")
-    )
+    return None if model.jnt_limited[joint] else Obstacle("absent", "has no limits; give it a 'range' in the MJCF")
 
 
 def limited_scalar_joint(model: mujoco.MjModel, record: Record, joint: int) -> Obstacle | None:
@@ -94,10 +92,7 @@ def limited_tendon(model: mujoco.MjModel, record: Record, tendon: int) -> Obstac
 
 
 def servo(model: mujoco.MjModel, record: Record, actuator: int) -> Obstacle | None:
-    if (
-        model.actuator_biastype[actuator] in _SERVO_BIASES
-        and model.actuator_gaintype[actuator] in _SERVO_GAINS
-    ):
+    if model.actuator_biastype[actuator] in _SERVO_BIASES and model.actuator_gaintype[actuator] in _SERVO_GAINS:
         return None
     return Obstacle("absent", "is not a servo; 'actuator_gear' changes a motor's strength")
 

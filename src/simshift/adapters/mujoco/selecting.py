@@ -13,9 +13,11 @@ from simshift.adapters.mujoco.entities import entity_names, subtree, unique_name
 from simshift.adapters.mujoco.rules import ASSET_SHAPES
 from simshift.adapters.selection import Selection
 from simshift.spec.addressing import Match, match_components, match_entities
+from simshift.spec.arrays import Bools, Floats
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, listing
 from simshift.spec.vocabulary import POSITIVE, Parameter
 
+NO_COLOUR = (0.5, 0.5, 0.5, 1.0)
 _SIZES_USED = {
     int(mujoco.mjtGeom.mjGEOM_SPHERE): 1,
     int(mujoco.mjtGeom.mjGEOM_CAPSULE): 2,
@@ -49,6 +51,8 @@ def select(
     entities = np.array(match.positions)[kept]
     if parameter.name == "body_scale" and for_writing:
         warnings += _mesh_warnings(model, entities.tolist())
+    if parameter.name == "actuator_gear" and component is None and for_writing:
+        warnings += _gear_warnings(record, model.actuator_outadr[entities], [names[entity] for entity in entities])
     return Selection(
         parameter,
         entities,
@@ -76,9 +80,7 @@ def _world_component(parameter: Parameter, index: Any, component: Any) -> Any:
     return index
 
 
-def _sift(
-    match: Match, obstacles: dict[int, Obstacle], names: list[str]
-) -> tuple[list[bool], list[ShiftWarning]]:
+def _sift(match: Match, obstacles: dict[int, Obstacle], names: list[str]) -> tuple[list[bool], list[ShiftWarning]]:
     kept = [
         entity not in obstacles or (obstacles[entity].verdict == "unusual" and entity in match.explicit)
         for entity in match.positions
@@ -86,9 +88,7 @@ def _sift(
     left_out: dict[Obstacle, list[str]] = {}
     for entity, is_kept in zip(match.positions, kept, strict=True):
         # What a pattern skips is worth a word only if it must not be skipped, or if nothing else is left.
-        if not is_kept and (
-            entity in match.explicit or obstacles[entity].verdict == "refused" or not any(kept)
-        ):
+        if not is_kept and (entity in match.explicit or obstacles[entity].verdict == "refused" or not any(kept)):
             left_out.setdefault(obstacles[entity], []).append(names[entity])
     warnings: list[ShiftWarning] = []
     for (verdict, reason), entities in left_out.items():
@@ -106,14 +106,35 @@ def _mesh_warnings(model: mujoco.MjModel, roots: list[int]) -> list[ShiftWarning
     return [ShiftWarning("the physics is resized, but meshes that are only drawn keep their size in images")]
 
 
+def sizes_used(model: mujoco.MjModel, selection: Selection) -> Bools:
+    """Return which of the selected (geoms, components) their shapes have."""
+    counts = np.array([_SIZES_USED.get(shape, 3) for shape in model.geom_type[selection.entities].tolist()])
+    return selection.components < counts[:, None]
+
+
+def _gear_warnings(record: Record, rows: np.ndarray, names: list[str]) -> list[ShiftWarning]:
+    gears = record.nominal["actuator_gear"][0, rows]
+    sideways = [name for name, gear in zip(names, gears, strict=True) if not gear[0] and gear.any()]
+    if not sideways:
+        return []
+    return [ShiftWarning(f"the gear of {listing(sideways)} lies along other axes than x; add component: all")]
+
+
 def limits_of(model: mujoco.MjModel, selection: Selection, outright: bool) -> Limits:
     """Return the vocabulary's limits, with what MuJoCo adds to them or takes from them."""
     limits = Limits.of(selection)
     if selection.parameter.name in ("geom_size", "geom_size_xyz"):
-        used = np.array([_SIZES_USED.get(shape, 3) for shape in model.geom_type[selection.entities].tolist()])
-        return replace(limits, low=np.where(selection.components < used[:, None], limits.low, -np.inf))
+        return replace(limits, low=np.where(sizes_used(model, selection), limits.low, -np.inf))
     if selection.parameter.name == "geom_solref" and not (outright and len(selection.components) == 2):
         # The sign chooses between two meanings, so only a new pair of values may change it.
         positive = selection.nominal > 0
         return Limits(selection, np.where(positive, POSITIVE.low, -np.inf), np.where(positive, np.inf, 0.0))
     return limits
+
+
+def shown_colours(model: mujoco.MjModel, record: Record, selection: Selection) -> Floats:
+    """Return the geoms' colours: a geom that has none of its own shows its material's."""
+    own, materials = selection.nominal_rows[0].copy(), model.geom_matid[selection.entities]
+    inherits = (materials >= 0) & (own == NO_COLOUR).all(axis=1)
+    own[inherits] = record.nominal["mat_rgba"][0, materials[inherits]]
+    return own

@@ -25,9 +25,7 @@ class Source:
             compiled = spec.compile()
         except ValueError:
             return None
-        same = all(
-            getattr(compiled, size) == getattr(model, size) for size in ("nq", "nbody", "ngeom", "names")
-        )
+        same = all(getattr(compiled, size) == getattr(model, size) for size in ("nq", "nbody", "ngeom", "names"))
         return (spec, compiled) if same else None
 
     def declared_masses(self, model: mujoco.MjModel) -> tuple[Floats, Floats] | None:

@@ -21,29 +21,27 @@ class _Ledger:
     pushes: dict[str, Floats] = field(default_factory=dict)
 
 
-_LEDGERS: WeakKeyDictionary[object, dict[int, _Ledger]] = WeakKeyDictionary()
+LEDGERS: WeakKeyDictionary[object, dict[int, _Ledger]] = WeakKeyDictionary()
 
 
 def hold_force(backend: Backend, worlds: Ints, body: int, forces: Floats, source: str, applied: bool) -> None:
-    """Replace the force that `source` holds on a body. With `applied`, only record it."""
+    """Replace the force that `source` holds on a body. With `applied`, a restored state may hold it already."""
     live = backend.state("xfrc_applied")[:, body, :3]
-    ledgers = _LEDGERS.setdefault(backend.state_holder, {})
+    ledgers = LEDGERS.setdefault(backend.state_holder, {})
     if body not in ledgers:
         ledgers[body] = _Ledger(np.zeros(live.shape), np.zeros(live.shape))
     ledger = ledgers[body]
     if source not in ledger.pushes:
         ledger.pushes[source] = np.zeros(live.shape)
     ledger.pushes[source][worlds] = forces
+    # Whatever differs from our last write is the task's doing: a force of its own, a reset, a restored state.
+    intact = live[worlds] == ledger.written[worlds]
     if not applied:
-        # Whatever differs from our last write is the task's doing: a force of its own, or a reset.
-        ledger.own[worlds] = np.where(
-            live[worlds] == ledger.written[worlds], ledger.own[worlds], live[worlds]
-        )
-    ledger.written[worlds] = ledger.own[worlds] + sum(
-        ledger.pushes[key][worlds] for key in sorted(ledger.pushes)
-    )
-    if not applied:
-        live[worlds] = ledger.written[worlds]
+        ledger.own[worlds] = np.where(intact, ledger.own[worlds], live[worlds])
+    pushed = sum(ledger.pushes[key][worlds] for key in sorted(ledger.pushes))
+    ledger.written[worlds] = ledger.own[worlds] + pushed
+    restored = applied and ~intact
+    live[worlds] = np.where(restored, live[worlds], ledger.written[worlds])
 
 
 def perturb(backend: Backend, worlds: Ints, positions: Floats | None, velocities: Floats | None) -> None:

@@ -1,6 +1,6 @@
 """Where each parameter of the vocabulary lives in a MuJoCo model."""
 
-from simshift.adapters.mujoco import rules
+from simshift.adapters.mujoco import mocap_gain, rules
 from simshift.adapters.mujoco.binding import Binding
 from simshift.adapters.mujoco.geom_mass import GeomMass, massive_geom
 from simshift.adapters.mujoco.inertia import INERTIAL_FIELDS
@@ -8,6 +8,7 @@ from simshift.adapters.mujoco.linked import (
     BodyPosition,
     ForceLimit,
     FreePosition,
+    Gear,
     MassWithInertia,
     Orientation,
     PairFriction,
@@ -15,6 +16,7 @@ from simshift.adapters.mujoco.linked import (
     ServoGain,
 )
 from simshift.adapters.mujoco.reshaping import SCALED_FIELDS, BodyScale, PseudoInertia
+from simshift.spec.vocabulary import Parameter
 
 _POSES = ("qpos0", "qpos_spring")
 
@@ -25,7 +27,7 @@ BINDINGS: dict[str, Binding] = {
     "dof_damping": Binding("dof_damping"),
     "dof_frictionloss": Binding("dof_frictionloss"),
     "geom_friction": Binding("geom_friction"),
-    "actuator_gear": Binding("actuator_gear", rows="actuator_outadr"),
+    "actuator_gear": Gear("actuator_gear", rows="actuator_outadr", also=("actuator_lengthrange",)),
     "geom_size": Binding("geom_size", rule=rules.resizable_geom),
     "geom_size_xyz": Binding("geom_size", rule=rules.resizable_geom),
     "body_pos": BodyPosition("body_pos", rule=rules.real_body, also=_POSES),
@@ -45,9 +47,9 @@ BINDINGS: dict[str, Binding] = {
     "timestep": Binding("opt.timestep"),
     "body_mass_inertia": MassWithInertia("body_mass", rule=rules.massive_body, also=("body_inertia",)),
     "body_inertia_xyz": Binding("body_inertia", rule=rules.massive_body),
-    "body_com": Binding("body_ipos", rule=rules.massive_body),
+    "body_com": Binding("body_ipos", rule=rules.movable_centre),
     "body_pseudo_inertia": PseudoInertia("body_pseudo_inertia", rule=rules.rigid_body, also=INERTIAL_FIELDS),
-    "body_scale": BodyScale("body_scale", rule=rules.scalable_body, also=tuple(SCALED_FIELDS)),
+    "body_scale": BodyScale("body_scale", rule=rules.scalable_body, also=(*SCALED_FIELDS, "eq_data")),
     "geom_friction_spin": Binding("geom_friction", 1),
     "geom_friction_roll": Binding("geom_friction", 2),
     "geom_mass": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS),
@@ -74,6 +76,21 @@ BINDINGS: dict[str, Binding] = {
     "tendon_limit_lower": Binding("tendon_range", 0, rules.limited_tendon),
     "tendon_limit_upper": Binding("tendon_range", 1, rules.limited_tendon),
 }
+
+_MOCAP_GAIN = mocap_gain.MocapGain(mocap_gain.NAME)
+
+
+def binding_of(parameter: Parameter) -> Binding:
+    """Return where a parameter lives."""
+    return _MOCAP_GAIN if parameter.name == mocap_gain.NAME else BINDINGS[parameter.name]
+
+
+# Whether these change the motion depends on which poses a robot reaches and what its task reads.
+SITUATIONAL = frozenset(
+    {"body_inertia", "site_pos", "actuator_force_limit", "tendon_rest_length"}
+    | {name for name in BINDINGS if "_limit_" in name}
+    | {name for name in BINDINGS if name.startswith(("geom_", "pair_")) and name not in ("geom_mass", "geom_density")}
+)
 
 FIELDS = sorted({field for binding in BINDINGS.values() for field in binding.fields})
 

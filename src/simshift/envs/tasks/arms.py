@@ -31,9 +31,7 @@ class Arm(Twin):
         return velocities
 
 
-def _draw_points(
-    random: WorldRandom, low: list[float], high: list[float], accept: Callable[[float], bool]
-) -> Floats:
+def _draw_points(random: WorldRandom, low: list[float], high: list[float], accept: Callable[[float], bool]) -> Floats:
     """Draw a point in a rectangle for each world, until its distance from the origin is accepted."""
     points = []
     for generator in random.generators:
@@ -46,9 +44,7 @@ def _draw_points(
 class Reacher(Arm):
     def reset(self, sim: Worlds, worlds: Ints, random: WorldRandom) -> None:
         sim.qpos[worlds] = random.uniform(-0.1, 0.1, self.model.nq) + self.template.init_qpos
-        sim.qpos[worlds, -2:] = _draw_points(
-            random, [-0.2, -0.2], [0.2, 0.2], lambda distance: distance < 0.2
-        )
+        sim.qpos[worlds, -2:] = _draw_points(random, [-0.2, -0.2], [0.2, 0.2], lambda distance: distance < 0.2)
         sim.qvel[worlds] = self.start_velocities(random, at_rest=2)
 
     def _offset(self, sim: Worlds) -> Floats:
@@ -67,9 +63,7 @@ class Reacher(Arm):
 class Pusher(Arm):
     def reset(self, sim: Worlds, worlds: Ints, random: WorldRandom) -> None:
         sim.qpos[worlds] = self.template.init_qpos
-        sim.qpos[worlds, -4:-2] = _draw_points(
-            random, [-0.3, -0.2], [0.0, 0.2], lambda distance: distance > 0.17
-        )
+        sim.qpos[worlds, -4:-2] = _draw_points(random, [-0.3, -0.2], [0.0, 0.2], lambda distance: distance > 0.17)
         sim.qpos[worlds, -2:] = 0.0
         sim.qvel[worlds] = self.start_velocities(random, at_rest=4)
 

@@ -16,9 +16,7 @@ def _observe(task: Twin, sim: Worlds) -> np.ndarray:
         "qfrc_actuator": sim.qfrc_actuator[:, 6:],
         "cfrc_ext": per_body(sim.cfrc_ext),
     }
-    included = [
-        values for name, values in optional.items() if getattr(task.args, f"include_{name}_in_observation")
-    ]
+    included = [values for name, values in optional.items() if getattr(task.args, f"include_{name}_in_observation")]
     return np.concatenate([task.positions(sim, 2), sim.qvel, *included], axis=1)
 
 
@@ -58,9 +56,7 @@ class HumanoidStandup(Twin):
         # The original accepts 'uph_cost_weight' and does not use it.
         lift = sim.qpos[:, 2] / sim.parameter("opt.timestep")
         control = self.args.ctrl_cost_weight * squared_norms(sim.ctrl)
-        impact = (self.args.impact_cost_weight * squared_norms(sim.cfrc_ext)).clip(
-            *self.args.impact_cost_range
-        )
+        impact = (self.args.impact_cost_weight * squared_norms(sim.cfrc_ext)).clip(*self.args.impact_cost_range)
         terms = {"reward_linup": lift, "reward_quadctrl": -control, "reward_impact": -impact}
         return lift - control - impact + 1, self.reset_info(sim) | terms
 

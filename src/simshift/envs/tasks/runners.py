@@ -73,9 +73,7 @@ class Walker2d(Runner):
         return between(height, self.args.healthy_z_range) & between(angle, self.args.healthy_angle_range)
 
     def reset_info(self, sim: Worlds) -> Info:
-        return super().reset_info(sim) | {
-            "z_distance_from_origin": sim.qpos[:, 1] - self.template.init_qpos[1]
-        }
+        return super().reset_info(sim) | {"z_distance_from_origin": sim.qpos[:, 1] - self.template.init_qpos[1]}
 
 
 class Hopper(Walker2d):
@@ -105,6 +103,4 @@ class Ant(Runner):
 
     def costs(self, sim: Worlds, actions: np.ndarray) -> Info:
         forces = sim.cfrc_ext.clip(*self.args.contact_force_range)
-        return super().costs(sim, actions) | {
-            "reward_contact": self.args.contact_cost_weight * squared_norms(forces)
-        }
+        return super().costs(sim, actions) | {"reward_contact": self.args.contact_cost_weight * squared_norms(forces)}

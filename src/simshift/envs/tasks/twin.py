@@ -41,9 +41,7 @@ class Twin(BatchedTask):
         scale, model = self.args.reset_noise_scale, self.model
         sim.qpos[worlds] = self.template.init_qpos + random.uniform(-scale, scale, model.nq)
         gaussian = self.gaussian_velocities
-        noise = (
-            scale * random.standard_normal(model.nv) if gaussian else random.uniform(-scale, scale, model.nv)
-        )
+        noise = scale * random.standard_normal(model.nv) if gaussian else random.uniform(-scale, scale, model.nv)
         sim.qvel[worlds] = self.template.init_qvel + noise
 
     def positions(self, sim: Worlds, hidden: int) -> Floats:

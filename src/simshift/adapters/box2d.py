@@ -1,0 +1,170 @@
+"""Gymnasium's Box2D tasks: LunarLander, BipedalWalker and CarRacing."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from simshift.adapters.private_code import overrides_of, stock_class
+from simshift.adapters.selection import Reach
+from simshift.adapters.table import Row, TableAdapter
+from simshift.spec.errors import ShiftError, import_extra
+from simshift.spec.vocabulary import Parameter
+
+import_extra("Box2D", "box2d")
+import_extra("pygame", "box2d")
+
+from simshift.adapters import box2d_parts as parts  # noqa: E402
+
+_WIND = ("wind_power", "turbulence_power")
+
+
+def _specimen(task: Any) -> Any:
+    return parts.specimen(stock_class(task, parts.MODULE))
+
+
+def _as_asked(live: float | None, asked: float) -> float:
+    """Return the simulator's value; but what was asked for, if it is that in single precision or has none yet."""
+    return asked if live is None or math.isclose(live, asked, rel_tol=1e-6) else live
+
+
+def _by_name(find: Callable[[Any], dict[str, Any]]) -> Callable[[Any], dict[str, tuple[Any, str]]]:
+    """Entities that outlive the bodies which they stand for."""
+    return lambda task: {name: (task, name) for name in find(_specimen(task))}
+
+
+def _weight(measure: Callable[[Any], float], *, moves_inertia: bool, is_mass: bool) -> Row:
+    def read(entity: tuple[Any, str]) -> float:
+        task, name = entity
+        wishes, body = parts.wishes_of(task), parts.bodies(task).get(name)
+        factor = (wishes.masses if is_mass else wishes.densities).get(name, 1.0)
+        return _as_asked(body and measure(body), measure(parts.bodies(_specimen(task))[name]) * factor)
+
+    def write(entity: tuple[Any, str], value: float) -> None:
+        task, name = entity
+        wishes = parts.wishes_of(task)
+        wishes.masses[name] = value / measure(parts.bodies(_specimen(task))[name])
+        if moves_inertia:
+            wishes.densities[name] = wishes.masses[name]
+        _grant(task)
+
+    return Row(read, write, _by_name(parts.bodies))
+
+
+def _grant(task: Any) -> None:
+    parts.own_code(task)
+    parts.grant(task)
+
+
+def _read_friction(entity: tuple[Any, str]) -> float:
+    task, name = entity
+    # Single precision, as the decimal that the task wrote.
+    nominal = float(f"{parts.surfaces(_specimen(task))[name][0].friction:.6g}")
+    live = parts.surfaces(task).get(name)
+    return _as_asked(live[0].friction if live else None, parts.wishes_of(task).frictions.get(name, nominal))
+
+
+def _write_friction(entity: tuple[Any, str], value: float) -> None:
+    parts.wishes_of(entity[0]).frictions[entity[1]] = value
+    _grant(entity[0])
+
+
+def _read_gravity(task: Any) -> float:
+    return _as_asked(task.world.gravity[1], vars(task).get("gravity", task.world.gravity[1]))
+
+
+def _write_gravity(task: Any, value: float) -> None:
+    # LunarLander builds each new world from the attribute.
+    task.gravity, task.world.gravity = value, (0.0, value)
+
+
+def _write_wind(task: Any, value: float) -> None:
+    task.enable_wind = bool(value)
+    parts.own_code(task)
+
+
+def _constant(name: str) -> Row:
+    return Row(
+        lambda task: overrides_of(task).constants.get(name, getattr(parts.lunar_lander, name)),
+        lambda task, value: parts.own_code(task).constants.update({name: value}),
+    )
+
+
+def _car_value(name: str, nominal: Callable[[], float]) -> Row:
+    def write(task: Any, value: float) -> None:
+        parts.wishes_of(task).car[name] = value
+        if name == "body_scale":
+            parts.own_code(task).constants["Car"] = parts.sized_car(value)
+        _grant(task)
+
+    return Row(lambda task: parts.wishes_of(task).car.get(name, nominal()), write)
+
+
+_MAIN, _SIDE = _constant("MAIN_ENGINE_POWER"), _constant("SIDE_ENGINE_POWER")
+
+
+def _write_engines(task: Any, powers: Sequence[float]) -> None:
+    _MAIN.set(task, powers[0])
+    _SIDE.set(task, powers[1])
+
+
+_GRAVITY = Row(_read_gravity, _write_gravity)
+_FRICTION = Row(_read_friction, _write_friction, _by_name(parts.surfaces), default_index="all")
+_MASSES = {
+    "body_mass": _weight(lambda body: body.mass, moves_inertia=False, is_mass=True),
+    "body_mass_inertia": _weight(lambda body: body.mass, moves_inertia=True, is_mass=True),
+    "geom_density": _weight(lambda body: body.fixtures[0].density, moves_inertia=True, is_mass=False),
+}
+
+TABLES: dict[str, dict[str, Row]] = {
+    "LunarLander": {
+        "gravity": _GRAVITY,
+        "enable_wind": Row(lambda task: float(task.enable_wind), _write_wind),
+        **{name: Row.attribute(name) for name in _WIND},
+        "main_engine_power": _MAIN,
+        "side_engine_power": _SIDE,
+        "engine_power": Row(lambda task: (_MAIN.get(task), _SIDE.get(task)), _write_engines),
+        "friction": _FRICTION,
+        **_MASSES,
+    },
+    "BipedalWalker": {"gravity": _GRAVITY, "friction": _FRICTION, **_MASSES},
+    "CarRacing": {
+        "engine_power": _car_value("engine_power", lambda: parts.car_dynamics.ENGINE_POWER),
+        "friction": _car_value("friction", lambda: 1.0),
+        **_MASSES,
+        "body_scale": _car_value("body_scale", lambda: 1.0),
+    },
+}
+
+
+class Box2DDynamicsAdapter(TableAdapter):
+    """Shifts one Box2D environment and no other. Values hold from the first physics step of each new world."""
+
+    def __init__(self, env: Any) -> None:
+        task = getattr(env, "unwrapped", env)
+        if not self.accepts(task):
+            raise ShiftError(f"expected LunarLander, BipedalWalker or CarRacing, got {type(task).__name__}")
+        self._task_name = getattr(stock_class(task, parts.MODULE), "__name__", "")
+        super().__init__(task, TABLES[self._task_name])
+
+    @staticmethod
+    def accepts(sim: Any) -> bool:
+        """Whether `sim` is one of these tasks, or of a subclass."""
+        return getattr(stock_class(sim, parts.MODULE), "__name__", None) in TABLES
+
+    def parameter(self, param: str) -> Parameter:
+        return replace(super().parameter(param), needs_reset=param == "body_scale")
+
+    def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
+        def can_be_on(param: str) -> bool:
+            shifted = [reach for reach in reaches if reach.selection.parameter.name == param]
+            return bool(shifted[-1].low.any() or shifted[-1].high.any() if shifted else self.get_nominal(param))
+
+        def why_inert(reach: Reach) -> str | None:
+            nominal = reach.selection.nominal
+            changes = (reach.low != nominal).any() or (reach.high != nominal).any()
+            if changes and reach.selection.parameter.name in _WIND and not can_be_on("enable_wind"):
+                return "the wind is off. Add a shift that sets 'enable_wind' to 1"
+            return None
+
+        return [why_inert(reach) for reach in reaches]

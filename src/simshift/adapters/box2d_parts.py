@@ -1,0 +1,147 @@
+"""The bodies of Gymnasium's Box2D tasks, which every reset builds anew, and the values that they must get."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from types import MethodType
+from typing import Any
+
+import Box2D
+from gymnasium.envs.box2d import bipedal_walker, car_dynamics, car_racing, lunar_lander
+
+from simshift.adapters.private_code import Overrides, private_copy, privatize, stock_class
+
+MODULE = "gymnasium.envs.box2d."
+_WISHES = "_simshift_wishes"
+
+
+def bodies(task: Any) -> dict[str, Any]:
+    """Return the task's moving bodies by name; none before its first reset."""
+    if isinstance(task, lunar_lander.LunarLander):
+        return dict(zip(("lander", "leg_0", "leg_1"), [task.lander, *task.legs], strict=False)) if task.lander else {}
+    if isinstance(task, bipedal_walker.BipedalWalker):
+        names = ("hull", "thigh_0", "shin_0", "thigh_1", "shin_1")
+        return dict(zip(names, [task.hull, *task.legs], strict=False)) if task.hull else {}
+    names = ("hull", "wheel_front_left", "wheel_front_right", "wheel_rear_left", "wheel_rear_right")
+    return dict(zip(names, [task.car.hull, *task.car.wheels], strict=False)) if task.car else {}
+
+
+def surfaces(task: Any) -> dict[str, list[Any]]:
+    """Return the fixtures that rub, by the name of the ground or of their body."""
+    moving = {name: body.fixtures for name, body in bodies(task).items()}
+    if not moving:
+        return {}
+    if isinstance(task, bipedal_walker.BipedalWalker):
+        return {"ground": [fixture for body in task.terrain for fixture in body.fixtures], **moving}
+    # The moon's first edge lies under the terrain, and has a friction of its own.
+    return {"ground": task.moon.fixtures[1:], "bedrock": task.moon.fixtures[:1], **moving}
+
+
+@cache
+def specimen(stock: type) -> Any:
+    """Return an unshifted instance of a task, with bodies to take nominal values from."""
+    task = stock()
+    if stock is car_racing.CarRacing:
+        task.car = car_dynamics.Car(task.world, 0.0, 0.0, 0.0)
+    else:
+        task.reset(seed=0)
+    return task
+
+
+@dataclass
+class Wishes:
+    """What has been asked of one environment's bodies.
+
+    Attributes:
+        densities: By body, the factor on the density that it is built with.
+        masses: Likewise for the mass, which may differ from what the density gives.
+        built: The present bodies' own densities and mass, as they were built.
+    """
+
+    densities: dict[str, float] = field(default_factory=dict)
+    masses: dict[str, float] = field(default_factory=dict)
+    frictions: dict[str, float] = field(default_factory=dict)
+    car: dict[str, float] = field(default_factory=dict)
+    built: dict[str, tuple[list[float], float]] = field(default_factory=dict)
+    first_body: Any = None
+
+
+def wishes_of(task: Any) -> Wishes:
+    """Return an environment's wishes."""
+    return vars(task).setdefault(_WISHES, Wishes())
+
+
+def own_code(task: Any) -> Overrides:
+    """Give the task its own constants, and have new bodies shifted before the step that its reset takes."""
+    stock = stock_class(task, MODULE)
+    assert stock is not None
+    overrides = privatize(task, stock, ("step", "reset"))
+    overrides.before["step"] = _before_step
+    return overrides
+
+
+def _before_step(task: Any) -> None:
+    if next(iter(bodies(task).values()), None) is not wishes_of(task).first_body:
+        grant(task)
+    # The task draws these only in a reset that finds the wind on.
+    for counter in ("wind_idx", "torque_idx") if getattr(task, "enable_wind", False) else ():
+        if not hasattr(task, counter):
+            setattr(task, counter, task.np_random.integers(-9999, 9999))
+
+
+def grant(task: Any) -> None:
+    """Write the wishes to the present bodies, if there are any."""
+    wishes, present = wishes_of(task), bodies(task)
+    if not present:
+        return
+    if (first := next(iter(present.values()))) is not wishes.first_body:
+        wishes.first_body = first
+        wishes.built = {
+            name: ([fixture.density for fixture in body.fixtures], body.mass) for name, body in present.items()
+        }
+    for name, factor in wishes.masses.items():
+        _weigh(present[name], *wishes.built[name], wishes.densities.get(name, 1.0), factor)
+    if isinstance(task, car_racing.CarRacing):
+        _tune_car(task, wishes.car)
+    elif wishes.frictions:
+        fixtures = surfaces(task)
+        for name, friction in wishes.frictions.items():
+            for fixture in fixtures[name]:
+                fixture.friction = friction
+        # A contact keeps the friction that it began with.
+        for contact in task.world.contacts:
+            contact.ResetFriction()
+
+
+def _weigh(body: Any, densities: list[float], mass: float, density_factor: float, mass_factor: float) -> None:
+    for fixture, density in zip(body.fixtures, densities, strict=True):
+        fixture.density = density * density_factor
+    body.ResetMassData()
+    if mass_factor != density_factor:
+        # Box2D takes the inertia about the body's origin, not about its centre.
+        centre, new = body.localCenter, mass * mass_factor
+        inertia = body.inertia + (new - body.mass) * centre.lengthSquared
+        body.massData = Box2D.b2MassData(mass=new, center=centre, I=inertia)
+
+
+def _tune_car(task: Any, values: dict[str, float]) -> None:
+    for tile in task.road if "friction" in values else ():
+        tile.road_friction = values["friction"]
+    constants = {
+        "ENGINE_POWER": values.get("engine_power", car_dynamics.ENGINE_POWER),
+        # The stock tyre takes max(grip on grass, grip on the tile), so no road could be slicker than grass.
+        "max": lambda on_grass, on_tile: on_tile,
+    }
+    task.car.step = MethodType(private_copy(car_dynamics.Car.step, constants), task.car)
+
+
+def sized_car(scale: float) -> Any:
+    """Return a stand-in for the class `Car` that builds it at another size. Its engine and tyres stay."""
+
+    def build(*arguments: Any) -> Any:
+        car = object.__new__(car_dynamics.Car)
+        size = {"SIZE": car_dynamics.SIZE * scale}
+        private_copy(car_dynamics.Car.__init__, size)(car, *arguments)
+        vars(car)["draw"] = MethodType(private_copy(car_dynamics.Car.draw, size), car)
+        return car
+
+    return build

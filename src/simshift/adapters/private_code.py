@@ -1,0 +1,93 @@
+"""Gives one environment its own values for numbers that its task keeps in a module or in its code.
+
+Writing to the module would change every other environment in the process. Instead the environment runs its
+own copy of a method: the same code, with other globals or literals.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, wraps
+from types import FunctionType
+from typing import Any
+
+from simshift.spec.errors import ShiftError
+
+_OVERRIDES = "_simshift_overrides"
+
+
+def private_copy(
+    function: Any, constants: Mapping[str, Any] | None = None, literals: Mapping[float, float] | None = None
+) -> FunctionType:
+    """Return a function with the same code, but other values for some globals and float literals."""
+    code = function.__code__
+    if literals:
+        floats = [value for value in code.co_consts if type(value) is float]
+        if missing := [value for value in literals if value not in floats]:
+            raise ShiftError(f"{function.__qualname__} no longer holds the number {missing[0]}; upgrade simshift")
+        code = code.replace(co_consts=tuple(literals.get(v, v) if type(v) is float else v for v in code.co_consts))
+    scope = {**function.__globals__, **(constants or {})}
+    copy = FunctionType(code, scope, function.__name__, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+@dataclass
+class Overrides:
+    """One environment's own numbers.
+
+    Attributes:
+        constants: For module globals, by name.
+        literals: For float literals, by method and original value.
+        before: Called with the environment ahead of the method of that name.
+    """
+
+    constants: dict[str, Any] = field(default_factory=dict)
+    literals: dict[str, dict[float, float]] = field(default_factory=dict)
+    before: dict[str, Callable[[Any], None]] = field(default_factory=dict)
+
+
+def overrides_of(task: Any) -> Overrides:
+    """Return an environment's overrides, for reading: empty, and not kept, if it has none."""
+    return vars(task).get(_OVERRIDES) or Overrides()
+
+
+def privatize(task: Any, stock: type, methods: tuple[str, ...]) -> Overrides:
+    """Have `task` run its own copies of these methods of `stock`, also where a subclass calls them by `super`."""
+    if not hasattr(task, "_simshift_original"):
+        task.__class__ = _private_class(task.__class__, stock, methods)
+    return vars(task).setdefault(_OVERRIDES, Overrides())
+
+
+@cache
+def _private_class(original: type, stock: type, methods: tuple[str, ...]) -> type:
+    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
+        return _blank, (original, stock, methods), self.__getstate__()
+
+    names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
+    # This layer goes just above the stock class, and so below any subclass of the user's.
+    layer = type(stock.__name__, (stock,), {name: _dispatcher(getattr(stock, name)) for name in methods})
+    members = {**names, "__reduce_ex__": reduce, "_simshift_original": original}
+    return type(original.__name__, (layer,) if original is stock else (original, layer), members)
+
+
+def _dispatcher(function: Any) -> Any:
+    @wraps(function)
+    def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        overrides, name = overrides_of(self), function.__name__
+        if name in overrides.before:
+            overrides.before[name](self)
+        return private_copy(function, overrides.constants, overrides.literals.get(name))(self, *arguments, **keywords)
+
+    return method
+
+
+def _blank(original: type, stock: type, methods: tuple[str, ...]) -> Any:
+    return object.__new__(_private_class(original, stock, methods))
+
+
+def stock_class(task: Any, module_prefix: str) -> type | None:
+    """Return the class, among the task's own and its bases, that a module with this prefix defines."""
+    for candidate in type(task).__mro__:
+        if candidate.__module__.startswith(module_prefix) and not hasattr(candidate, "_simshift_original"):
+            return candidate
+    return None

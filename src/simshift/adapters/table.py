@@ -1,0 +1,135 @@
+"""An adapter that is one table of getters and setters."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simshift.adapters.base import DynamicsAdapter
+from simshift.adapters.limits import Limits
+from simshift.spec.addressing import Match, match_entities
+from simshift.spec.errors import ShiftError, located
+
+_MEMORY = "_simshift_nominal"
+
+
+class Row(NamedTuple):
+    """Where one parameter lives.
+
+    Attributes:
+        get: Reads an entity's value: a number, or a sequence of them.
+        set: Writes it, along with whatever the simulator derives from it.
+        entities: Finds the entities, by name, in the simulator as it is now. Without it the parameter is
+            global, and the simulator itself is the entity.
+        default_index: What no `index` stands for.
+    """
+
+    get: Callable[[Any], Any]
+    set: Callable[[Any, Any], None]
+    entities: Callable[[Any], Mapping[str, Any]] | None = None
+    default_index: int | str = 0
+
+    @staticmethod
+    def attribute(name: str, entities: Callable[[Any], Mapping[str, Any]] | None = None) -> "Row":
+        """Return the row of a parameter that is a plain attribute. `name` may be dotted, as in `"physics.dt"`."""
+        *path, last = name.split(".")
+
+        def owner(entity: Any) -> Any:
+            for step in path:
+                entity = getattr(entity, step)
+            return entity
+
+        return Row(
+            lambda entity: getattr(owner(entity), last),
+            lambda entity, value: setattr(owner(entity), last, value),
+            entities,
+        )
+
+
+class _Memory(NamedTuple):
+    """Kept on the simulator, so that all its adapters share it and its copies take it along."""
+
+    nominal: dict[str, np.ndarray]
+    written: dict[tuple[str, int], Any]
+
+
+class TableAdapter(DynamicsAdapter):
+    """Gives a table of `Row`s nominal values, names and globs, `read` and `reset_all`.
+
+    Entities are looked up at every call, so the simulator may rebuild them at reset.
+    """
+
+    def __init__(self, sim: Any, table: Mapping[str, Row]) -> None:
+        self.sim, self.table = sim, table
+        self._memory = getattr(sim, "__dict__", {}).setdefault(_MEMORY, _Memory({}, {}))
+        for param, row in table.items():
+            if param not in self._memory.nominal:
+                values = [row.get(entity) for entity in self._entities(param).values()]
+                self._memory.nominal[param] = np.array(values, dtype=np.float64)
+
+    def list_params(self) -> list[str]:
+        return list(self.table)
+
+    def entity_names(self, param: str) -> list[str]:
+        self.parameter(param)
+        return list(self._entities(param)) if self.table[param].entities else []
+
+    def default_index(self, param: str) -> Any:
+        return self.table[param].default_index
+
+    def get_nominal(self, param: str, index: Any = None) -> Any:
+        match = self._match(param, index)
+        return _presented(self._memory.nominal[param][match.positions], match)
+
+    def read(self, param: str, index: Any = None) -> Any:
+        match = self._match(param, index)
+        entities = list(self._entities(param).values())
+        return _presented(
+            np.array([self.table[param].get(entities[at]) for at in match.positions], dtype=np.float64), match
+        )
+
+    def set_param(self, param: str, value: Any, index: Any = None) -> None:
+        match = self._match(param, index)
+        with located(param):
+            selection = self.select(param, match.positions if self.table[param].entities else None, "all")
+            values = np.broadcast_to(selection.fit(value, "value"), (1, *selection.shape))
+            Limits.of(selection).check(values, "this value")
+        for position, row in zip(match.positions, values[0].tolist(), strict=True):
+            self._set(param, position, row if self._memory.nominal[param].ndim > 1 else row[0])
+
+    def reset_all(self) -> None:
+        for param, position in list(self._memory.written):
+            self._set(param, position, self._memory.nominal[param][position].tolist())
+        self._memory.written.clear()
+
+    def snapshot(self) -> Any:
+        return dict(self._memory.written)
+
+    def load_snapshot(self, snapshot: Any) -> None:
+        for (param, position), value in snapshot.items():
+            self._set(param, position, value)
+
+    def _set(self, param: str, position: int, value: Any) -> None:
+        self.table[param].set(list(self._entities(param).values())[position], value)
+        # In the order of the writes, which matters where two names reach the same number.
+        self._memory.written.pop((param, position), None)
+        self._memory.written[param, position] = value
+
+    def _entities(self, param: str) -> Mapping[str, Any]:
+        find = self.table[param].entities
+        return {"": self.sim} if find is None else find(self.sim)
+
+    def _match(self, param: str, index: Any) -> Match:
+        names = self.entity_names(param)
+        if self.table[param].entities is None:
+            if index not in (None, 0, "all"):
+                raise ShiftError(f"index: there is only one {param!r}; leave 'index' out")
+            return Match([0], frozenset(), single=True)
+        with located(param):
+            return match_entities(self.default_index(param) if index is None else index, names, "entity")
+
+
+def _presented(values: np.ndarray, match: Match) -> Any:
+    if not match.single:
+        return values
+    return values[0] if values.ndim > 1 else float(values[0])

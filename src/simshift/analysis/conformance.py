@@ -1,0 +1,214 @@
+"""`check_adapter`: does an adapter's every parameter reach the motion, once, and come back?"""
+
+import copy
+import warnings
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from simshift.adapters.base import DynamicsAdapter
+from simshift.adapters.registry import forget_adapter, get_adapter
+from simshift.envs.make import build_pipeline
+from simshift.spec.arrays import Floats
+from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning
+from simshift.spec.shift import ShiftSpec
+
+Env = gymnasium.Env[Any, Any]
+_EPISODES = 2
+# Tried in turn until one is valid and changes the motion.
+_CHANGES = ({"factor": 0.5}, {"factor": 2.0}, {"factor": 0.05}, {"value": 1.0}, {"value": 0.05})
+
+
+def check_adapter(
+    make_env: Callable[[], Env],
+    *,
+    params: Collection[str] | None = None,
+    inert: Collection[str] = (),
+    steps: int = 100,
+) -> dict[str, str]:
+    """Test the adapter of an environment against the motion itself.
+
+    Each parameter is changed, and episodes with equal seeds and random actions are compared. This finds a setter
+    that writes where the simulator does not read, a shift that is lost when the model is rebuilt at reset,
+    factors that compound, and a `reset_all` that is not exact.
+
+    Args:
+        make_env: Makes a new, unshifted environment for which `get_adapter` gives the adapter.
+        params: The parameters to test; by default all.
+        inert: Parameters that need not change the motion, such as a limit that these episodes never reach.
+        steps: The most steps in an episode.
+
+    Returns:
+        For each parameter, `"ok"` or why it was tested only in part.
+
+    Raises:
+        AssertionError: With every fault that was found.
+    """
+    trial = _Trial(make_env, steps)
+    with closing(make_env()) as env:
+        adapter = get_adapter(env)
+        rows = [adapter.parameter(param) for param in (adapter.list_params() if params is None else params)]
+        excused = {*inert, *adapter.situational, *(row.name for row in rows if row.is_visual)}
+    if not rows:
+        raise AssertionError("the adapter lists no parameter")
+    report, faults = {}, []
+    for row in rows:
+        try:
+            report[row.name] = trial.check(row.name, row.name in excused, lasts=not row.is_state)
+        except _Fault as fault:
+            faults.append(f"{row.name}: {fault}")
+    if not faults and all(verdict.startswith("not tested") for verdict in report.values()):
+        faults = [f"{param}: {verdict}" for param, verdict in report.items()]
+    if faults:
+        raise AssertionError("\n".join([f"{type(adapter).__name__} does not conform:", *faults]))
+    return report
+
+
+class _Fault(Exception):
+    pass
+
+
+class _Trial:
+    """Episodes of one task with fixed seeds and actions, each series in a new environment."""
+
+    def __init__(self, make_env: Callable[[], Env], steps: int) -> None:
+        self._make_env = make_env
+        with closing(make_env()) as env:
+            space = copy.deepcopy(env.action_space)
+        space.seed(0)
+        self._actions = [space.sample() for _ in range(steps)]
+        self._nominal = self._series()
+        if not _equal(self._nominal, self._series()):
+            raise AssertionError(
+                "equal seeds and actions give different episodes, so no effect can be told from chance"
+            )
+
+    def _episode(self, env: Env, seed: int, after_reset: Callable[[], object] = lambda: None) -> Floats:
+        env.reset(seed=seed)
+        after_reset()
+        rows = []
+        for action in self._actions:
+            observation, reward, terminated, truncated, _ = env.step(copy.deepcopy(action))
+            rows.append(np.append(_numbers(observation), float(reward)).astype(np.float64))
+            if terminated or truncated:
+                break
+        return np.concatenate(rows)
+
+    def _series(self, prepare: Callable[[Env], Env] = lambda env: env) -> list[Floats]:
+        with closing(self._make_env()) as env, warnings.catch_warnings():
+            warnings.simplefilter("ignore", ShiftWarning)
+            warnings.simplefilter("error", NoEffectWarning)
+            prepared = prepare(env)
+            return [self._episode(prepared, seed) for seed in range(_EPISODES)]
+
+    def _directly(self, write: Callable[[Env], object]) -> Floats:
+        """The first episode, with a write just after its reset."""
+        with closing(self._make_env()) as env, warnings.catch_warnings():
+            warnings.simplefilter("ignore", ShiftWarning)
+            return self._episode(env, 0, lambda: write(env))
+
+    def check(self, param: str, excused: bool, *, lasts: bool) -> str:
+        """Return the verdict on one parameter, or raise `_Fault`."""
+        tried, reason = [], "nothing in this model takes it"
+        for change in self._changes(param):
+            spec = ShiftSpec("dynamics", "scale" if "factor" in change else "set", {"param": param, **change})
+            try:
+                shifted = self._series(lambda env: build_pipeline(env, [spec], 0))  # noqa: B023
+            except (ShiftError, NoEffectWarning) as refusal:
+                reason = str(refusal)
+                continue
+            tried.append(change)
+            moved = [not np.array_equal(*pair, equal_nan=True) for pair in zip(shifted, self._nominal, strict=True)]
+            if any(moved):
+                if not (moved[-1] or excused) and self._acts_when_written_late(param, change, seed=_EPISODES - 1):
+                    raise _Fault(_LOST)
+                if lasts:
+                    self._check_repeats(param, change)
+                return "ok"
+        if not tried:
+            return f"not tested: {reason}"
+        if any(self._acts_when_written_late(param, change, seed=0) for change in tried):
+            raise _Fault(_LOST)
+        if not excused:
+            raise _Fault(
+                "the motion does not change. Does set_param write where the simulator reads? "
+                "If this parameter cannot matter in these episodes, list it in 'inert'."
+            )
+        if lasts:
+            self._check_repeats(param, tried[-1])
+        return "no change of motion, and none is required"
+
+    def _changes(self, param: str) -> list[dict[str, Any]]:
+        """The changes to try: on all entities where the adapter allows that, and never to the nominal itself."""
+        with closing(self._make_env()) as env:
+            adapter = get_adapter(env)
+            for index in [None] if adapter.parameter(param).kind == "world" else ["all", None]:
+                with suppress(ShiftError):
+                    nominal = adapter.select(param, index).nominal
+                    changes = [change for change in _CHANGES if (nominal != change.get("value")).any()]
+                    return [{"index": index, **change} for change in changes]
+        return []
+
+    def _acts_when_written_late(self, param: str, change: dict[str, Any], seed: int) -> bool:
+        """Whether an adapter that is made after the reset can do what the pipeline's could not."""
+
+        def write() -> None:
+            forget_adapter(env)
+            get_adapter(env).apply(param, **change)
+
+        with closing(self._make_env()) as env, warnings.catch_warnings():
+            warnings.simplefilter("ignore", ShiftWarning)
+            for earlier in range(seed):
+                self._episode(env, earlier)
+            return not np.array_equal(self._episode(env, seed, write), self._nominal[seed], equal_nan=True)
+
+    def _check_repeats(self, param: str, change: dict[str, Any]) -> None:
+        index = change["index"]
+
+        def write(env: Env, times: int) -> DynamicsAdapter:
+            nominal = np.array(get_adapter(env).get_nominal(param, index))
+            for _ in range(times):
+                adapter = get_adapter(env)
+                adapter.apply(param, **change)
+                if not np.array_equal(adapter.get_nominal(param, index), nominal):
+                    raise _Fault(_COMPOUNDS)
+            if adapter.implements("read") and np.array_equal(adapter.read(param, index), nominal):
+                raise _Fault("after a write, read still gives the nominal. It must ask the simulator.")
+            return adapter
+
+        def write_and_undo(env: Env) -> None:
+            adapter = write(env, 2)
+            if adapter.implements("reset_all"):
+                adapter.reset_all()
+                if adapter.implements("read") and not np.array_equal(
+                    adapter.read(param, index), adapter.get_nominal(param, index)
+                ):
+                    raise _Fault(_INEXACT)
+                undone.append(True)
+
+        once, twice = (self._directly(lambda env: write(env, times)) for times in (1, 2))  # noqa: B023
+        if not np.array_equal(once, twice, equal_nan=True):
+            raise _Fault(_COMPOUNDS)
+        undone: list[bool] = []
+        restored = self._directly(write_and_undo)
+        if undone and not np.array_equal(restored, self._nominal[0], equal_nan=True):
+            raise _Fault(_INEXACT)
+
+
+_LOST = "the shift is lost at reset. If the model is rebuilt there, look it up anew at each call; do not keep it."
+_COMPOUNDS = "factors compound. get_nominal must return a copy of the value from before the first write."
+_INEXACT = "reset_all is not exact. It must write the stored nominal back, and renew what is derived from it."
+
+
+def _numbers(observation: Any) -> np.ndarray:
+    if isinstance(observation, dict | tuple):
+        parts = observation.values() if isinstance(observation, dict) else observation
+        return np.concatenate([_numbers(part) for part in parts])
+    return np.ravel(observation)
+
+
+def _equal(first: list[Floats], second: list[Floats]) -> bool:
+    return all(np.array_equal(*pair, equal_nan=True) for pair in zip(first, second, strict=True))

@@ -1,0 +1,65 @@
+"""Shifts going through episodes: their clock, their draws, their checkpoints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simshift.engine.active import ActiveShift
+from simshift.engine.clock import Clock
+from simshift.engine.pins import resolve_pins
+from simshift.spec.arrays import Floats, Ints
+from simshift.spec.errors import ShiftWarning
+
+# For a member of a vector environment that is made of single ones: its position, and their number.
+Place = tuple[int, int]
+
+
+class Episodes:
+    """What the simulator's `Driver` and `Signals` share. `worlds` are always sorted, distinct positions.
+
+    Attributes:
+        running: The worlds in which an episode has begun.
+        membership: The position of world 0 in the whole vector environment, and that one's number of worlds.
+    """
+
+    STATE = ("running",)
+
+    def __init__(self, shifts: Sequence[ActiveShift], num_worlds: int, seed: int | None, place: Place | None) -> None:
+        self.shifts = shifts
+        self.membership = place or (0, num_worlds)
+        self.clock = Clock(num_worlds, seed, self.membership[0])
+        self.running = np.zeros(num_worlds, dtype=bool)
+
+    @property
+    def warnings(self) -> list[ShiftWarning]:
+        """What the user should be told about these shifts."""
+        return [warning for active in self.shifts for warning in active.titled_warnings()]
+
+    def resolve_pins(self, pins: Any, worlds: Ints) -> dict[str, Floats]:
+        """Check pins, and return them by label with a row for each of `worlds`."""
+        return resolve_pins(pins, self.shifts, worlds, *self.membership)
+
+    def check_ready(self) -> None:
+        """Raise `ShiftError` if a shift still lacks something that is given after the build."""
+        for active in self.shifts:
+            active.check_ready()
+
+    def draw(self, worlds: Ints, seeds: Sequence[int | None] | None, pinned: dict[str, Floats]) -> None:
+        """Begin new episodes, with new draws."""
+        self.clock.start_episodes(worlds, seeds)
+        for active in self.shifts:
+            active.begin(self.clock, worlds, pinned.get(active.shift.label))
+        self.running[worlds] = True
+
+    def draws(self) -> dict[str, Floats]:
+        """Return copies of the draws in force, by label."""
+        return {active.shift.label: active.draws.copy() for active in self.shifts}
+
+    def holders(self) -> dict[str, Any]:
+        """Return everything whose `STATE` a checkpoint keeps, by a key that names it."""
+        shifts = {f"{active.shift.identity}|seed {active.shift.seed}": active for active in self.shifts}
+        return {"episodes": self, "clock": self.clock, **shifts}
+
+    def resume(self) -> None:
+        """Bring the simulator in line with a checkpoint that has just been loaded."""

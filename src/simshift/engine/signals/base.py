@@ -1,0 +1,127 @@
+"""What every signal shift has, and what it may ask of the task."""
+
+from abc import abstractmethod
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from gymnasium import spaces
+
+from simshift.engine.active import ActiveShift, check_whole_pins
+from simshift.engine.clock import Clock
+from simshift.engine.signals.view import View, leaves_of
+from simshift.engine.streams import SEQUENCES, Stream, sequence_stream
+from simshift.spec.arrays import Bools, Floats, Ints
+from simshift.spec.checked import Shift
+from simshift.spec.errors import ShiftError, ShiftWarning, unknown
+from simshift.spec.signal_params import OnObservation
+
+Channel = Literal["observation", "action", "reward", "cost"]
+_SCALAR = spaces.Box(-np.inf, np.inf, (), np.float64)
+
+
+class Task(Protocol):
+    """One environment or many, as signal shifts see them. The spaces are one world's."""
+
+    num_worlds: int
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
+
+    def control_steps(self) -> Floats | None:
+        """Return the length of a control step in each world, if the task tells."""
+
+    def goal_offsets(self) -> Floats | None:
+        """Return (worlds, 2) vectors from the agent to its goal, if the task is a maze."""
+
+
+class Moment(NamedTuple):
+    """When a signal passes: in which worlds, and for a reward, which of their episodes end with it."""
+
+    clock: Clock
+    worlds: Ints
+    ended: Bools | None = None
+
+    @property
+    def steps(self) -> Ints:
+        """The steps taken so far: 0 for an episode's first action, and for the observation of its reset."""
+        return self.clock.steps[self.worlds]
+
+
+class SignalShift(ActiveShift):
+    """A function from a signal's (worlds, size) values to new ones.
+
+    Unless `declared` holds a number or a subclass draws something else, the draw is the number of the
+    episode's noise sequence.
+    """
+
+    def __init__(
+        self, shift: Shift, task: Task, channel: Channel, view: View, declared: Floats | float | None = None
+    ) -> None:
+        super().__init__(shift, task.num_worlds, np.shape(declared) if declared is not None else ())
+        self.channel, self.view, self._declared = channel, view, declared
+
+    @abstractmethod
+    def __call__(self, values: Floats, moment: Moment) -> Floats:
+        """Return the shifted values."""
+
+    def before_step(self) -> None:
+        """Note whatever must be known of the task as it is before the step."""
+        return
+
+    def draw(self, clock: Clock, worlds: Ints) -> Floats:
+        if self._declared is not None:
+            return np.asarray(self._declared)
+        return np.floor(clock.stream(self.shift, worlds).uniform(1)[:, 0] * SEQUENCES)
+
+    def check_pins(self, pins: Floats, worlds: Ints) -> None:
+        if self._declared is None:
+            check_whole_pins(pins, "the number of a noise sequence", SEQUENCES)
+
+    def noise(self, moment: Moment) -> Stream:
+        """Return this step's random numbers."""
+        return sequence_stream(self.draws[moment.worlds], moment.steps)
+
+    def strength(self, moment: Moment) -> Floats:
+        """Return the schedule's (worlds, 1) multipliers."""
+        return moment.clock.multiplier(self.shift.schedule, moment.worlds)[:, None]
+
+    def warn_of_ignored_schedule(self) -> None:
+        """Note a schedule on a mode that has no use for one."""
+        if self.shift.schedule is not None:
+            self.warnings.append(ShiftWarning(f"mode {self.shift.spec.mode!r} ignores its schedule; remove it"))
+
+
+def view_for(shift: Shift, task: Task, channel: Channel) -> View:
+    """Return the numbers of a channel to which noise can be added."""
+    if channel in ("reward", "cost"):
+        return View(list(leaves_of(_SCALAR)))
+    if channel == "action":
+        leaves = list(leaves_of(task.action_space))
+        if not all(leaf.is_numeric and np.issubdtype(leaf.space.dtype, np.floating) for leaf in leaves):
+            raise ShiftError(
+                f"this needs continuous actions, but the action space is {task.action_space}. "
+                "The latency modes 'fixed' and 'buffer' work on any action."
+            )
+        return View(leaves)
+    return _observation_view(
+        task.observation_space, shift.params.keys if isinstance(shift.params, OnObservation) else None
+    )
+
+
+def _observation_view(space: spaces.Space[Any], keys: Any) -> View:
+    leaves = list(leaves_of(space))
+    known = list(dict.fromkeys(leaf.path[0] for leaf in leaves if leaf.path))
+    if keys is None:
+        chosen = [
+            leaf for leaf in leaves if leaf.is_numeric and ("observation" not in known or leaf.path[0] == "observation")
+        ]
+    else:
+        keys = keys if isinstance(keys, list) else [keys]
+        if not known:
+            raise ShiftError(f"params.keys: the observation is no dict but {space}; leave 'keys' out")
+        for key in keys:
+            if key not in known:
+                raise ShiftError(f"params.keys: {unknown('observation key', key, map(str, known))}")
+        chosen = [leaf for leaf in leaves if leaf.path[0] in keys]
+    if not chosen or not all(leaf.is_numeric for leaf in chosen):
+        raise ShiftError(f"noise needs observations that are numbers in a Box, but the space is {space}")
+    return View(chosen)

@@ -1,0 +1,183 @@
+"""Delays of actions, observations and rewards.
+
+Each world has its own history, indexed by the step within its episode, so none reaches across an episode's end.
+"""
+
+import numpy as np
+from gymnasium import spaces
+
+from simshift.engine.active import check_whole_pins
+from simshift.engine.clock import Clock
+from simshift.engine.signals.base import Moment, SignalShift, Task, view_for
+from simshift.engine.signals.view import View, leaves_of
+from simshift.spec import signal_params as modes
+from simshift.spec.arrays import Floats, Ints
+from simshift.spec.checked import Shift
+from simshift.spec.errors import NoEffectWarning, ShiftError
+
+
+def _whole_view(space: spaces.Space[object]) -> View:
+    leaves = list(leaves_of(space))
+    if not leaves or not all(leaf.is_array for leaf in leaves):
+        raise ShiftError(f"only numbers can be delayed, but the space is {space}")
+    return View(leaves)
+
+
+class ActionDelay(SignalShift):
+    """`fixed` and `buffer`. The draw is the delay in steps; with `resample: step`, a noise sequence's number."""
+
+    STATE = ("draws", "history", "delays")
+
+    def __init__(self, shift: Shift, task: Task) -> None:
+        params = shift.params
+        assert isinstance(params, modes.FixedDelay | modes.Buffer)
+        super().__init__(shift, task, "action", _whole_view(task.action_space))
+        fixed = isinstance(params, modes.FixedDelay)
+        self._least, self._most = (params.steps, params.steps) if fixed else (params.low, params.high)  # type: ignore[union-attr]
+        self._each_step = isinstance(params, modes.Buffer) and params.resample == "step"
+        self.history = np.zeros((task.num_worlds, self._most + 1, self.view.size))
+        self.delays = np.zeros(task.num_worlds, dtype=np.int64)
+        self.warn_of_ignored_schedule()
+
+    def _delay(self, u: Floats) -> Floats:
+        return self._least + np.floor(u[:, 0] * (self._most - self._least + 1))
+
+    def draw(self, clock: Clock, worlds: Ints) -> Floats:
+        return (
+            super().draw(clock, worlds) if self._each_step else self._delay(clock.stream(self.shift, worlds).uniform(1))
+        )
+
+    def check_pins(self, pins: Floats, worlds: Ints) -> None:
+        if self._each_step:
+            super().check_pins(pins, worlds)
+        else:
+            check_whole_pins(pins, "a delay in steps", self._most + 1)
+
+    def __call__(self, values: Floats, moment: Moment) -> Floats:
+        worlds, steps = moment.worlds, moment.steps
+        if self._each_step:
+            # A delay grows by one step at most, so that no command is carried out after a newer one.
+            drawn = self._delay(self.noise(moment).uniform(1))
+            self.delays[worlds] = np.where(steps > 0, np.minimum(drawn, self.delays[worlds] + 1), drawn)
+        else:
+            self.delays[worlds] = self.draws[worlds]
+        self.history[worlds, steps % (self._most + 1)] = values
+        return self.history[worlds, np.maximum(steps - self.delays[worlds], 0) % (self._most + 1)]
+
+
+class ObservationDelay(SignalShift):
+    """`interp`. The draw is the delay in seconds; with `resample: step`, a noise sequence's number."""
+
+    STATE = ("draws", "history", "delays")
+    RESIZABLE = ("history",)
+
+    def __init__(self, shift: Shift, task: Task) -> None:
+        assert isinstance(shift.params, modes.Interp)
+        super().__init__(shift, task, "observation", _whole_view(task.observation_space))
+        self._params, self._task = shift.params, task
+        self._each_step = self._params.resample == "step"
+        # Newest first. It grows to the longest delay that comes up.
+        self.history = np.zeros((task.num_worlds, 2, self.view.size))
+        self.delays = np.zeros(task.num_worlds)
+        self._lengths = self._step_lengths()
+        self._check_length(self._params.high)
+        if "high" not in self._params.model_fields_set:
+            self.warnings.append(NoEffectWarning("the delay is 0 by default. Give 'low' and 'high', in seconds"))
+        schedule = shift.schedule
+        if schedule and not self._each_step and schedule.clock == "episode" and schedule.type != "constant":
+            self.warn_of_frozen_schedule("add resample: step, or use clock: training")
+        self.warn_if_never_on()
+
+    def _step_lengths(self) -> Floats:
+        lengths = self._task.control_steps()
+        return np.full(len(self.delays), self._params.control_dt) if lengths is None else lengths
+
+    def before_step(self) -> None:
+        # Now, because a same-step autoreset may bring another episode's length before the last observation.
+        self._lengths = self._step_lengths()
+
+    def _check_length(self, seconds: float) -> None:
+        extremes = self.shift.schedule.extremes if self.shift.schedule else (1.0,)
+        if seconds * max(extremes) > modes.MOST_DELAY * self._step_lengths().min():
+            raise ShiftError(f"a delay of {seconds:g} s is more than {modes.MOST_DELAY:,} control steps; shorten it")
+
+    def _delay(self, u: Floats) -> Floats:
+        return self._params.low + (self._params.high - self._params.low) * u[:, 0]
+
+    def draw(self, clock: Clock, worlds: Ints) -> Floats:
+        return (
+            super().draw(clock, worlds) if self._each_step else self._delay(clock.stream(self.shift, worlds).uniform(1))
+        )
+
+    def check_pins(self, pins: Floats, worlds: Ints) -> None:
+        if self._each_step:
+            super().check_pins(pins, worlds)
+        elif (pins < 0).any():
+            raise ShiftError("the pinned value is a delay in seconds, and must be at least 0")
+        else:
+            self._check_length(pins.max())
+
+    def __call__(self, values: Floats, moment: Moment) -> Floats:
+        worlds, lengths = moment.worlds, self._lengths[moment.worlds]
+        starting = moment.steps == 0
+        schedule = self.shift.schedule
+        longest = (self._params.high if self._each_step else self.draws[worlds]) * (
+            max(schedule.extremes) if schedule else 1.0
+        )
+        missing = int(np.max(longest / lengths)) + 2 - self.history.shape[1]
+        if missing > 0:
+            self.history = np.pad(self.history, [(0, 0), (0, missing), (0, 0)], mode="edge")
+        history = np.concatenate([values[:, None], self.history[worlds, :-1]], axis=1)
+        history[starting] = values[starting, None]
+        self.history[worlds] = history
+
+        age = np.maximum(self.delays[worlds] / lengths * ~starting, 0.0)
+        whole = np.minimum(age.astype(np.intp), history.shape[1] - 2)
+        newer, older = (history[np.arange(len(worlds)), whole + back] for back in (0, 1))
+        share = (age - whole)[:, None]
+        # What has no values in between keeps the last one that had arrived.
+        delayed = newer + (older - newer) * np.where(self.view.numeric, share, np.ceil(share))
+
+        # The next step's delay, drawn now: like an action, it follows the schedule as it stands before that step.
+        drawn = self._delay(self.noise(moment).uniform(1)) if self._each_step else self.draws[worlds]
+        self.delays[worlds] = np.where(
+            starting | self._each_step, drawn * self.strength(moment)[:, 0], self.delays[worlds]
+        )
+        return delayed
+
+
+class RewardDelay(SignalShift):
+    """Pays rewards late, and all that is owed when the episode ends. The draw is the delay in steps."""
+
+    STATE = ("draws", "owed")
+
+    def __init__(self, shift: Shift, task: Task) -> None:
+        assert isinstance(shift.params, modes.RewardDelay)
+        self._params = shift.params
+        super().__init__(shift, task, "reward", view_for(shift, task, "reward"), float(self._params.steps))
+        self.owed = np.zeros((task.num_worlds, self._params.steps if self._params.release == "shift" else 1))
+        if self._params.release == "interval" and self._params.steps == 1:
+            self.warnings.append(NoEffectWarning("every step is paid at once. Raise 'steps', or use release: shift"))
+        self.warn_of_ignored_schedule()
+
+    def check_pins(self, pins: Floats, worlds: Ints) -> None:
+        if (pins != self._params.steps).any():
+            raise ShiftError(f"this delay is always {self._params.steps}, and cannot be pinned to another")
+
+    def begin(self, clock: Clock, worlds: Ints, pins: Floats | None) -> None:
+        super().begin(clock, worlds, pins)
+        self.owed[worlds] = 0.0
+
+    def __call__(self, values: Floats, moment: Moment) -> Floats:
+        worlds, slots = moment.worlds, moment.steps % self._params.steps
+        if self._params.release == "shift":
+            paid = self.owed[worlds, slots]
+            self.owed[worlds, slots] = values[:, 0]
+            settled = moment.ended
+        else:
+            paid = np.zeros(len(worlds))
+            self.owed[worlds] += values
+            settled = moment.ended | (slots == 0)
+        paid[settled] += self.owed[worlds[settled]].sum(axis=1)
+        self.owed[worlds[settled]] = 0.0
+        return paid[:, None]

@@ -1,0 +1,51 @@
+"""What the shifts that write a parameter have in common."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from simshift.adapters.selection import Reach, Selection, Write
+from simshift.engine.active import ActiveShift
+from simshift.engine.clock import Clock
+from simshift.spec.arrays import Bools, Floats, Ints
+from simshift.spec.checked import Shift
+from simshift.spec.schedule import Schedule
+
+
+class WritingShift(ActiveShift):
+    """A shift that gives one selection its values.
+
+    Attributes:
+        schedule: The schedule that the values follow, if any.
+        multipliers: Its value in each world at the last write.
+    """
+
+    STATE: ClassVar[tuple[str, ...]] = ("draws", "multipliers")
+
+    def __init__(self, shift: Shift, selection: Selection, num_worlds: int, draw_shape: tuple[int, ...] = ()) -> None:
+        super().__init__(shift, num_worlds, draw_shape)
+        self.selection = selection
+        self.schedule: Schedule | None = shift.schedule
+        self.multipliers = np.ones(num_worlds)
+        self.warnings += selection.warnings
+
+    def begin(self, clock: Clock, worlds: Ints, pins: Floats | None) -> None:
+        super().begin(clock, worlds, pins)
+        if self.schedule:
+            self.multipliers[worlds] = clock.multiplier(self.schedule, worlds)
+
+    @abstractmethod
+    def write_for(self, worlds: Ints) -> Write:
+        """Return the values that are due in `worlds`."""
+
+    @abstractmethod
+    def reach(self) -> Reach:
+        """Return the range of the values."""
+
+    def note_placement(self, worlds: Ints, placed: Bools, live: Floats) -> None:
+        """Learn that the task's reset has put `live` values where `placed`."""
+
+    def why_inert(self) -> str | None:
+        """Say why no draw can change the values, whatever the simulator."""
+        return None

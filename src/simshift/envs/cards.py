@@ -1,0 +1,63 @@
+"""Builds the environment that a task card describes."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
+
+from simshift.envs.make import make_robust
+from simshift.formats.card import Card, ObservationView
+from simshift.spec.errors import ShiftError, unknown
+
+Env = gymnasium.Env[Any, Any]
+_LUMINANCE = np.array([0.299, 0.587, 0.114])
+
+
+def make_from_card(card: Card, shifts: Any, seed: int | None, env_kwargs: Mapping[str, Any] | None) -> Env:
+    """Make the card's task, with the shifts inside its view of the observation."""
+    env = make_robust(card.env_id, shifts, seed, **card.arguments(env_kwargs))
+    view: ObservationView | None = card.observation
+    if view is not None and (view.keys or view.relative_goal):
+        env = _joined(env, view)
+    return _framed(env, view) if view is not None and (view.frames or view.gray) else env
+
+
+def _joined(env: Env, view: ObservationView) -> Env:
+    space, keys = env.observation_space, view.keys or ["observation"]
+    if not isinstance(space, spaces.Dict):
+        raise ShiftError(
+            f"task card.observation: 'keys' and 'relative_goal' need a dict, but the observation is {space}"
+        )
+    for key in [*keys, *(["observation", "desired_goal"] if view.relative_goal else [])]:
+        if key not in space.spaces:
+            raise ShiftError(f"task card.observation: {unknown('observation key', key, space.spaces)}")
+    join = partial(_join, keys, view.relative_goal)
+    size = len(join({key: np.zeros(part.shape or ()) for key, part in space.items()}))
+    return TransformObservation(env, join, spaces.Box(-np.inf, np.inf, (size,), np.float32))
+
+
+def _join(keys: list[str], relative_goal: bool, observation: Mapping[str, Any]) -> np.ndarray:
+    parts = [np.ravel(observation[key]) for key in keys]
+    if relative_goal:
+        goal = observation["desired_goal"][:3]
+        parts.append(goal - observation["observation"][: len(goal)])
+    return np.concatenate(parts).astype(np.float32)
+
+
+def _framed(env: Env, view: ObservationView) -> Env:
+    shape, frames = env.observation_space.shape or (), view.frames or 1
+    if len(shape) != 3 or shape[2] != 3:
+        raise ShiftError(
+            f"task card.observation: 'frames' and 'gray' need RGB images, but the space is {env.observation_space}"
+        )
+    space = spaces.Box(0, 255, (frames * (1 if view.gray else 3), *shape[:2]), np.uint8)
+    return TransformObservation(FrameStackObservation(env, frames), partial(_channels_first, view.gray), space)
+
+
+def _channels_first(gray: bool, frames: np.ndarray) -> np.ndarray:
+    planes = np.rint(frames @ _LUMINANCE) if gray else np.concatenate(np.moveaxis(frames, -1, 1))
+    return planes.astype(np.uint8)

@@ -1,0 +1,100 @@
+"""What it takes to make tasks that were written for other libraries, or for an older MuJoCo."""
+
+import inspect
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType, SimpleNamespace
+from typing import Any, SupportsFloat
+
+import gymnasium
+from gymnasium.utils import RecordConstructorArgs
+
+from simshift.envs.layer import stack_of
+from simshift.spec.errors import ShiftWarning, warn
+from simshift.spec.shift import ShiftSpec
+
+# Packages that register their tasks when they are imported, by how those tasks' names begin.
+_PROVIDERS = {
+    "gymnasium_robotics": ("Fetch", "Hand", "Adroit", "PointMaze", "AntMaze", "FrankaKitchen"),
+    "shimmy": ("dm_control/",),
+}
+_CAR_SCALES: dict[str, dict[str, Any]] = {
+    "friction_scale": {"param": "friction"},
+    "engine_power_scale": {"param": "engine_power"},
+    "morphology_scale": {"param": "body_scale"},
+    "mass_scale": {"param": "geom_density", "index": "all"},
+}
+
+
+def load_provider(env_id: Any) -> None:
+    """Import the installed package that provides a task, and mend it for this MuJoCo."""
+    name = str(getattr(env_id, "id", env_id)).rpartition(":")[2]
+    for package, prefixes in _PROVIDERS.items():
+        if name.startswith(prefixes) and find_spec(package):
+            import_module(package)
+            if package == "gymnasium_robotics":
+                mend_gymnasium_robotics()
+
+
+def mend_gymnasium_robotics() -> None:
+    """Let Gymnasium-Robotics 1.4.2 run on MuJoCo 4.2. `make_robust` calls this itself.
+
+    It asserts `joint_type in (mjJNT_HINGE, mjJNT_SLIDE)`, which fails since MuJoCo's enums no longer equal NumPy
+    integers. This gives the one module that does so plain integers, and changes nothing else.
+    """
+    import mujoco
+
+    stand_in = ModuleType("mujoco")
+    kinds = SimpleNamespace(**{kind: int(value) for kind, value in mujoco.mjtJoint.__members__.items()})
+    vars(stand_in).update(vars(mujoco), mjtJoint=kinds)
+    vars(import_module("gymnasium_robotics.utils.mujoco_utils"))["mujoco"] = stand_in
+
+
+def car_scales(env_id: Any, make_kwargs: dict[str, Any]) -> tuple[Any, list[ShiftSpec], dict[str, Any]]:
+    """Turn the four further arguments of RobustRLlib's CarRacing into shifts. Return the task, those, and the rest."""
+    if not (isinstance(env_id, str) and env_id.startswith("CarRacing")):
+        return env_id, [], make_kwargs
+    if env_id == "CarRacing-v2" and env_id not in gymnasium.registry:
+        warn(
+            ShiftWarning("Gymnasium has no CarRacing-v2; using v3, in which finishing the lap terminates the episode.")
+        )
+        env_id = "CarRacing-v3"
+    scales = [
+        ShiftSpec("dynamics", "scale", {**address, "factor": make_kwargs[name]}, name=name)
+        for name, address in _CAR_SCALES.items()
+        if make_kwargs.get(name, 1.0) != 1.0
+    ]
+    return env_id, scales, {key: value for key, value in make_kwargs.items() if key not in _CAR_SCALES}
+
+
+class RobustInput(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Gives plain actions to a task whose `step` takes `robust_input`, with its built-in perturbations off."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        RecordConstructorArgs.__init__(self)
+        super().__init__(env)
+        self._config = SimpleNamespace(
+            noise_factor="none",
+            noise_type="none",
+            noise_mu=0.0,
+            noise_sigma=0.0,
+            noise_shift=0.0,
+            env_robosuite_robust="none",
+        )
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        return self.env.step({"action": action, "robust_config": self._config})
+
+
+def as_gymnasium(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    """Return an environment that takes plain actions: `env` itself, unless its task takes `robust_input`."""
+    stack = list(stack_of(env))
+    try:
+        first = next(iter(inspect.signature(stack[-1].step).parameters), None)
+    except (TypeError, ValueError):
+        return env
+    return (
+        RobustInput(env)
+        if first == "robust_input" and not any(isinstance(layer, RobustInput) for layer in stack)
+        else env
+    )

@@ -1,0 +1,108 @@
+"""What every environment or wrapper that holds shifts has: labels, pins and checkpoints across the stack."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorWrapper
+
+from simshift.engine.checkpoint import load_state, save_state
+from simshift.engine.episodes import Episodes
+from simshift.engine.pins import resolve_pins
+from simshift.spec.arrays import Ints
+from simshift.spec.checked import Shift
+from simshift.spec.shift import ShiftSpec
+from simshift.spec.validation import check_seed
+
+Options = dict[str, Any] | None
+
+
+def stack_of(env: Any) -> Iterator[Any]:
+    """Yield an environment and all that it wraps, from the outside in."""
+    yield env
+    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        env = env.env
+        yield env
+
+
+def layers_of(env: Any) -> list["Layer"]:
+    """Return the parts of a stack that hold shifts, from the inside out."""
+    return [layer for layer in stack_of(env) if isinstance(layer, Layer)][::-1]
+
+
+def shifts_of(env: Any) -> list[Shift]:
+    """Return all shifts in a stack, from the inside out."""
+    return [shift for layer in layers_of(env) for shift in layer._own]
+
+
+def inherited_seed(env: Any, seed: int | None) -> int | None:
+    """Return the seed for a first reset through a new layer: its own, or else that of the pipeline inside."""
+    inner = layers_of(env)
+    return inner[-1]._episodes.clock.seed if inner and seed is None else check_seed(seed)
+
+
+class Layer:
+    """Mixed into whatever holds shifts."""
+
+    # The shifts that were declared on this layer, and what runs them.
+    _own: list[Shift]
+    _episodes: Episodes
+
+    @property
+    def shifts(self) -> dict[str, ShiftSpec]:
+        """The declarations in this environment, by label."""
+        return {shift.label: shift.spec for shift in shifts_of(self)}
+
+    @property
+    def _all_shifts(self) -> list[Shift]:
+        """For a vector wrapper to ask of its members."""
+        return shifts_of(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the shifts' streams, clocks, draws and histories as plain data."""
+        return save_state(self._holders())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from the state of an environment with the same shifts, seed and number of worlds."""
+        load_state(self._holders(), state)
+        for layer in layers_of(self):
+            layer._episodes.resume()
+
+    def _holders(self) -> dict[str, Any]:
+        layers = enumerate(layers_of(self))
+        return {
+            f"{depth}|{key}": holder for depth, layer in layers for key, holder in layer._episodes.holders().items()
+        }
+
+    def _take_pins(self, options: Options, worlds: Ints) -> tuple[dict[str, Any] | None, Options]:
+        """Check the pins for the whole stack. Return this layer's, and the options to pass inwards."""
+        if options is None or "shifts" not in options:
+            return None, options
+        pins, everything = (
+            options["shifts"],
+            {a.shift.label: a for layer in layers_of(self) for a in layer._episodes.shifts},
+        )
+        foreign = self._foreign_labels()
+        ours = (
+            {key: value for key, value in pins.items() if str(key).lstrip("_") not in foreign}
+            if isinstance(pins, Mapping)
+            else pins
+        )
+        checked = resolve_pins(ours, list(everything.values()), worlds, *self._episodes.membership)
+        own = {active.shift.label for active in self._episodes.shifts}
+        inner = {
+            label: pins[label] for label in pins or () if label in foreign or (label in checked and label not in own)
+        }
+        others = {key: value for key, value in options.items() if key != "shifts"} | (
+            {"shifts": inner} if inner else {}
+        )
+        return {label: pins[label] for label in checked if label in own}, others or None
+
+    def _foreign_labels(self) -> set[str]:
+        """The labels of shifts further in that this stack cannot see, which check their own pins."""
+        return set()
+
+    def _with_draws(self, info: dict[str, Any]) -> dict[str, Any]:
+        """Add a single environment's draws to `info["shifts"]`."""
+        draws = {label: own[0] if own.ndim > 1 else float(own[0]) for label, own in self._episodes.draws().items()}
+        return {**info, "shifts": {**info.get("shifts", {}), **draws}}

@@ -1,0 +1,65 @@
+"""One environment, or a vector of them, as signal shifts see it."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from simshift.spec.arrays import Floats
+
+_MOVERS = ("point_env", "ant_env")
+
+
+def _goal_offset(task: Any) -> Floats | None:
+    mover = next((getattr(task, name) for name in _MOVERS if hasattr(task, name)), None)
+    return None if mover is None else np.asarray(getattr(task, "goal", (0.0, 0.0)))[:2] - mover.data.qpos[:2]
+
+
+class SingleTask:
+    """A Gymnasium environment as one world."""
+
+    num_worlds = 1
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        self._env, self.observation_space, self.action_space = env, env.observation_space, env.action_space
+
+    def control_steps(self) -> Floats | None:
+        length = getattr(self._env.unwrapped, "dt", None)
+        return None if length is None else np.array([length], dtype=np.float64)
+
+    def goal_offsets(self) -> Floats | None:
+        offset = _goal_offset(self._env.unwrapped)
+        return None if offset is None else offset[None]
+
+
+class VectorTask:
+    """A vector environment. What it does not have itself is asked of its members."""
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        self._envs, self.num_worlds = envs, envs.num_envs
+        self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
+
+    def members_have(self, name: str) -> Any:
+        """Return the vector environment that can `call` its members if they all have `name`, or else `None`."""
+        base: Any = self._envs.unwrapped
+        # Asked first, because a missing attribute is an error that ends an AsyncVectorEnv's workers.
+        return base if hasattr(base, "call") and all(base.call("has_wrapper_attr", name)) else None
+
+    def of_members(self, name: str) -> tuple[Any, ...] | None:
+        """Return an attribute of each member, or `None` if they lack it or there are no members."""
+        base = self.members_have(name)
+        return None if base is None else base.get_attr(name)
+
+    def control_steps(self) -> Floats | None:
+        lengths = getattr(self._envs.unwrapped, "dt", None)
+        lengths = self.of_members("dt") if lengths is None else lengths
+        return None if lengths is None else np.broadcast_to(np.array(lengths, dtype=np.float64), self.num_worlds)
+
+    def goal_offsets(self) -> Floats | None:
+        if not any(self.members_have(name) for name in _MOVERS):
+            return None
+        goals = self.of_members("goal") or np.zeros((self.num_worlds, 2))
+        return np.array(
+            [goal[:2] - data.qpos[:2] for goal, data in zip(goals, self.of_members("data") or (), strict=True)]
+        )

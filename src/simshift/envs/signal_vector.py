@@ -1,0 +1,139 @@
+"""The wrapper for the shifts of a vector environment's signals, under each autoreset mode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+from simshift.engine.signals.pipeline import Signals
+from simshift.envs.infos import add_info
+from simshift.envs.layer import Layer, Options, inherited_seed, shifts_of
+from simshift.envs.resets import reset_mask, world_seeds
+from simshift.envs.signal_tasks import VectorTask
+from simshift.spec.arrays import Bools
+from simshift.spec.checked import Shift, check_shifts
+from simshift.spec.errors import warn
+
+Step = tuple[Any, Any, Any, Any, dict[str, Any]]
+# What users reach on the fast path, with or without signal shifts around it.
+_FORWARDED = ("get_model", "get_data", "batch", "task", "max_episode_steps")
+
+
+class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], Layer):
+    """Shifts the signals of any vector environment. Build it with `build_pipeline` or `make_robust_vec`."""
+
+    _episodes: Signals
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any], shifts: Any, seed: int | None = None) -> None:
+        super().__init__(envs)
+        task = VectorTask(envs)
+        # SyncVectorEnv's metadata is shared by all its instances, so its attribute is the more reliable.
+        mode = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.autoreset_mode = AutoresetMode(mode)
+        inside_members: list[Shift] = (task.of_members("_all_shifts") or [[]])[0]
+        self._members_labels = {shift.label for shift in inside_members}
+        self._own = check_shifts(shifts, seed, [*inside_members, *shifts_of(envs)])
+        self._episodes = Signals(task, self._own, inherited_seed(envs, seed))
+        self._ended = np.zeros(envs.num_envs, dtype=bool)
+        self._observations: Any = None
+        for warning in self._episodes.warnings:
+            warn(warning)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _FORWARDED:
+            return getattr(self.env, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Options = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Reset all worlds, or those of `options["reset_mask"]`. `options["shifts"]` pins draws."""
+        signals = self._episodes
+        signals.check_ready()
+        mask = reset_mask(options, self.num_envs)
+        worlds = mask.nonzero()[0]
+        seeds = [signals.clock.seed_for(world, own) for world, own in enumerate(world_seeds(seed, self.num_envs))]
+        pins, options = self._take_pins(options, worlds)
+        observations, info = self.env.reset(seed=_in_short(seeds), options=options and dict(options))
+        signals.draw(worlds, [seeds[world] for world in worlds], signals.resolve_pins(pins, worlds))
+        self._ended[mask] = False
+        return self._observe(observations, mask), add_info(info, {"shifts": signals.draws()}, mask)
+
+    def step(self, actions: Any) -> Step:
+        """Step all worlds with the shifted actions, and shift what they return."""
+        if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
+            raise gymnasium.error.ResetNeeded("some worlds have ended and autoreset is disabled; reset them first")
+        return self._step(self.env.step, actions)
+
+    def step_running(self, actions: Any) -> Step:
+        """As the fast path's `step_running`."""
+        return self._step(self.env.step_running, actions)  # type: ignore[attr-defined]
+
+    def _step(self, step: Any, actions: Any) -> Step:
+        signals, waiting = self._episodes, self._ended
+        if not signals.running.all():
+            raise gymnasium.error.ResetNeeded("call reset() on all worlds before the first step()")
+        stepping = (~waiting).nonzero()[0]
+        observations, rewards, terminated, truncated, info = step(signals.act(actions, stepping, stepping))
+        ended = np.logical_or(terminated, truncated) & ~waiting
+        rewards = signals.reward(rewards, stepping, stepping, ended[stepping])
+
+        same_step = self.autoreset_mode == AutoresetMode.SAME_STEP
+        for key, noise in signals.costs(stepping).items():
+            spread = np.zeros(self.num_envs)
+            spread[stepping] = noise
+            _add_cost(info, key, spread, ~waiting & ~(ended & same_step))
+            if same_step and ended.any():
+                _add_cost(info["final_info"], key, spread, ended)
+        if ended.any():
+            add_info(info["final_info"] if same_step else info, {"shifts": signals.draws()}, ended)
+            if same_step:
+                info["final_obs"] = self._observe_final(info["final_obs"], ended)
+
+        restarting = ended if same_step else waiting & (self.autoreset_mode == AutoresetMode.NEXT_STEP)
+        if restarting.any():
+            signals.draw(restarting.nonzero()[0], None, {})
+            add_info(info, {"shifts": signals.draws()}, restarting)
+        self._ended = (waiting | ended) & ~restarting
+        return self._observe(observations, ~waiting | restarting), rewards, terminated, truncated, info
+
+    def _observe(self, observations: Any, fresh: Bools) -> Any:
+        """Shift the `fresh` worlds' observations. The others show what they showed before."""
+        signals, worlds = self._episodes, fresh.nonzero()[0]
+        observations = signals.observe(observations, worlds, worlds)
+        view = signals.observed
+        if view is not None:
+            kept = (~fresh & signals.running).nonzero()[0]
+            if len(kept):
+                observations = view.write(observations, kept, self._observations[kept])
+            self._observations = view.read(observations, np.arange(self.num_envs))
+        return observations
+
+    def _observe_final(self, finals: np.ndarray, ended: Bools) -> np.ndarray:
+        if self._episodes.observed is None:
+            return finals
+        space, worlds = self.single_observation_space, ended.nonzero()[0]
+        empty: Any = create_empty_array(space, len(worlds))
+        batch = concatenate(space, list(finals[worlds]), empty)
+        shifted, finals = self._episodes.observe(batch, worlds, np.arange(len(worlds))), finals.copy()
+        for world, observation in zip(worlds, iterate(self.observation_space, shifted), strict=False):
+            finals[world] = observation
+        return finals
+
+    def _foreign_labels(self) -> set[str]:
+        return self._members_labels
+
+
+def _in_short(seeds: list[int | None]) -> Any:
+    """Return seeds as `None` or one number where that says the same: not every vector environment takes a list."""
+    first = seeds[0]
+    return first if seeds == [None if first is None else first + world for world in range(len(seeds))] else seeds
+
+
+def _add_cost(info: dict[str, Any], key: str, noise: np.ndarray, mask: Bools) -> None:
+    if mask.any():
+        info[key] = info.get(key, 0.0) + noise * mask
+        info[f"_{key}"] = info.get(f"_{key}", False) | mask

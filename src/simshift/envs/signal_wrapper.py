@@ -1,0 +1,69 @@
+"""The Gymnasium wrapper for the shifts of one environment's signals."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from simshift.engine.episodes import Place
+from simshift.engine.signals.pipeline import Signals
+from simshift.envs.layer import Layer, Options, inherited_seed, shifts_of
+from simshift.envs.signal_tasks import SingleTask
+from simshift.envs.wrapper import ONLY_WORLD
+from simshift.spec.checked import check_shifts
+from simshift.spec.errors import warn
+from simshift.spec.validation import check_seed
+
+
+class SignalWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs, Layer):
+    """Shifts observations, actions, rewards and costs. Build it with `build_pipeline` or `make_robust`."""
+
+    _episodes: Signals
+
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], shifts: Any, seed: int | None = None, place: Place | None = None
+    ) -> None:
+        self._own = check_shifts(shifts, seed, shifts_of(env))
+        specs = [shift.spec.to_dict() for shift in self._own]
+        RecordConstructorArgs.__init__(self, shifts=specs, seed=seed, place=place, _disable_deepcopy=True)
+        super().__init__(env)
+        self._episodes = Signals(SingleTask(env), self._own, inherited_seed(env, seed), place)
+        for warning in self._episodes.warnings if not (place and place[0]) else ():
+            warn(warning)
+
+    @property
+    def push_log(self) -> Any:
+        """The step and the direction of each push so far in this episode."""
+        return self.env.get_wrapper_attr("push_log")
+
+    def _bind_actor(self, actor: Any) -> int:
+        """Bind here and further in. A method, so that a vector environment can call it in its workers."""
+        inner = self.env.get_wrapper_attr("_bind_actor")(actor) if self.env.has_wrapper_attr("_bind_actor") else 0
+        return inner + self._episodes.bind_actor(actor)
+
+    def reset(self, *, seed: int | None = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the task, and begin new histories. `options={"shifts": {label: value}}` pins draws."""
+        signals = self._episodes
+        signals.check_ready()
+        seed = signals.clock.seed_for(0, check_seed(seed))
+        pins, options = self._take_pins(options, ONLY_WORLD)
+        observation, info = self.env.reset(seed=seed, options=options)
+        signals.draw(ONLY_WORLD, [seed], signals.resolve_pins(pins, ONLY_WORLD))
+        return signals.observe(observation, ONLY_WORLD, None), self._with_draws(info)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Step the task with the shifted action, and shift what it returns."""
+        signals = self._episodes
+        if not signals.running[0]:
+            raise gymnasium.error.ResetNeeded("call reset() before the first step()")
+        observation, reward, terminated, truncated, info = self.env.step(signals.act(action, ONLY_WORLD, None))
+        if signals.pays:
+            reward = float(
+                signals.reward(np.float64(reward), ONLY_WORLD, None, np.array([terminated or truncated], dtype=bool))
+            )
+        if costs := signals.costs(ONLY_WORLD):
+            info = info | {key: float(info.get(key, 0.0) + noise[0]) for key, noise in costs.items()}
+        if terminated or truncated:
+            info = self._with_draws(info)
+        return signals.observe(observation, ONLY_WORLD, None), reward, terminated, truncated, info

@@ -1,0 +1,75 @@
+"""RobustRLlib's task cards: a task with its arguments, reference returns and view of the observation."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from simshift.formats.document import FilePath, check_format, read_document
+from simshift.spec.errors import ShiftError, located
+from simshift.spec.validation import Count, Declaration, Number
+
+FORMAT = 1
+CardLike = FilePath | Mapping[str, Any]
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class Score(Declaration):
+    """The returns that score 0 and 100."""
+
+    min: Number
+    max: Number
+
+
+class ObservationView(Declaration):
+    """What the policy sees of the observation, after the shifts."""
+
+    keys: Annotated[list[str], Field(min_length=1)] | None = None
+    relative_goal: bool = False
+    frames: Count | None = None
+    gray: bool = False
+
+
+def _nested(kind: type[Declaration], what: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: None if value is None else kind.parse(value, what))
+
+
+class Card(Declaration):
+    """A task card. `dataset` and `binary_obs_dims` concern offline training, and are only accepted."""
+
+    format: Any = None
+    name: str | None = None
+    env_id: str
+    env_kwargs: dict[str, Any] | None = None
+    max_episode_steps: Count | None = None
+    score: Annotated[Any, _nested(Score, "score")] = None
+    observation: Annotated[Any, _nested(ObservationView, "observation")] = None
+    dataset: Any = None
+    binary_obs_dims: Any = None
+
+    def arguments(self, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Return the keyword arguments for `gymnasium.make`."""
+        limit = {} if self.max_episode_steps is None else {"max_episode_steps": self.max_episode_steps}
+        return {**limit, **(self.env_kwargs or {}), **(overrides or {})}
+
+
+def load_card(task: CardLike) -> Card:
+    """Read a card from a file or a mapping. A task's name stands for a card with nothing else."""
+    if isinstance(task, str) and Path(task).suffix.lower() not in _SUFFIXES:
+        return Card(env_id=task)
+    if isinstance(task, str | os.PathLike):
+        with located(str(task)):
+            return _parse(read_document(task))
+    if not isinstance(task, Mapping):
+        raise ShiftError(f"expected a task's name, a task card or its path; got {task!r}")
+    return _parse(task)
+
+
+def _parse(document: Any) -> Card:
+    card = Card.parse(document, "task card")
+    check_format(card.format, FORMAT)
+    if card.score and card.score.min == card.score.max:
+        raise ShiftError("task card.score: min and max must differ")
+    return card

@@ -1,0 +1,236 @@
+"""The `params` of the modes that act on the simulator: keys, defaults and the rules between them."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from simshift.spec.errors import unknown
+from simshift.spec.validation import (
+    Count,
+    Declaration,
+    Index,
+    Keyword,
+    NonNegative,
+    Number,
+    Numbers,
+    Positive,
+)
+
+
+def joined(index: Any) -> str:
+    """Spell an index for a label."""
+    return ",".join(map(str, index if isinstance(index, list) else [index]))
+
+
+class Params(Declaration):
+    """The `params` of one mode."""
+
+    @property
+    def address(self) -> str:
+        """What the shift acts on, as text: its default label, and part of its identity."""
+        return ""
+
+
+class ParameterParams(Params):
+    """Names one simulator parameter and some of its entities."""
+
+    param: Annotated[str, Keyword]
+    index: Index | None = None
+    component: Annotated[Any, Keyword] = None
+
+    @property
+    def address(self) -> str:
+        index = "" if self.index is None else f"[{joined(self.index)}]"
+        return self.param + index + ("" if self.component is None else f".{self.component}")
+
+
+class Scale(ParameterParams):
+    factor: Numbers = 1.0
+
+
+class Set(ParameterParams):
+    value: Numbers
+
+
+class Translate(ParameterParams):
+    offset: Numbers
+
+
+class Drawn(ParameterParams):
+    """What all drawn modes share."""
+
+    operation: Annotated[Literal["scale", "set", "add"], Keyword] = "scale"
+    nominal: Number | None = None
+    clip: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
+    buckets: Count | None = None
+    per_entity: bool = False
+    per_component: bool | None = None
+    resample: Annotated[Any, Keyword] = "episode"
+
+    @field_validator("clip")
+    @classmethod
+    def _ordered(cls, clip: list[float] | None) -> list[float] | None:
+        if clip is not None and clip[0] > clip[1]:
+            raise ValueError(f"the range {clip} is empty; write it as [low, high]")
+        return clip
+
+    @field_validator("resample")
+    @classmethod
+    def _when(cls, when: Any) -> Any:
+        if when in ("episode", "once"):
+            return when
+        if str(when).removesuffix(".0").isdecimal():
+            return int(str(when).removesuffix(".0"))
+        raise ValueError(unknown("value", when, ["episode", "once"]) + " A number of steps is valid too.")
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """The least and greatest draw, before `clip`."""
+        raise NotImplementedError
+
+
+class Gauss(Drawn):
+    mu: Number = 1.0
+    sigma: NonNegative = 0.1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _offsets_centre_on_zero(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"mu": 0.0, **fields} if str(fields.get("operation")).strip().lower() == "add" else fields
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return (-math.inf, math.inf) if self.sigma else (self.mu, self.mu)
+
+
+class Uniform(Drawn):
+    low: Number = 0.8
+    high: Number = 1.2
+
+    @model_validator(mode="after")
+    def _has_range(self) -> Self:
+        if self.operation == "add" and not {"low", "high"} <= self.model_fields_set:
+            raise ValueError("operation 'add' needs both 'low' and 'high': their defaults are factors")
+        if self.low > self.high:
+            raise ValueError(f"the range is empty: low ({self.low:g}) is above high ({self.high:g})")
+        return self
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.low, self.high
+
+
+class LogUniform(Uniform):
+    low: Positive = 0.8
+    high: Positive = 1.2
+
+
+class Choice(Drawn):
+    values: Annotated[list[Number], Field(min_length=1)]
+    weights: list[NonNegative] | None = None
+
+    @model_validator(mode="after")
+    def _weights_fit(self) -> Self:
+        if self.weights is not None and len(self.weights) != len(self.values):
+            raise ValueError(f"{len(self.values)} values need as many weights, got {len(self.weights)}")
+        if self.weights is not None and not 0 < sum(self.weights) < math.inf:
+            raise ValueError("the weights must have a finite sum above 0")
+        return self
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return min(self.values), max(self.values)
+
+
+class Push(Params):
+    body: Index = "torso"
+    interval: Count = 200
+    duration: Count = 10
+    force: Number = 50.0
+    direction: Annotated[Any, Keyword] = "random_xy"
+
+    @field_validator("direction")
+    @classmethod
+    def _named_or_unit(cls, direction: Any) -> Any:
+        names = ["random_xy", "random_x"]
+        if direction in names:
+            return direction
+        if not isinstance(direction, list):
+            raise ValueError(unknown("direction", direction, names) + " A vector [x, y, z] is valid too.")
+        try:
+            x, y, z = map(float, direction)
+        except (TypeError, ValueError):
+            raise ValueError(f"expected three numbers, got {direction}") from None
+        length = math.hypot(x, y, z)
+        if not 0 < length < math.inf:
+            raise ValueError(f"the vector must have a finite length above 0, got {direction}")
+        return [x / length, y / length, z / length]
+
+    @property
+    def address(self) -> str:
+        return f"push[{joined(self.body)}]"
+
+
+class StateNoise(Params):
+    sigma: NonNegative = 0.0
+    q_sigma: NonNegative | None = None
+    v_sigma: NonNegative | None = None
+
+    @property
+    def sigmas(self) -> tuple[float, float]:
+        """The standard deviations on positions and on velocities."""
+        return (
+            self.sigma if self.q_sigma is None else self.q_sigma,
+            self.sigma if self.v_sigma is None else self.v_sigma,
+        )
+
+
+class Substep(Params):
+    lambda_low: Positive = 125.0
+    lambda_high: Positive = 1000.0
+    dt0: NonNegative | None = None
+
+    @model_validator(mode="after")
+    def _has_range(self) -> Self:
+        if self.lambda_low > self.lambda_high:
+            raise ValueError("the range is empty: lambda_low is above lambda_high")
+        return self
+
+
+class Recolour(Params):
+    """Picks the geoms of `hue` and `tint`."""
+
+    geom_prefix: Index | None = None
+    geoms: Index | None = None
+    geom: Index | None = None
+    degrees: Number = 0.0
+
+    @model_validator(mode="after")
+    def _picks_geoms(self) -> Self:
+        if self.geom_prefix is None and self.geoms is None and self.geom is None:
+            raise ValueError("give 'geom_prefix', 'geoms' or 'geom' to say what is recoloured")
+        return self
+
+    @property
+    def address(self) -> str:
+        picked = next(key for key in (self.geom_prefix, self.geoms, self.geom) if key is not None)
+        return f"{type(self).__name__.lower()}[{joined(picked)}]"
+
+
+class Hue(Recolour):
+    pass
+
+
+class Tint(Recolour):
+    saturation: Annotated[Number, Field(ge=0, le=1)] = 0.85
+    value: Annotated[Number, Field(ge=0, le=1)] = 1.0
+
+
+class Swap(Params):
+    geom_a: Index
+    geom_b: Index
+
+    @property
+    def address(self) -> str:
+        return f"swap[{joined(self.geom_a)},{joined(self.geom_b)}]"

@@ -1,0 +1,207 @@
+"""The `params` of the modes that act on signals: observations, actions, rewards, costs and their timing."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from simshift.spec.params import Params, joined
+from simshift.spec.validation import Count, Index, Keyword, NonNegative, Number, Numbers, Whole
+
+# Histories are kept in memory for every world.
+MOST_DELAY = 10_000
+
+
+def _not_negative(values: Any) -> Any:
+    if np.min(values) < 0:
+        raise ValueError(f"must be at least 0, got {values}")
+    return values
+
+
+def _check_range(low: Any, high: Any) -> None:
+    if np.ndim(low) and np.ndim(high) and np.shape(low) != np.shape(high):
+        raise ValueError("low and high differ in length")
+    if np.any(np.greater(low, high)):
+        raise ValueError(f"the range is empty: low ({low}) is above high ({high})")
+
+
+Spreads = Annotated[Numbers, AfterValidator(_not_negative)]
+Delay = Annotated[Whole, Field(le=MOST_DELAY)]
+
+
+class SignalParams(Params):
+    """A mode that needs nothing from the simulator."""
+
+
+class Gauss(SignalParams):
+    mu: Numbers = 0.0
+    sigma: Spreads = 0.05
+
+
+class Uniform(SignalParams):
+    range: Spreads = 0.1
+    low: Numbers | None = None
+    high: Numbers | None = None
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        """The least and greatest noise."""
+        return np.negative(self.range) if self.low is None else self.low, self.range if self.high is None else self.high
+
+    @model_validator(mode="after")
+    def _has_range(self) -> Self:
+        _check_range(*self.bounds)
+        return self
+
+
+class Offset(SignalParams):
+    shift: Numbers | None = None
+    value: Numbers = 0.0
+
+    @property
+    def amount(self) -> Any:
+        """What is added."""
+        return self.value if self.shift is None else self.shift
+
+
+class OnObservation(SignalParams):
+    keys: Index | None = None
+
+    @property
+    def address(self) -> str:
+        return "" if self.keys is None else f"[{joined(self.keys)}]"
+
+
+class OnAction(SignalParams):
+    clip_first: bool = False
+
+
+class OnCost(SignalParams):
+    info_key: Annotated[str, Field(min_length=1)] = "cost"
+
+    @property
+    def address(self) -> str:
+        return "" if self.info_key == "cost" else f"[{self.info_key}]"
+
+
+class ObservationGauss(Gauss, OnObservation): ...
+
+
+class ObservationUniform(Uniform, OnObservation): ...
+
+
+class ObservationOffset(Offset, OnObservation): ...
+
+
+class ActionGauss(Gauss, OnAction): ...
+
+
+class ActionUniform(Uniform, OnAction): ...
+
+
+class ActionOffset(Offset, OnAction): ...
+
+
+class CostGauss(Gauss, OnCost): ...
+
+
+class CostUniform(Uniform, OnCost): ...
+
+
+class CostOffset(Offset, OnCost): ...
+
+
+class Relative(OnObservation):
+    frac: NonNegative = 0.05
+    ref_std: Spreads | None = None
+
+
+class Bias(OnObservation):
+    sigma: NonNegative = 0.0
+    low: Number = -0.05
+    high: Number = 0.05
+
+    @model_validator(mode="after")
+    def _has_range(self) -> Self:
+        _check_range(self.low, self.high)
+        return self
+
+
+class Attack(SignalParams):
+    eps: Number = 0.05
+    steps: Count = 10
+    actor: Any = None
+
+    @field_validator("actor")
+    @classmethod
+    def _can_be_called(cls, actor: Any) -> Any:
+        if actor is not None and not callable(actor):
+            raise ValueError(f"expected a function from observation tensors to action tensors, got {actor!r}")
+        return actor
+
+
+class Oppose(OnAction):
+    eps: Number = 0.2
+
+
+class Rotate(OnAction):
+    degrees: Number = 60.0
+
+
+class OpposeGoal(OnAction):
+    eps: Number = 1.0
+
+
+class ActionAdversary(OnAction):
+    """Another spelling of `oppose`, `rotate` and `oppose_goal`."""
+
+    kind: Annotated[Literal["oppose", "rotate", "oppose_goal"], Keyword] = "oppose"
+    eps: Number | None = None
+    degrees: Number | None = None
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        foreign = "eps" if self.kind == "rotate" else "degrees"
+        if getattr(self, foreign) is not None:
+            raise ValueError(f"kind {self.kind!r} has no key {foreign!r}; remove it, or change 'kind'")
+        return self
+
+    def resolved(self) -> Oppose | Rotate | OpposeGoal:
+        """Return the params of the mode that `kind` names."""
+        keys = self.model_dump(exclude={"kind"}, exclude_none=True)
+        if self.kind == "rotate":
+            return Rotate(**keys)
+        return Oppose(**keys) if self.kind == "oppose" else OpposeGoal(**keys)
+
+
+class FixedDelay(SignalParams):
+    steps: Delay
+
+
+class DrawnDelay(SignalParams):
+    """A delay from a range, drawn for each episode or for each step."""
+
+    low: Any
+    high: Any
+    resample: Annotated[Literal["episode", "step"] | None, Keyword] = None
+
+    @model_validator(mode="after")
+    def _has_range(self) -> Self:
+        _check_range(self.low, self.high)
+        return self
+
+
+class Buffer(DrawnDelay):
+    low: Delay = 0
+    high: Delay = 1
+
+
+class Interp(DrawnDelay):
+    low: NonNegative = 0.0
+    high: NonNegative = 0.0
+    control_dt: Annotated[Number, Field(gt=0)] = 1.0
+
+
+class RewardDelay(SignalParams):
+    steps: Annotated[Count, Field(le=MOST_DELAY)] = 1
+    release: Annotated[Literal["interval", "shift"], Keyword] = "interval"
