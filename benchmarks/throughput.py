@@ -60,9 +60,7 @@ def kilobytes_per_world(task: str, worlds: int, threads: int) -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tasks", nargs="+", default=TASKS)
     parser.add_argument("--worlds", type=int, default=256)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
@@ -94,9 +92,7 @@ def main() -> int:
         rows,
     )
     met = means[0] >= MEAN_TARGET and min(to_gymnasium) >= EACH_TARGET
-    print(
-        f"\nTarget, {MEAN_TARGET} x Gymnasium overall and {EACH_TARGET} x on each: {'met' if met else 'MISSED'}"
-    )
+    print(f"\nTarget, {MEAN_TARGET} x Gymnasium overall and {EACH_TARGET} x on each: {'met' if met else 'MISSED'}")
     return 0 if met else 1
 
 

@@ -1,12 +1,27 @@
+import ctypes.util
 import os
 
 import pytest
 
+# Before MuJoCo is imported: it chooses its renderer then.
+if ctypes.util.find_library("OSMesa"):
+    os.environ.setdefault("MUJOCO_GL", "osmesa")
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """Where every extra is meant to be installed, a skip for want of one is a failure."""
-    report = yield
-    if report.skipped and os.environ.get("SIMSHIFT_REQUIRE_EXTRAS") and "the extra" in str(report.longrepr):
+    return _required((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _required((yield))
+
+
+def _required(report):
+    """Where everything is meant to be installed, a skip for want of a package is a failure."""
+    wants_package = any(words in str(report.longrepr) for words in ("the extra", "libosmesa6"))
+    if report.skipped and wants_package and os.environ.get("SIMSHIFT_REQUIRE_EXTRAS"):
         report.outcome = "failed"
     return report

@@ -18,9 +18,7 @@ def open_spec(path, inertia_from_geoms=False):
         geom.fromto[0] = np.nan
         geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
         if geom.type != mujoco.mjtGeom.mjGEOM_MESH:
-            geom.size, geom.pos, geom.quat = (
-                getattr(model, f"geom_{x}")[geom.id] for x in ("size", "pos", "quat")
-            )
+            geom.size, geom.pos, geom.quat = (getattr(model, f"geom_{x}")[geom.id] for x in ("size", "pos", "quat"))
     for body in spec.bodies[1:]:
         body.simple = False
         if not inertia_from_geoms:

@@ -1,6 +1,7 @@
 """What many tests need: short ways to declare shifts, real models, and rollouts."""
 
 import importlib.util
+import os
 from pathlib import Path
 
 import gymnasium
@@ -110,3 +111,36 @@ def assert_same(ours, theirs, tolerance=1e-9, path="result"):
         assert np.shape(ours) == np.shape(theirs), path
         assert np.asarray(ours).dtype == np.asarray(theirs).dtype, path
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=path)
+
+
+def signal(target, mode, *, schedule=None, name=None, **params):
+    return ShiftSpec(target, mode, params, schedule, None, name)
+
+
+def needs_renderer():
+    if os.environ.get("MUJOCO_GL") not in ("osmesa", "egl"):
+        pytest.skip("needs a software renderer: Debian's libosmesa6")
+
+
+class Echo(gymnasium.Env):
+    """Observes and pays its step count, and notes the actions that it gets."""
+
+    def __init__(self, observations=None, actions=None, length=None):
+        self.observation_space = observations or gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+        self.action_space = actions or gymnasium.spaces.Box(-1, 1, (2,))
+        self.length = length
+
+    def _observe(self, space):
+        if isinstance(space, gymnasium.spaces.Dict):
+            return {key: self._observe(part) for key, part in space.items()}
+        return np.full(space.shape, len(self.received), space.dtype)[()]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.received = []
+        return self._observe(self.observation_space), {}
+
+    def step(self, action):
+        self.received.append(action)
+        count = len(self.received)
+        return self._observe(self.observation_space), float(count), count == self.length, False, {"cost": 2.0}

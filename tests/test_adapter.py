@@ -1,5 +1,7 @@
 """Adapters used directly, and `Randomizer` in a user's own loop."""
 
+import pickle
+
 import gymnasium
 import mujoco
 import numpy as np
@@ -89,7 +91,8 @@ def test_the_list_starts_with_robustrllibs_names_and_covers_the_vocabulary():
         "cam_fovy",
         "freejoint_pos",
     ]
-    assert set(VOCABULARY) - set(names) == {
+    of_other_simulators = {"friction", "enable_wind", "body_length"} | {n for n in VOCABULARY if n.endswith("_power")}
+    assert set(VOCABULARY) - set(names) - of_other_simulators == {
         "body_kinematic",
         "geom_restitution",
         "dof_velocity_limit",
@@ -178,8 +181,7 @@ def test_geoms_in_one_place_need_the_source_to_tell_their_masses_apart():
 def test_two_shifts_of_geom_masses_in_one_body_both_count():
     model = workshop()
     shifts = [
-        shift("set", "geom_mass", index=geom, value=mass)
-        for geom, mass in (("upper_bar", 1), ("upper_weight", 2))
+        shift("set", "geom_mass", index=geom, value=mass) for geom, mass in (("upper_bar", 1), ("upper_weight", 2))
     ]
     Randomizer(model, shifts).resample()
     assert model.body("upper").mass[0] == pytest.approx(3)
@@ -237,9 +239,7 @@ def test_a_users_own_loop_equals_the_environment():
 def test_a_placement_survives_the_users_reset():
     model = workshop()
     data = mujoco.MjData(model)
-    randomizer = Randomizer(
-        model, [shift("translate", "freejoint_pos", index="cube", offset=[0, 0, 1])], data=data
-    )
+    randomizer = Randomizer(model, [shift("translate", "freejoint_pos", index="cube", offset=[0, 0, 1])], data=data)
     for reset in (False, True, False):
         randomizer.resample()
         if reset:
@@ -288,9 +288,7 @@ class Springs(DynamicsAdapter):
 
 def test_three_methods_are_enough_for_a_randomizer():
     springs = Springs()
-    randomizer = Randomizer(
-        springs, [shift("uniform", "stiffness", index="all", per_entity=True, name="k")], 0
-    )
+    randomizer = Randomizer(springs, [shift("uniform", "stiffness", index="all", per_entity=True, name="k")], 0)
     for _ in range(2):
         randomizer.resample()
         np.testing.assert_array_equal(springs.live, [1, 2] * randomizer.values["k"][0])
@@ -298,3 +296,46 @@ def test_three_methods_are_enough_for_a_randomizer():
     assert springs.live[1] == 6
     with pytest.raises(ShiftError, match="needs the method 'inject_state_noise'"):
         Randomizer(springs, [noise(sigma=1)])
+
+
+def test_a_copied_randomizer_keeps_the_nominal_with_its_model():
+    model = hopper()
+    randomizer = Randomizer(model, [shift("scale", "gravity", factor=2)])
+    randomizer.resample()
+    model, randomizer = pickle.loads(pickle.dumps((model, randomizer)))
+    assert (model.opt.gravity[2], get_adapter(model).get_nominal("gravity")) == (-19.62, -9.81)
+
+
+def test_after_reset_places_a_body_before_the_first_observation():
+    model = workshop()
+    data = mujoco.MjData(model)
+    randomizer = Randomizer(model, [shift("translate", "freejoint_pos", index="cube", offset=[0, 0, 1])], data=data)
+    height = data.joint("cube_joint").qpos[2:3]
+    for start in (0.3, 0.105 + 1):
+        randomizer.resample()
+        height[:] = start
+        randomizer.after_reset()
+        assert height == start + 1
+        randomizer.step()
+        assert height == start + 1
+
+
+@pytest.mark.parametrize("param", ["body_com", "body_pseudo_inertia", "geom_mass"])
+def test_all_leaves_out_fixed_scenery(param):
+    scenery = '<body pos="5 0 0"><geom size=".1"/></body><body mocap="true"><geom size=".1"/></body>'
+    model = world(scenery + CUBE.format('simple="false"'))
+    before = model.body_inertia[:3].copy(), model.body_ipos[:3].copy()
+    Randomizer(model, [shift("uniform", param, index="all", operation="add", low=0.01, high=0.02)]).resample()
+    np.testing.assert_array_equal((model.body_inertia[:3], model.body_ipos[:3]), before)
+    assert model.body_ipos[3].any() or model.body_mass[3] > 8
+
+
+def test_a_gear_along_other_axes_is_reported():
+    model = world(
+        '<body><joint name="j"/><geom size=".1"/><site name="s" pos=".1 0 0"/></body>',
+        '<actuator><motor joint="j"/><motor name="thruster" site="s" gear="0 1 0 0 0 .1"/></actuator>',
+    )
+    with pytest.warns(ShiftWarning, match="'thruster'.*component: all"):
+        Randomizer(model, [shift("scale", "actuator_gear", index="all", factor=2)])
+    Randomizer(model, [shift("scale", "actuator_gear", index="all", component="all", factor=2)]).resample()
+    assert model.actuator_gear[1].tolist() == [0, 2, 0, 0, 0, 0.2]

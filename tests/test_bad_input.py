@@ -122,14 +122,11 @@ def test_a_spec_changed_after_construction_is_checked_too():
 
 
 def test_shifts_that_are_invalid_only_together():
-    shifts = [
-        shift("uniform", "body_inertia_xyz", index="torso", component=c, low=0.95, high=1.05) for c in "xy"
-    ]
+    shifts = [shift("uniform", "body_inertia_xyz", index="torso", component=c, low=0.95, high=1.05) for c in "xy"]
     with pytest.raises(ShiftError, match="shifts .*triangle inequality. Narrow"):
         make_robust("Hopper-v5", shifts)
     ends = [
-        shift("set", f"joint_limit_{end}", index="foot_joint", value=v)
-        for end, v in (("lower", 0.2), ("upper", 0.1))
+        shift("set", f"joint_limit_{end}", index="foot_joint", value=v) for end, v in (("lower", 0.2), ("upper", 0.1))
     ]
     with pytest.raises(ShiftError, match="below 'joint_limit_upper'"):
         make_robust("Hopper-v5", ends)

@@ -42,13 +42,8 @@ def test_the_main_job(run, tmp_path):
 def test_robustrllibs_grid_runs_unchanged_on_policy_files(run, tmp_path):
     load_policy("hopper-nominal").save(tmp_path / "mine.npz")
     grid = shared_file("robustrllib/part1_mujoco.yaml")
-    assert (
-        run("evaluate", "Hopper-v5", "--policy", "mine.npz", "--grid", grid, "--episodes", 1, "--out", "o")[0]
-        == 0
-    )
-    assert (
-        len(json.loads((tmp_path / "o" / "results.json").read_text())["policies"]["mine"]["conditions"]) == 25
-    )
+    assert run("evaluate", "Hopper-v5", "--policy", "mine.npz", "--grid", grid, "--episodes", 1, "--out", "o")[0] == 0
+    assert len(json.loads((tmp_path / "o" / "results.json").read_text())["policies"]["mine"]["conditions"]) == 25
 
 
 @pytest.mark.filterwarnings("default::simshift.ShiftWarning")
@@ -114,7 +109,5 @@ def test_it_runs_as_a_module():
 def test_the_training_script_writes_a_policy(tmp_path):
     pytest.importorskip("stable_baselines3", reason="needs the extra 'sb3'")
     script, out = ROOT / "examples" / "train_hopper.py", tmp_path / "policy.npz"
-    assert "8,192 steps" in python(
-        script, "randomized", "--out", out, "--steps", "8192", "--checkpoints", "1"
-    )
+    assert "8,192 steps" in python(script, "randomized", "--out", out, "--steps", "8192", "--checkpoints", "1")
     assert load_policy(out)([0.0] * 11).shape == (3,)

@@ -1,5 +1,7 @@
 """Pushes and state noise."""
 
+import copy
+
 import mujoco
 import numpy as np
 import pytest
@@ -39,9 +41,7 @@ def test_a_push_comes_at_its_phase_lasts_its_duration_and_moves_the_body():
 
 @pytest.mark.parametrize(("direction", "distinct"), [("random_xy", 40), ("random_x", 2)])
 def test_each_push_has_its_own_direction(direction, distinct):
-    seen, _ = forces(
-        [shift("push", interval=2, duration=2, direction=direction, name="p")], 80, pins={"p": 0}
-    )
+    seen, _ = forces([shift("push", interval=2, duration=2, direction=direction, name="p")], 80, pins={"p": 0})
     np.testing.assert_allclose(np.linalg.norm(seen, axis=1), 50)
     np.testing.assert_array_equal(seen[::2], seen[1::2])
     assert not seen[:, 2].any()
@@ -108,9 +108,7 @@ def test_an_observation_predates_its_noise_and_a_last_step_has_none():
 
 
 def test_the_first_noise_uses_the_schedule_at_step_one():
-    env = make_robust(
-        "Hopper-v5", [noise(sigma=0.01, schedule={"type": "step", "start": 0, "end": 1, "t1": 2})], 0
-    )
+    env = make_robust("Hopper-v5", [noise(sigma=0.01, schedule={"type": "step", "start": 0, "end": 1, "t1": 2})], 0)
     env.reset()
     assert [(env.step(np.zeros(3))[0][5:] != env.unwrapped.data.qvel).any() for _ in range(2)] == [
         False,
@@ -136,3 +134,20 @@ def test_inject_state_noise():
 def test_a_shift_of_the_state_needs_data(spec):
     with pytest.raises(ShiftError, match="pass data="):
         Randomizer(puck(), [spec])
+
+
+@pytest.mark.parametrize("way", ["checkpoint", "copy"])
+def test_a_push_that_is_interrupted_is_neither_doubled_nor_left_behind(way):
+    model = puck()
+    data = mujoco.MjData(model)
+    randomizer = Randomizer(model, [shift("push", interval=10, duration=3, direction=[1, 0, 0], name="p")], data=data)
+    randomizer.resample(pins={"p": 1})
+    randomizer.step()
+    state = randomizer.state_dict()
+    randomizer.step()
+    if way == "checkpoint":
+        randomizer.load_state_dict(state)
+    else:
+        model, data, randomizer = copy.deepcopy((model, data, randomizer))
+    seen = [(randomizer.step(), data.xfrc_applied[1, 0])[1] for _ in range(4)]
+    assert seen == ([50, 50, 50, 0] if way == "checkpoint" else [50, 50, 0, 0])

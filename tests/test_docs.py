@@ -15,22 +15,16 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(blocks(page, "python")), str(page), "exec"), {"__name__": "example"})
 
 
-@pytest.mark.parametrize(
-    "text", [text for page in PAGES for text in blocks(page, "yaml")], ids=lambda text: text[:12]
-)
+@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")], ids=lambda text: text[:12])
 def test_file_examples(text, tmp_path):
     path = tmp_path / "example.yaml"
     path.write_text(text)
@@ -51,6 +45,7 @@ def test_links():
 
 
 def test_the_parameter_table_is_current():
+    pytest.importorskip("Box2D", reason="needs the extra 'box2d'")
     generator = runpy.run_path(str(ROOT / "docs" / "generate.py"))
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run python docs/generate.py"
 

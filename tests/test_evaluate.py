@@ -62,9 +62,7 @@ def test_returns_equal_a_plain_loops(task, monkeypatch):
     results = evaluate(task, policy, GRID[3:], episodes=5)
     assert results["fast_path"] == (task == "Hopper-v5")
     expected = plain_loop(task, policy, RANDOM, 5, max_episode_steps=60)
-    np.testing.assert_allclose(
-        results["policies"]["MlpPolicy"]["conditions"]["random"]["returns"], expected, atol=1e-9
-    )
+    np.testing.assert_allclose(results["policies"]["MlpPolicy"]["conditions"]["random"]["returns"], expected, atol=1e-9)
 
 
 class Predicts:
@@ -97,9 +95,7 @@ def test_a_policy_with_memory_plays_one_episode_at_a_time():
             self.steps += 1
             return np.full(3, self.steps / 100)
 
-    np.testing.assert_allclose(
-        returns(Counts()), plain_loop("Hopper-v5", Counts(), RANDOM, 3, max_episode_steps=60)
-    )
+    np.testing.assert_allclose(returns(Counts()), plain_loop("Hopper-v5", Counts(), RANDOM, 3, max_episode_steps=60))
 
 
 class Goal(gymnasium.Env):
@@ -119,9 +115,7 @@ class Goal(gymnasium.Env):
 
 def test_success_rate_on_a_task_of_another_kind(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Goal-v0", gymnasium.envs.registration.EnvSpec("Goal-v0", Goal))
-    result = evaluate("Goal-v0", {"p": lambda o: o["x"]}, GRID[:1], 4)["policies"]["p"]["conditions"][
-        "nominal"
-    ]
+    result = evaluate("Goal-v0", {"p": lambda o: o["x"]}, GRID[:1], 4)["policies"]["p"]["conditions"]["nominal"]
     assert (result["success_rate"], result["returns"], "score" in result) == (0.5, [3.0] * 4, False)
 
 
@@ -173,9 +167,7 @@ def test_the_files(tmp_path):
         draws["gravity"],
         draws["masses"].tolist(),
     )
-    assert evaluate("Hopper-v5", lean, results["grid"], 2)["policies"]["lean"] == own, (
-        "the stored grid runs again"
-    )
+    assert evaluate("Hopper-v5", lean, results["grid"], 2)["policies"]["lean"] == own, "the stored grid runs again"
 
 
 def test_names_stay_text(tmp_path):
@@ -210,8 +202,8 @@ def test_somebody_elses_file_is_left_alone_before_any_episode(tmp_path, name):
     (tmp_path / name).write_text("[1]")
     policy = Batched()
     with pytest.raises(ShiftError, match="different run"):
-        evaluate("Hopper-v5", policy, GRID[:1], 2, tmp_path)
-    assert (contents(tmp_path), policy.widest) == ({name: b"[1]"}, 1)
+        evaluate("Hopper-v5", policy, GRID[:1], 3, tmp_path)
+    assert (contents(tmp_path), policy.widest) == ({name: b"[1]"}, 2)
 
 
 def test_a_failed_write_leaves_the_old_results_whole(tmp_path, monkeypatch):
@@ -252,9 +244,7 @@ def test_a_failed_write_leaves_the_old_results_whole(tmp_path, monkeypatch):
 )
 def test_bad_input_is_refused_before_anything_is_written(tmp_path, arguments, message):
     with pytest.raises(ShiftError, match=message):
-        evaluate(
-            **{"task": "Hopper-v5", "policy": lean, "grid": GRID[:1], "out": tmp_path / "out"} | arguments
-        )
+        evaluate(**{"task": "Hopper-v5", "policy": lean, "grid": GRID[:1], "out": tmp_path / "out"} | arguments)
     assert not (tmp_path / "out").exists()
 
 
@@ -284,3 +274,34 @@ def test_a_policy_file_round_trips_and_a_bad_one_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(ShiftError, match="not an .npz archive"):
         load_policy(path)
+
+
+def test_a_policy_may_reuse_its_output_array():
+    buffer = np.zeros(3)
+
+    def reusing(observation):
+        buffer[:] = lean(observation)
+        return buffer
+
+    assert returns(reusing) == returns(lean)
+
+
+@pytest.mark.parametrize(
+    ("task", "policy", "arguments", "message"),
+    [
+        ("CartPole-v1", lambda observation: 5, {}, "not in Discrete"),
+        ("CartPole-v1", lambda observation: 0.5, {}, "not in Discrete"),
+        (
+            "Hopper-v5",
+            lambda observation: observation.reshape(1, -1) @ np.ones((11, 3)),
+            {},
+            r"shape \(1, 3\)",
+        ),
+        ("Hopper-v5", lean, {"frame_skip": 0}, "cannot make"),
+        ("Hopper-v5", lean, {"healthy_z_range": 3}, "healthy_z_range"),
+        ("Hopper-v5", lean, {"reset_noise_scale": "abc"}, "reset_noise_scale"),
+    ],
+)
+def test_a_misfit_shows_before_the_first_episode(task, policy, arguments, message):
+    with pytest.raises(ShiftError, match=message):
+        evaluate(task, policy, [{"name": "n", "env_kwargs": arguments}])

@@ -35,7 +35,7 @@ def drawn(spec, field, model=None):
         (shift("set", "gravity", value=-3.7), [0, 0, -3.7]),
         (shift("set", "gravity", value=[1, 2, 3]), [1, 2, 3]),
         (shift("set", "gravity", index=0, value=2), [2, 0, -9.81]),
-        (shift("set", "gravity", component="y", value=2), [0, 2, -9.81]),
+        (shift("set", "gravity", component="x", value=3), [3, 0, -9.81]),
         (shift("set", "gravity", index="all", value=np.array([1.0, 2, 3])), [1, 2, 3]),
         (shift("translate", "gravity", offset=[1, 0, 0.81]), [1, 0, -9]),
         (shift("uniform", "gravity", low=2, high=2), [0, 0, -19.62]),
@@ -211,9 +211,7 @@ def test_solref_may_be_set_to_its_direct_form():
 )
 def test_resample(resample, expected):
     model = hopper()
-    randomizer = Randomizer(
-        model, [shift("uniform", "gravity", resample=resample)], seed=0, data=mujoco.MjData(model)
-    )
+    randomizer = Randomizer(model, [shift("uniform", "gravity", resample=resample)], seed=0, data=mujoco.MjData(model))
     seen = []
     for _ in range(5):
         randomizer.resample()

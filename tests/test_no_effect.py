@@ -39,6 +39,9 @@ INERT = [
     ("Hopper-v5", shift("gauss", target="transition"), "0 by default"),
     ("Ant-v5", shift("scale", "body_pos", index="torso", factor=1.2), "freejoint_pos"),
     ("Swimmer-v5", shift("scale", "geom_friction", index="all", factor=2), "can touch nothing"),
+    ("Swimmer-v5", shift("scale", "gravity", factor=2), "no joint lets anything move"),
+    ("Reacher-v5", shift("scale", "gravity", factor=2), "no joint lets anything move"),
+    ("Ant-v5", shift("set", "geom_size_xyz", index="torso_geom", component="z", value=1), "no such size"),
     ("Pusher-v5", shift("scale", "gravity", factor=2), "nominal gravity is 0"),
 ]
 LIVE = [
@@ -110,3 +113,27 @@ def test_contact_rules(floor, rest, param, value, message):
         with pytest.warns(NoEffectWarning, match=message):
             Randomizer(model, shifts).resample()
     assert np.array_equal(rollout(model), nominal) == (message is not None)
+
+
+@pytest.mark.parametrize(
+    ("rest", "spec", "message"),
+    [
+        (
+            '<option><flag gravity="disable"/></option>',
+            shift("scale", "gravity", factor=2),
+            "gravity disabled",
+        ),
+        (
+            '<contact><pair geom1="floor" geom2="ball" condim="1"/></contact>',
+            shift("scale", "pair_friction", factor=2),
+            'condim="3"',
+        ),
+    ],
+)
+def test_settings_of_the_model(rest, spec, message):
+    ball = '<body pos="0 0 .1"><freejoint/><geom name="ball" size=".1"/></body>'
+    model = world(f'<geom name="floor" type="plane" size="1 1 1"/>{ball}', rest)
+    nominal = rollout(model)
+    with pytest.warns(NoEffectWarning, match=message):
+        Randomizer(model, [spec]).resample()
+    np.testing.assert_array_equal(rollout(model), nominal)

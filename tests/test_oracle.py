@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from mujoco.batch import Batch
 from oracle import EDITS, open_spec, rollout, tensor
-from support import GYMNASIUM_ASSETS, WORKSHOP, arrays, differing, shadow_hand, shift, workshop
+from support import GYMNASIUM_ASSETS, WORKSHOP, arrays, differing, shadow_hand, shift, workshop, world
 
 from simshift import Randomizer
 from simshift.adapters import get_adapter
@@ -160,20 +160,10 @@ def compiled_twice(path, param, entity, value):
 @pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
 @pytest.mark.parametrize(
     ("robot", "param", "entity", "value"),
-    [
-        pytest.param(robot, *case, id=f"{robot}-{case[0]}-{case[1]}")
-        for robot, cases in CASES.items()
-        for case in cases
-    ],
+    [pytest.param(robot, *case, id=f"{robot}-{case[0]}-{case[1]}") for robot, cases in CASES.items() for case in cases],
 )
 def test_an_edit_in_place_equals_a_fresh_compile(robot, param, entity, value):
-    path = (
-        shadow_hand()
-        if robot == "hand"
-        else WORKSHOP
-        if robot == "workshop"
-        else GYMNASIUM_ASSETS / f"{robot}.xml"
-    )
+    path = shadow_hand() if robot == "hand" else WORKSHOP if robot == "workshop" else GYMNASIUM_ASSETS / f"{robot}.xml"
     nominal, value, fresh = compiled_twice(path, param, entity, value)
     shifts = [shift("set", param, index=entity, value=value)]
     unshifted, expected = rollout(nominal), rollout(fresh)
@@ -220,3 +210,35 @@ def test_every_parameter_has_a_case():
     tested = {case[0] for cases in [*CASES.values(), RENDERING] for case in cases}
     # freejoint_pos is state, not model: see test_wrapper.py.
     assert tested | {"cam_quat", "freejoint_pos"} == set(get_adapter(workshop()).list_params())
+
+
+@pytest.mark.parametrize("constraint", ["connect", "weld"])
+def test_a_scaled_linkage_stays_closed(constraint):
+    def linkage(s):
+        link = '<body name="{}" pos="{}"><joint axis="0 1 0"/><geom size="{}" pos="{} 0 0" contype="0"/>'.format
+        return world(
+            link("base", "0 0 1", 0.1 * s, 0)
+            + link("left", f"{-0.2 * s} 0 0", 0.05 * s, 0.1 * s)
+            + "</body>"
+            + link("right", f"{0.2 * s} 0 {0.1 * s}", 0.05 * s, 0.1 * s)
+            + "</body></body>",
+            f'<equality><{constraint} body1="left" body2="right" anchor="{0.3 * s} 0 0"/></equality>',
+        )
+
+    model, fresh = linkage(1), linkage(2)
+    Randomizer(model, [shift("set", "body_scale", index="base", value=2)]).resample()
+    assert_same_constants(model, fresh, "body_scale")
+    np.testing.assert_allclose(rollout(model), rollout(fresh), atol=1e-6)
+
+
+def test_a_muscles_length_range_follows_its_gear():
+    def arm(gear):
+        return world(
+            '<body><joint name="j" range="-60 60" damping="1"/><geom size=".1" pos=".2 0 0"/></body>',
+            f'<actuator><muscle joint="j" gear="{gear}" force="20"/></actuator>',
+        )
+
+    model, fresh = arm(1), arm(2)
+    Randomizer(model, [shift("set", "actuator_gear", value=2)]).resample()
+    # The compiler finds the range by simulation, to about this accuracy.
+    np.testing.assert_allclose(model.actuator_lengthrange, fresh.actuator_lengthrange, rtol=1e-2)

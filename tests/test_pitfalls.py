@@ -87,9 +87,7 @@ def test_derived_constants_follow():
 def test_refreshing_constants_leaves_the_state_alone(as_batch):
     model = world(link(1))
     state = Batch(model, 1) if as_batch else mujoco.MjData(model)
-    shifts = [
-        shift("scale", "body_mass", index=1, schedule={"type": "linear", "start": 1, "end": 2, "t1": 2})
-    ]
+    shifts = [shift("scale", "body_mass", index=1, schedule={"type": "linear", "start": 1, "end": 2, "t1": 2})]
     randomizer = Randomizer(state, shifts) if as_batch else Randomizer(model, shifts, data=state)
     state.qpos, state.qvel, state.time = 0.7, 1.2, 3.0
     randomizer.resample()
@@ -101,8 +99,7 @@ def test_refreshing_constants_leaves_the_state_alone(as_batch):
 
 def test_a_resized_geom_gets_new_bounds():
     model = world(
-        '<geom name="table" type="box" size=".02 .02 .02"/>'
-        '<body pos=".2 .2 .2"><freejoint/><geom size=".03"/></body>'
+        '<geom name="table" type="box" size=".02 .02 .02"/><body pos=".2 .2 .2"><freejoint/><geom size=".03"/></body>'
     )
     Randomizer(model, [shift("set", "geom_size_xyz", index="table", value=[0.25, 0.25, 0.02])]).resample()
     data = mujoco.MjData(model)
@@ -124,9 +121,7 @@ def test_a_servos_gain_and_bias_change_together():
         link(1).replace(' frictionloss=".1"', ""),
         f'{NO_GRAVITY}<actuator><position joint="link" kp="3"/></actuator>',
     )
-    Randomizer(
-        model, [shift("set", "actuator_kp", value=20), shift("set", "actuator_kd", value=2)]
-    ).resample()
+    Randomizer(model, [shift("set", "actuator_kp", value=20), shift("set", "actuator_kd", value=2)]).resample()
     assert (model.actuator_gainprm[0, 0], model.actuator_biasprm[0, :3].tolist()) == (20, [0, -20, -2])
     data = mujoco.MjData(model)
     data.ctrl = 0.5
@@ -134,9 +129,7 @@ def test_a_servos_gain_and_bias_change_together():
     assert data.qpos[0] == pytest.approx(0.5, abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    "spec", [shift("scale", "joint_stiffness", factor=2), shift("uniform", "joint_stiffness")]
-)
+@pytest.mark.parametrize("spec", [shift("scale", "joint_stiffness", factor=2), shift("uniform", "joint_stiffness")])
 def test_scaling_a_zero(spec):
     with pytest.warns(NoEffectWarning, match="operation: set"):
         Randomizer(world(link(1)), [spec])
@@ -150,16 +143,8 @@ def null_shifts(adapter, mode):
             adapter.select(param, "all")
         except ShiftError:
             continue
-        # A task's own placement is not the nominal, so only an offset leaves it as it is.
-        if mode == "translate" or param != "freejoint_pos":
-            shifts.append(
-                shift(
-                    mode,
-                    param,
-                    index="all",
-                    **{"translate": {"offset": 0}, "scale": {}}.get(mode, {"sigma": 0}),
-                )
-            )
+        null = {"translate": {"offset": 0}, "scale": {}, "gauss": {"sigma": 0}}[mode]
+        shifts.append(shift(mode, param, index="all", **null))
     assert len(shifts) > 30
     return shifts
 
@@ -253,9 +238,7 @@ def test_autoreset_neither_hides_nor_repeats_draws(mode):
     np.testing.assert_array_equal(draws, episode_draws(AutoresetMode.NEXT_STEP))
 
 
-@pytest.mark.parametrize(
-    "make", [make_robust, partial(make_robust_vec, num_envs=2)], ids=["single", "vector"]
-)
+@pytest.mark.parametrize("make", [make_robust, partial(make_robust_vec, num_envs=2)], ids=["single", "vector"])
 def test_memory_does_not_grow_and_a_closed_environment_is_collected(make):
     env = make(
         "Hopper-v5",
@@ -270,9 +253,7 @@ def test_memory_does_not_grow_and_a_closed_environment_is_collected(make):
     assert psutil.Process().memory_info().rss - before < 5e6
     env.step(env.action_space.sample())
     task = env.unwrapped
-    references = [
-        weakref.ref(x) for x in (env, task, *([task.batch] if task is env else [task.model, task.data]))
-    ]
+    references = [weakref.ref(x) for x in (env, task, *([task.batch] if task is env else [task.model, task.data]))]
     env.close()
     del env, task
     gc.collect()

@@ -25,9 +25,7 @@ DRAWN = PART | {
 PARAMS = {
     "scale": st.fixed_dictionaries(ADDRESS | {"factor": NUMBERS}, optional=PART),
     "set": st.fixed_dictionaries(ADDRESS | {"value": NUMBERS | st.lists(NUMBERS, max_size=3)}, optional=PART),
-    "translate": st.fixed_dictionaries(
-        ADDRESS | {"offset": NUMBERS | st.lists(NUMBERS, max_size=3)}, optional=PART
-    ),
+    "translate": st.fixed_dictionaries(ADDRESS | {"offset": NUMBERS | st.lists(NUMBERS, max_size=3)}, optional=PART),
     "gauss": st.fixed_dictionaries(ADDRESS, optional=DRAWN | {"sigma": NUMBERS}),
     "uniform": st.fixed_dictionaries(ADDRESS, optional=DRAWN | {"low": NUMBERS}),
     "choice": st.fixed_dictionaries(ADDRESS | {"values": st.lists(NUMBERS, max_size=3)}, optional=DRAWN),

@@ -57,9 +57,7 @@ def test_each_type_starts_anew_in_every_episode(schedule, expected):
 
 
 def test_the_training_clock_runs_on_through_resets_and_checkpoints():
-    spec = shift(
-        "scale", "gravity", schedule={"type": "linear", "start": 1, "end": 2, "t1": 10, "clock": "training"}
-    )
+    spec = shift("scale", "gravity", schedule={"type": "linear", "start": 1, "end": 2, "t1": 10, "clock": "training"})
     env, resumed = make(spec), make(spec)
     np.testing.assert_allclose(watch(env, gravity, 3), [1, 1.1, 1.2])
     np.testing.assert_allclose(watch(env, gravity, 2), [1.3, 1.4])
@@ -85,17 +83,13 @@ def test_on_a_drawn_mode_the_multiplier_scales_the_distance_from_nominal(params,
 
 def test_translate_follows_its_schedule():
     env = make(shift("translate", "body_com", index="torso", offset=[0.1, 0, 0], schedule=RAMP))
-    np.testing.assert_allclose(
-        watch(env, lambda model: model.body_ipos[1, 0], 5), [0.1, 0.0875, 0.075, 0.0625, 0.05]
-    )
+    np.testing.assert_allclose(watch(env, lambda model: model.body_ipos[1, 0], 5), [0.1, 0.0875, 0.075, 0.0625, 0.05])
 
 
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize("scheduled_first", [False, True])
 def test_the_later_shift_wins_per_entity_at_every_step(scheduled_first, nested):
-    first = shift(
-        "scale", "actuator_gear", index="all", factor=0.8, schedule=RAMP if scheduled_first else None
-    )
+    first = shift("scale", "actuator_gear", index="all", factor=0.8, schedule=RAMP if scheduled_first else None)
     second = shift("scale", "actuator_gear", index=1, factor=0.1, schedule=None if scheduled_first else RAMP)
     env = build_pipeline(make(first), [second]) if nested else make(first, second)
     ramp, level = np.array([1, 0.875, 0.75, 0.625, 0.5]), np.ones(5)

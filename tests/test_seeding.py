@@ -14,9 +14,7 @@ MASSES = shift("gauss", "body_mass_inertia", index="all", per_entity=True, name=
 
 def draws(shifts, seed=0, reset_seed=None, episodes=3, label="gravity"):
     env = make_robust("Hopper-v5", shifts, seed)
-    return [
-        env.reset(seed=None if episode else reset_seed)[1]["shifts"][label] for episode in range(episodes)
-    ]
+    return [env.reset(seed=None if episode else reset_seed)[1]["shifts"][label] for episode in range(episodes)]
 
 
 def test_draws_are_stable_across_releases():
@@ -52,16 +50,12 @@ def test_draws_depend_neither_on_place_nor_on_other_shifts():
 
 def test_an_entitys_draw_does_not_depend_on_the_other_entities():
     foot = shift("gauss", "body_mass_inertia", index=["foot"], per_entity=True, name="masses")
-    np.testing.assert_array_equal(
-        np.array(draws([MASSES], label="masses"))[:, 3:], draws([foot], label="masses")
-    )
+    np.testing.assert_array_equal(np.array(draws([MASSES], label="masses"))[:, 3:], draws([foot], label="masses"))
 
 
 def test_shifts_on_the_same_thing_have_their_own_labels_and_streams_in_any_order():
     pushes = [shift("push", interval=10**6, force=force) for force in (10, 20)]
-    forward, backward = (
-        make_robust("Hopper-v5", order, 0).reset()[1]["shifts"] for order in (pushes, pushes[::-1])
-    )
+    forward, backward = (make_robust("Hopper-v5", order, 0).reset()[1]["shifts"] for order in (pushes, pushes[::-1]))
     assert forward == backward
     assert forward["push[torso]"] != forward["push[torso]#2"]
 
@@ -134,10 +128,7 @@ def test_a_bad_pin_changes_nothing(pins, message):
 
 
 def test_pins_that_are_invalid_only_together_change_nothing():
-    ends = [
-        shift("uniform", "body_inertia_xyz", index="torso", component=c, low=1, high=1.01, name=c)
-        for c in "xy"
-    ]
+    ends = [shift("uniform", "body_inertia_xyz", index="torso", component=c, low=1, high=1.01, name=c) for c in "xy"]
     env = make_robust("Hopper-v5", ends, 0)
     env.reset()
     state = env.state_dict()

@@ -25,6 +25,7 @@ SHIFTS = [
     shift(
         "gauss",
         "gravity",
+        component="all",
         operation="add",
         schedule={"type": "linear", "t1": 40, "clock": "training"},
         name="g",
@@ -128,9 +129,7 @@ def test_without_shifts_it_is_the_stock_task(task):
 def test_parity_on_a_users_file_with_sensors_and_constraints(tmp_path):
     spec = mujoco.MjSpec.from_file(str(GYMNASIUM_ASSETS / "ant.xml"))
     spec.body("torso").add_site(name="imu")
-    spec.add_sensor(
-        type=mujoco.mjtSensor.mjSENS_ACCELEROMETER, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu"
-    )
+    spec.add_sensor(type=mujoco.mjtSensor.mjSENS_ACCELEROMETER, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu")
     spec.add_equality(
         type=mujoco.mjtEq.mjEQ_CONNECT,
         objtype=mujoco.mjtObj.mjOBJ_BODY,
@@ -162,9 +161,7 @@ def test_parity_for_parameters_with_their_own_machinery(spec):
 
 
 def test_results_depend_neither_on_threads_nor_on_the_number_of_worlds():
-    few, many = (
-        make_robust_vec("Hopper-v5", n, SHIFTS, 5, num_threads=threads) for n, threads in ((2, 1), (9, 3))
-    )
+    few, many = (make_robust_vec("Hopper-v5", n, SHIFTS, 5, num_threads=threads) for n, threads in ((2, 1), (9, 3)))
     assert (few.batch.nthread, many.batch.nthread) == (1, 3)
     np.testing.assert_array_equal(few.reset()[0], many.reset()[0][:2])
     for actions in actions_for(many, 80):

@@ -44,9 +44,7 @@ def test_check_env(task):
     np.testing.assert_array_equal(trajectory(gymnasium.make(env.spec)), trajectory(env))
 
 
-@pytest.mark.parametrize(
-    "kind", [SyncVectorEnv, partial(AsyncVectorEnv, context="spawn")], ids=["sync", "async"]
-)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, partial(AsyncVectorEnv, context="spawn")], ids=["sync", "async"])
 def test_gymnasiums_vector_environments(kind):
     theirs = kind([partial(make_robust, "Hopper-v5", EVERYTHING, 0)] * 2)
     ours = make_robust_vec("Hopper-v5", 2, EVERYTHING, 0)
@@ -80,9 +78,7 @@ def test_a_copy_made_in_mid_episode_goes_on_like_the_original(kind, copier):
     arguments = {"seed": 3, "max_episode_steps": 15}
     env = {
         "single": lambda: make_robust("Ant-v5", EVERYTHING, **arguments),
-        "nested": lambda: build_pipeline(
-            make_robust("Ant-v5", EVERYTHING[:2], **arguments), EVERYTHING[2:], 5
-        ),
+        "nested": lambda: build_pipeline(make_robust("Ant-v5", EVERYTHING[:2], **arguments), EVERYTHING[2:], 5),
         "vector": lambda: make_robust_vec("Ant-v5", 3, EVERYTHING, **arguments),
         "no shifts": lambda: make_robust("Ant-v5", **arguments),
     }[kind]()
@@ -123,9 +119,7 @@ def test_a_copy_does_not_take_shifted_values_for_nominal(copier):
 
 
 def test_the_first_observation_describes_the_shifted_model():
-    heavy = make_robust("Humanoid-v5", [shift("scale", "body_mass_inertia", index="all", factor=2)]).reset(
-        seed=0
-    )[0]
+    heavy = make_robust("Humanoid-v5", [shift("scale", "body_mass_inertia", index="all", factor=2)]).reset(seed=0)[0]
     bare = gymnasium.make("Humanoid-v5").reset(seed=0)[0]
     inertias = slice(45, 175)
     np.testing.assert_allclose(heavy[inertias], 2 * bare[inertias], atol=1e-12)
