@@ -1,38 +1,57 @@
-"""Writes `parameters.md` from the vocabulary and the adapters' tables."""
+"""Writes `parameters.md` from the vocabulary and the adapters' tables. Needs the extra `box2d`."""
 
 from pathlib import Path
 
+from simshift.adapters import box2d, classic_control
 from simshift.adapters.mujoco.table import BINDINGS
 from simshift.spec.vocabulary import VOCABULARY, Parameter
 
 PAGE = Path(__file__).with_name("parameters.md")
-SIMULATORS = {"MuJoCo": set(BINDINGS)}
+SIMULATORS = {
+    "MuJoCo": BINDINGS,
+    **box2d.TABLES,
+    **{name.removesuffix("Env").replace("_", ""): rows for name, rows in classic_control.TABLES.items()},
+}
 INTRODUCTION = """\
 # Parameters
 
 <!-- Written by docs/generate.py. -->
 
 `index` picks entities of the given kind. Without `component`, a shift addresses the component in bold, or all
-if none is. [MuJoCo](mujoco.md) has notes on single parameters.
+if none is. [MuJoCo](mujoco.md) and [other simulators](simulators.md) have notes on single parameters.
 """
 
 
 def components(parameter: Parameter) -> str:
     names = enumerate(parameter.components)
-    return ", ".join(
-        f"**{name}**" if position == parameter.default_component else name for position, name in names
-    )
+    return ", ".join(f"**{name}**" if position == parameter.default_component else name for position, name in names)
+
+
+def holders(name: str) -> str:
+    return ", ".join(simulator for simulator, names in SIMULATORS.items() if name in names) or "none bundled"
+
+
+def table(columns: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [columns, ["---"] * len(columns), *rows])
 
 
 def page() -> str:
-    columns = ["Name", "Kind", "Unit", "Meaning", "Components", *SIMULATORS]
-    rows = [
-        [f"`{name}`", parameter.kind, parameter.unit, parameter.meaning, components(parameter)]
-        + ["yes" if name in names else "" for names in SIMULATORS.values()]
+    vocabulary = [
+        [f"`{name}`", parameter.kind, parameter.unit, parameter.meaning, components(parameter), holders(name)]
         for name, parameter in VOCABULARY.items()
     ]
+    attributes = [
+        [simulator, ", ".join(f"`{name}`" for name in own)]
+        for simulator, names in SIMULATORS.items()
+        if (own := [name for name in names if name not in VOCABULARY])
+    ]
     return "\n".join(
-        [INTRODUCTION, *(f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows]), ""]
+        [
+            INTRODUCTION,
+            table(["Name", "Kind", "Unit", "Meaning", "Components", "Simulators"], vocabulary),
+            "The classic control tasks also take the names of their own attributes:\n",
+            table(["Task", "Names"], attributes),
+        ]
     )
 
 

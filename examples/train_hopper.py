@@ -114,9 +114,7 @@ def train(kind: str, steps: int, checkpoints: int, seed: int, threads: int | Non
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kind", choices=SHIFTS)
     parser.add_argument("--out", type=Path, required=True, help="the .npz file to write")
     parser.add_argument("--steps", type=int, default=20 * 25 * WORLDS * ROLLOUT)
