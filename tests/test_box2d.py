@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from support import shift, trajectory
 
+import simshift
 from simshift import (
     NoEffectWarning,
     ShiftError,
@@ -19,7 +20,7 @@ from simshift import (
     make_robust,
     make_robust_vec,
 )
-from simshift.adapters import Box2DDynamicsAdapter, get_adapter
+from simshift.adapters import get_adapter
 
 Box2D = pytest.importorskip("Box2D", reason="needs the extra 'box2d'")
 from gymnasium.envs.box2d import bipedal_walker, car_dynamics, lunar_lander  # noqa: E402
@@ -213,7 +214,7 @@ def test_wind_that_is_off_is_reported_and_can_start_in_mid_episode():
         env = make_robust(LANDER, [shift("set", "wind_power", value=20)])
     env.reset(seed=0)
     adapter = get_adapter(env)
-    assert isinstance(adapter, Box2DDynamicsAdapter)
+    assert isinstance(adapter, simshift.adapters.Box2DDynamicsAdapter)
     adapter.apply("enable_wind", value=1)
     calm = gymnasium.make(LANDER)
     calm.reset(seed=0)

@@ -64,6 +64,7 @@ def test_params(run):
     assert code == 0
     for expected in ("gravity [m/s^2] (z)", "-9.81", "body_mass [kg]", "torso  3.66519", "thigh_joint  200"):
         assert expected in text
+    assert run("params", "CartPole-v1", "gravity")[1].split() == ["gravity", "[m/s^2]", "(z):", "Gravity", "-9.8"]
     assert run("params", WORKSHOP, "actuator_kp")[1].split()[-4:] == ["elbow_servo", "10", "lift", "300"]
 
 
@@ -111,3 +112,18 @@ def test_the_training_script_writes_a_policy(tmp_path):
     script, out = ROOT / "examples" / "train_hopper.py", tmp_path / "policy.npz"
     assert "8,192 steps" in python(script, "randomized", "--out", out, "--steps", "8192", "--checkpoints", "1")
     assert load_policy(out)([0.0] * 11).shape == (3,)
+
+
+def test_a_name_that_the_terminal_cannot_show(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (tmp_path / "g.yaml").write_text("{episodes: 1, grid: [{name: Zoë}]}", encoding="utf-8")
+    arguments = ["--policy", "random", "--grid", tmp_path / "g.yaml", "--out", tmp_path / "out"]
+    assert "Zo\\xeb" in python("-m", "simshift", "evaluate", *arguments)
+
+
+def test_a_missing_extra_names_its_install_command():
+    program = (
+        "import sys; sys.modules['Box2D'] = None; from simshift.cli import main; main(['params', 'LunarLander-v3'])"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.returncode, 'pip install ".[box2d]"' in result.stderr) == (2, True)

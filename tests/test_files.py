@@ -45,7 +45,8 @@ def saved(tmp_path):
         YAML.encode("utf-8-sig"),
         YAML.encode("utf-16"),
         YAML.replace("\n", "\r\n"),
-        YAML.replace("0.8", "8e-1"),
+        YAML.replace("0.8", "8e-1").replace("format: 1", "format: 1.0"),
+        YAML.replace(": ", ":\N{NO-BREAK SPACE}"),
         YAML.replace("0.8", '"0.8"').replace("format: 1", 'format: "1"'),
         YAML.replace("uniform", '" Uniform "').replace("target", "Target").replace("low", "LOW"),
         YAML.replace("{param: gravity,", "{<<: &common {param: gravity},"),
@@ -113,3 +114,8 @@ def test_the_standard_grid_is_robustrllibs():
 def test_a_bad_grid_is_named_with_its_cause(saved, content, message):
     with pytest.raises(ShiftError, match=f"file.yaml: .*{message}"):
         load_grid(saved(content))
+
+
+def test_quoted_numbers_reach_a_task_as_numbers(saved):
+    grid = load_grid(saved('grid: [{name: a, env_kwargs: {frame_skip: "2", range: ["-1e-1", 2], xml_file: "2.xml"}}]'))
+    assert grid.conditions[0].env_kwargs == {"frame_skip": 2, "range": [-0.1, 2], "xml_file": "2.xml"}

@@ -48,7 +48,8 @@ def _entries(adapter: DynamicsAdapter, params: Sequence[str]) -> list[Entry]:
             except ShiftError:
                 continue
             if selection.names:
-                components = [parameter.components[part] for part in selection.components if parameter.components]
+                own = selection.parameter.components
+                components = [own[part] for part in selection.components if own]
                 nominals["" if index is None else selection.names[0]] = selection.nominal[0, 0].tolist()
         entries.append(Entry(parameter, components, nominals))
     return entries

@@ -1,5 +1,6 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -80,6 +81,9 @@ def params(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input prints its cause and exits with 2."""
+    # Names from users' files must not stop the command on a terminal that cannot show them.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         show_others = warnings.showwarning
 

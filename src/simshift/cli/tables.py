@@ -78,7 +78,8 @@ def print_inventory(entries: Sequence["Entry"]) -> None:
     for entry in (entry for entry in entries if entry.nominals):
         parameter = entry.parameter
         parts = f" ({', '.join(entry.components)})" if entry.components else ""
-        console.print(f"{parameter.name} [{parameter.unit}]{parts}: {parameter.meaning}", style="bold")
+        unit = f" [{parameter.unit}]" if parameter.unit else ""
+        console.print(f"{parameter.name}{unit}{parts}: {parameter.meaning}", style="bold")
         width = max(map(len, entry.nominals))
         for name, values in entry.nominals.items():
             numbers = " ".join(f"{value:.6g}" for value in values)

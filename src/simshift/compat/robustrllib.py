@@ -18,7 +18,7 @@ from simshift.spec.checked import ShiftsLike
 from simshift.spec.errors import ShiftError, located, unknown
 from simshift.spec.params import Uniform
 from simshift.spec.shift import ShiftSpec
-from simshift.spec.validation import Declaration, Whole
+from simshift.spec.validation import Arguments, Declaration, Whole
 
 
 class _ConfigFile(Declaration):
@@ -26,7 +26,7 @@ class _ConfigFile(Declaration):
     env_id: str
     shifts: Annotated[Any, BeforeValidator(parse_shift_list)] = None
     seed: Whole | None = None
-    make_kwargs: dict[str, Any] | None = None
+    make_kwargs: Arguments = None
 
 
 @dataclass

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from simshift.formats.document import FilePath, check_format, read_document
 from simshift.spec.errors import ShiftError, located
-from simshift.spec.validation import Count, Declaration, Number
+from simshift.spec.validation import Arguments, Count, Declaration, Number
 
 FORMAT = 1
 CardLike = FilePath | Mapping[str, Any]
@@ -42,7 +42,7 @@ class Card(Declaration):
     format: Any = None
     name: str | None = None
     env_id: str
-    env_kwargs: dict[str, Any] | None = None
+    env_kwargs: Arguments = None
     max_episode_steps: Count | None = None
     score: Annotated[Any, _nested(Score, "score")] = None
     observation: Annotated[Any, _nested(ObservationView, "observation")] = None

@@ -27,7 +27,8 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.cons
 
 def read_document(path: FilePath) -> Any:
     """Parse a YAML 1.2 or JSON file. Errors do not name the file: callers do, with `located`."""
-    text = _read_text(Path(path))
+    # Text that is pasted from a page has no-break spaces, which look like spaces and are none to YAML.
+    text = _read_text(Path(path)).replace("\N{NO-BREAK SPACE}", " ")
     try:
         document = _parse(text)
     except RecursionError:
@@ -38,7 +39,7 @@ def read_document(path: FilePath) -> Any:
 
 def check_format(version: Any, newest: int) -> None:
     """Refuse a file's `format` unless this release reads it. `None` means that it was left out."""
-    if version is not None and str(version).strip() not in map(str, range(1, newest + 1)):
+    if version is not None and str(version).strip().removesuffix(".0") not in map(str, range(1, newest + 1)):
         raise ShiftError(f"format {version!r} is not one that this simshift reads (up to {newest}); upgrade it")
 
 

@@ -12,7 +12,7 @@ from simshift.formats.document import FilePath, check_format, read_document
 from simshift.formats.native import parse_shift_list
 from simshift.spec.errors import ShiftError, located
 from simshift.spec.shift import ShiftSpec
-from simshift.spec.validation import Count, Declaration, Number, Whole, fold_keys
+from simshift.spec.validation import Arguments, Count, Declaration, Number, Whole, fold_keys
 
 FORMAT = 1
 GridLike = FilePath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -33,7 +33,7 @@ class Condition(Declaration):
     name: _Text
     shifts: Annotated[Any, BeforeValidator(parse_shift_list)] = Field(default_factory=list)
     env_id: _Text | None = None
-    env_kwargs: dict[str, Any] | None = None
+    env_kwargs: Arguments = None
     axis: _Text | None = None
     quartile: Whole | None = None
     severity: Number | None = None

@@ -37,7 +37,7 @@ class ShiftSpec:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        named = "" if self.name is None else f"shift {self.name!r}: "
+        named = "" if self.name is None else f"{self.name!r} has an "
         target, mode = str(self.target).strip().lower(), str(self.mode).strip().lower()
         if target not in TARGETS:
             raise ShiftError(named + unknown("target", self.target, TARGETS))

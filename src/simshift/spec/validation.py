@@ -1,6 +1,7 @@
 """Field types for declarations, and pydantic's errors put into our words."""
 
 import math
+import re
 import reprlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
@@ -9,6 +10,8 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
 
 from simshift.spec.errors import ShiftError, unknown
+
+_NUMERAL = re.compile(r"[+-]?(\d{1,30}\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def plain(value: Any) -> Any:
@@ -63,6 +66,16 @@ def _index(value: Any) -> Any:
     return value
 
 
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _unquoted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_unquoted(item) for item in value]
+    if isinstance(value, str) and _NUMERAL.fullmatch(value.strip()):
+        return int(value) if value.strip().lstrip("+-").isdecimal() else float(value)
+    return value
+
+
 def _word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -74,6 +87,8 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Count = Annotated[int, Field(gt=0, lt=2**53), BeforeValidator(_whole)]
 Numbers = Annotated[Any, PlainValidator(_numbers)]
+# Arguments for a task, whose types are unknown here. A quoted number counts as the number.
+Arguments = Annotated[dict[str, Any] | None, BeforeValidator(_unquoted)]
 Index = Annotated[Any, PlainValidator(_index)]
 
 

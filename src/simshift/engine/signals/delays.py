@@ -3,6 +3,8 @@
 Each world has its own history, indexed by the step within its episode, so none reaches across an episode's end.
 """
 
+from abc import abstractmethod
+
 import numpy as np
 from gymnasium import spaces
 
@@ -23,8 +25,23 @@ def _whole_view(space: spaces.Space[object]) -> View:
     return View(leaves)
 
 
-class ActionDelay(SignalShift):
-    """`fixed` and `buffer`. The draw is the delay in steps; with `resample: step`, a noise sequence's number."""
+class DrawnDelay(SignalShift):
+    """The draw is the episode's delay; with `resample: step`, the number of a sequence of delays."""
+
+    _each_step: bool
+
+    @abstractmethod
+    def _delay(self, u: Floats) -> Floats:
+        """Turn (worlds, 1) uniform numbers into delays."""
+
+    def draw(self, clock: Clock, worlds: Ints) -> Floats:
+        return (
+            super().draw(clock, worlds) if self._each_step else self._delay(clock.stream(self.shift, worlds).uniform(1))
+        )
+
+
+class ActionDelay(DrawnDelay):
+    """`fixed` and `buffer`. Delays are in steps."""
 
     STATE = ("draws", "history", "delays")
 
@@ -41,11 +58,6 @@ class ActionDelay(SignalShift):
 
     def _delay(self, u: Floats) -> Floats:
         return self._least + np.floor(u[:, 0] * (self._most - self._least + 1))
-
-    def draw(self, clock: Clock, worlds: Ints) -> Floats:
-        return (
-            super().draw(clock, worlds) if self._each_step else self._delay(clock.stream(self.shift, worlds).uniform(1))
-        )
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
         if self._each_step:
@@ -65,8 +77,8 @@ class ActionDelay(SignalShift):
         return self.history[worlds, np.maximum(steps - self.delays[worlds], 0) % (self._most + 1)]
 
 
-class ObservationDelay(SignalShift):
-    """`interp`. The draw is the delay in seconds; with `resample: step`, a noise sequence's number."""
+class ObservationDelay(DrawnDelay):
+    """`interp`. Delays are in seconds."""
 
     STATE = ("draws", "history", "delays")
     RESIZABLE = ("history",)
@@ -103,11 +115,6 @@ class ObservationDelay(SignalShift):
 
     def _delay(self, u: Floats) -> Floats:
         return self._params.low + (self._params.high - self._params.low) * u[:, 0]
-
-    def draw(self, clock: Clock, worlds: Ints) -> Floats:
-        return (
-            super().draw(clock, worlds) if self._each_step else self._delay(clock.stream(self.shift, worlds).uniform(1))
-        )
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
         if self._each_step:
