@@ -283,3 +283,9 @@ def test_a_card_stacks_frames(gray, channels):
             np.testing.assert_allclose(observation[position], frame @ [0.299, 0.587, 0.114], atol=0.5001)
         else:
             np.testing.assert_array_equal(observation[3 * position : 3 * position + 3], frame.transpose(2, 0, 1))
+
+
+def test_a_mass_that_is_set_holds_whatever_the_cars_size():
+    env = make_robust(CAR, [shift("set", "body_mass", index="hull", value=10)], morphology_scale=1.5)
+    env.reset(seed=0)
+    assert env.unwrapped.car.hull.mass == pytest.approx(10)

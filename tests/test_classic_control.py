@@ -13,7 +13,7 @@ from gymnasium.vector import AsyncVectorEnv
 from gymnasium.wrappers import NormalizeReward, RecordEpisodeStatistics, TransformReward
 from support import shift, trajectory
 
-from simshift import ShiftError, build_pipeline, make_robust
+from simshift import NoEffectWarning, ShiftError, build_pipeline, make_robust
 from simshift.adapters import get_adapter
 
 CART, PENDULUM, ACROBOT = "CartPole-v1", "Pendulum-v1", "Acrobot-v1"
@@ -106,3 +106,9 @@ def test_the_write_lands_on_the_cart_under_wrappers_and_in_workers():
     finally:
         envs.close()
     assert gains[1] / gains[0] == pytest.approx(2, rel=0.01)
+
+
+def test_a_torque_limit_beyond_the_action_space_is_reported():
+    with pytest.warns(NoEffectWarning, match="'actuator_gear'"):
+        env = make_robust(PENDULUM, [shift("scale", "max_torque", factor=2)])
+    np.testing.assert_array_equal(trajectory(env), trajectory(gymnasium.make(PENDULUM)))

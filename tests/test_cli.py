@@ -75,6 +75,7 @@ def test_params(run):
         (["evaluate", "--policy", "missing.npz"], "missing.npz: cannot read"),
         (["evaluate", "--grid", "missing.yaml"], "missing.yaml: cannot read"),
         (["evaluate", "--episodes", "many"], "--episodes"),
+        (["evaluate", "CartPole-v1", "--policy", "random"], "give another with --grid"),
         (["params", "Hopper-v5", "gravty"], "Did you mean 'gravity'"),
         (["params", "FrozenLake-v1"], "no adapter"),
         (["params", "missing.xml"], "missing.xml"),

@@ -1,5 +1,6 @@
 """Gymnasium-Robotics, dm_control through Shimmy, and robosuite's layout, by the MuJoCo adapter."""
 
+import pickle
 from functools import partial
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ from gymnasium.spaces.utils import flatten
 from gymnasium.vector import SyncVectorEnv
 from support import actions_for, assert_same, hopper, noise, shift, signal
 
-from simshift import build_pipeline, make_env, make_robust
+from simshift import build_pipeline, evaluate, make_env, make_robust
 from simshift.adapters import MujocoDynamicsAdapter, get_adapter
 
 ROBOTS = [
@@ -213,3 +214,20 @@ def test_robosuites_layout():
     env = build_pipeline(RobosuiteLayout(), [shift("scale", "gravity", factor=2)])
     for _ in range(3):
         assert env.reset()[0] == pytest.approx(-2 * 9.81 * 0.002)
+
+
+@pytest.mark.parametrize("task", ["FetchReach-v4", ROBOTS[2], *MAZES])
+def test_a_copy_in_mid_episode(task):
+    env = make(task, [shift("uniform", "actuator_gear", index="all")])
+    actions = actions_for(env, 6)
+    env.reset()
+    env.step(actions[0])
+    twin = pickle.loads(pickle.dumps(env))
+    for action in actions:
+        assert_same(twin.step(action), env.step(action), tolerance=0)
+
+
+def test_an_attack_that_a_policy_skips_need_not_suit_the_task():
+    make(MAZES[0])
+    grid = [{"name": "attack", "shifts": [signal("observation", "adversarial")]}]
+    assert "skipped" in evaluate(MAZES[0], "random", grid, 1)["policies"]["random"]["conditions"]["attack"]

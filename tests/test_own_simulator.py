@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 import pytest
-from support import noise, shift, trajectory
+from support import Echo, noise, shift, trajectory
 
 from simshift import Randomizer, ShiftError, build_pipeline
-from simshift.adapters import DynamicsAdapter, get_adapter, register_adapter, registry
+from simshift.adapters import DynamicsAdapter, Row, TableAdapter, get_adapter, register_adapter, registry
 from simshift.adapters.template import TemplateDynamicsAdapter
 from simshift.testing import check_adapter
 
@@ -314,3 +314,101 @@ def test_every_bundled_adapter_passes_the_check(task, steps, at_least):
         pytest.importorskip("Box2D", reason="needs the extra 'box2d'")
     report = check_adapter(lambda: gymnasium.make(task), steps=steps)
     assert list(report.values()).count("ok") >= at_least, report
+
+
+class ByPosition(DynamicsAdapter):
+    """Leaves names and "all" to the library."""
+
+    def __init__(self, env):
+        self.joints = env.robot.joints
+
+    def list_params(self):
+        return ["Mass"]
+
+    def entity_names(self, param):
+        return [joint.name for joint in self.joints]
+
+    def get_nominal(self, param, index=None):
+        return [2.0, 1.0][index]
+
+    def set_param(self, param, value, index=None):
+        self.joints[index].link_mass = value
+
+
+class DeafElbow(ByPosition):
+    def set_param(self, param, value, index=None):
+        if index == 0:
+            super().set_param(param, value, index)
+
+
+def test_the_check_tries_each_listed_entity():
+    register_adapter(Arm, ByPosition)
+    assert check_adapter(Arm) == {"Mass": "ok"}
+    register_adapter(Arm, DeafElbow)
+    with pytest.raises(AssertionError, match="Mass: for 'elbow', the motion does not change"):
+        check_adapter(Arm)
+    assert check_adapter(Arm, inert=["Mass[elbow]"]) == {"Mass": "ok"}
+    with pytest.raises(ShiftError, match="expected a function"):
+        check_adapter(Arm())
+
+
+class BuiltInReset(Echo):
+    def reset(self, **arguments):
+        self.model = {"body_com": np.array([1.0, 2.0, 3.0])}
+        self.observed = 0
+        return super().reset(**arguments)
+
+    def _get_obs(self):
+        self.observed += 1
+        return np.zeros(2)
+
+
+class KnowsItsNominals(DynamicsAdapter):
+    def __init__(self, env):
+        self.env = env
+
+    def list_params(self):
+        return ["body_com"]
+
+    def get_nominal(self, param, index=None):
+        return np.array([1.0, 2.0, 3.0])
+
+    def set_param(self, param, value, index=None):
+        self.env.model[param] = value
+
+
+@pytest.mark.parametrize(("factor", "observed_again"), [(2, 1), (1, 0)])
+def test_three_methods_on_a_model_that_only_reset_builds(factor, observed_again):
+    register_adapter(BuiltInReset, KnowsItsNominals)
+    env = build_pipeline(BuiltInReset(), [shift("scale", "body_com", component=c, factor=factor) for c in "xy"])
+    for _ in range(2):
+        env.reset()
+        assert env.unwrapped.model["body_com"].tolist() == [factor, 2 * factor, 3]
+        assert env.unwrapped.observed == observed_again
+
+
+def test_a_nominal_that_cannot_be_read_yet_names_the_remedy():
+    with pytest.raises(ShiftError, match=r"call reset\(\) once before"):
+        TableAdapter(BuiltInReset(), {"body_com": Row(lambda env: env.model["body_com"], None)})
+
+
+class Slotted:
+    __slots__ = ("gravity",)
+
+
+def test_a_simulator_without_attributes_of_its_own_keeps_one_nominal():
+    slotted, mapping = Slotted(), {"gravity": -10}
+    slotted.gravity = -10
+    for _ in range(2):
+        TableAdapter(slotted, {"gravity": Row.attribute("gravity")}).apply("gravity", factor=2)
+        row = Row(lambda sim: sim["gravity"], lambda sim, value: sim.update(gravity=value))
+        TableAdapter(mapping, {"gravity": row}).apply("gravity", factor=2)
+    assert slotted.gravity == mapping["gravity"] == -20
+
+
+def test_a_direct_write_is_copied_and_does_not_become_the_nominal():
+    register_adapter(Spring, Complete)
+    env = build_pipeline(Spring(), [])
+    get_adapter(env).apply("body_mass", factor=2)
+    twin = copy.deepcopy(env)
+    assert (twin.unwrapped.model["body_mass"], get_adapter(twin).get_nominal("body_mass")) == (6, 3)

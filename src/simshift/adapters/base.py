@@ -10,7 +10,7 @@ import simshift.adapters.single_world as single_world
 from simshift.adapters.limits import Limits
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
-from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, unknown
+from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, unknown, warn
 from simshift.spec.vocabulary import VOCABULARY, Parameter
 
 
@@ -50,16 +50,15 @@ class DynamicsAdapter(ABC):
 
     def apply(self, param: str, *, factor: Any = None, value: Any = None, index: Any = None) -> None:
         """Write `value`, or else the nominal times `factor`. Repeated factors do not compound."""
-        if value is None:
-            if factor is None:
-                raise ShiftError("apply needs 'factor' or 'value'")
-            try:
-                value = np.multiply(self.get_nominal(param, index), factor)
-            except ShiftError:
-                raise
-            except (TypeError, ValueError):
-                raise ShiftError(f"factor: expected a number or one per entity, got {factor!r}") from None
-        self.set_param(param, value, index)
+        if value is None and factor is None:
+            raise ShiftError("apply needs 'factor' or 'value'")
+        selection = self.select(param, index, "all")
+        given = selection.fit(factor, "factor") if value is None else selection.fit(value, "value")
+        values = selection.nominal * given if value is None else given
+        self.limits(selection, outright=True).check(values, "this factor" if value is None else "this value")
+        for warning in selection.warnings:
+            warn(warning)
+        self.write(np.arange(1), [Write(selection, values)])
 
     def read(self, param: str, index: Any = None) -> Any:
         """Return the value that the simulator uses now."""
@@ -107,6 +106,8 @@ class DynamicsAdapter(ABC):
 
     def select(self, param: str, index: Any = None, component: Any = None) -> Selection:
         """Resolve an address to the numbers that a shift may write."""
+        # Declarations are read without regard to letter case.
+        param = next((name for name in self.list_params() if name.lower() == param), param)
         selection = single_world.select(self, self.parameter(param), index, component)
         vars(self).setdefault("_selected", {}).setdefault((param, repr(index)), selection)
         return selection
@@ -202,9 +203,18 @@ class DynamicsAdapter(ABC):
 
     def snapshot(self) -> Any:
         """Return what a copy of the environment needs beyond what the environment itself pickles."""
-        # A copy holds shifted values, which its own adapter must not take for nominal ones.
-        return list(vars(self).get("_selected", {}).values())
+        readable, worlds = self.implements("read"), np.arange(1)
+        selections = vars(self).get("_selected", {}).values()
+        return [Write(own, self.read_selection(worlds, own) if readable else own.nominal) for own in selections]
+
+    def unshift(self, snapshot: Any) -> None:
+        """Write a snapshot's nominal values, lest the adapter of a copy take shifted ones for nominal."""
+        if not self.implements("snapshot"):
+            self.write(np.arange(1), [Write(selection, selection.nominal) for selection, _ in snapshot])
 
     def load_snapshot(self, snapshot: Any) -> None:
         """Take over the `snapshot` of an adapter on an equal simulator."""
-        self.write(np.arange(1), [Write(selection, selection.nominal) for selection in snapshot])
+        for selection, _ in snapshot:
+            for part in selection.handle:
+                self.select(selection.parameter.name, part.key)
+        self.write(np.arange(1), snapshot)

@@ -37,13 +37,18 @@ def _weight(measure: Callable[[Any], float], *, moves_inertia: bool, is_mass: bo
     def read(entity: tuple[Any, str]) -> float:
         task, name = entity
         wishes, body = parts.wishes_of(task), parts.bodies(task).get(name)
-        factor = (wishes.masses if is_mass else wishes.densities).get(name, 1.0)
-        return _as_asked(body and measure(body), measure(parts.bodies(_specimen(task))[name]) * factor)
+        specimen, weight = (
+            parts.bodies(_specimen(task))[name],
+            (wishes.masses if is_mass else wishes.densities).get(name),
+        )
+        factor = weight.factor_on([specimen.fixtures[0].density], specimen.mass) if weight else 1.0
+        asked = weight.value if weight and weight.is_mass == is_mass else measure(specimen) * factor
+        return _as_asked(body and measure(body), asked)
 
     def write(entity: tuple[Any, str], value: float) -> None:
         task, name = entity
         wishes = parts.wishes_of(task)
-        wishes.masses[name] = value / measure(parts.bodies(_specimen(task))[name])
+        wishes.masses[name] = parts.Weight(value, is_mass)
         if moves_inertia:
             wishes.densities[name] = wishes.masses[name]
         _grant(task)
@@ -139,6 +144,9 @@ TABLES: dict[str, dict[str, Row]] = {
 
 class Box2DDynamicsAdapter(TableAdapter):
     """Shifts one Box2D environment and no other. Values hold from the first physics step of each new world."""
+
+    # Not every surface touches anything.
+    situational = frozenset({"friction"})
 
     def __init__(self, env: Any) -> None:
         task = getattr(env, "unwrapped", env)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cache
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import Box2D
 from gymnasium.envs.box2d import bipedal_walker, car_dynamics, car_racing, lunar_lander
@@ -47,18 +47,29 @@ def specimen(stock: type) -> Any:
     return task
 
 
+class Weight(NamedTuple):
+    """A body's mass, or its first fixture's density."""
+
+    value: float
+    is_mass: bool
+
+    def factor_on(self, densities: list[float], mass: float) -> float:
+        """Return what a body that was built with these must be multiplied by."""
+        return self.value / (mass if self.is_mass else densities[0])
+
+
 @dataclass
 class Wishes:
     """What has been asked of one environment's bodies.
 
     Attributes:
-        densities: By body, the factor on the density that it is built with.
-        masses: Likewise for the mass, which may differ from what the density gives.
+        densities: By body, what decides its fixtures' density, and so its inertia.
+        masses: Likewise for its mass, which may differ from what the density gives.
         built: The present bodies' own densities and mass, as they were built.
     """
 
-    densities: dict[str, float] = field(default_factory=dict)
-    masses: dict[str, float] = field(default_factory=dict)
+    densities: dict[str, Weight] = field(default_factory=dict)
+    masses: dict[str, Weight] = field(default_factory=dict)
     frictions: dict[str, float] = field(default_factory=dict)
     car: dict[str, float] = field(default_factory=dict)
     built: dict[str, tuple[list[float], float]] = field(default_factory=dict)
@@ -98,8 +109,9 @@ def grant(task: Any) -> None:
         wishes.built = {
             name: ([fixture.density for fixture in body.fixtures], body.mass) for name, body in present.items()
         }
-    for name, factor in wishes.masses.items():
-        _weigh(present[name], *wishes.built[name], wishes.densities.get(name, 1.0), factor)
+    for name, mass in wishes.masses.items():
+        built, density = wishes.built[name], wishes.densities.get(name)
+        _weigh(present[name], *built, density.factor_on(*built) if density else 1.0, mass.factor_on(*built))
     if isinstance(task, car_racing.CarRacing):
         _tune_car(task, wishes.car)
     elif wishes.frictions:

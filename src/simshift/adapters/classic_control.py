@@ -4,11 +4,12 @@ Each parameter has its name in the vocabulary, and the name of the task's attrib
 vertical component, negative as on every simulator, where the tasks keep a magnitude.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from simshift.adapters.private_code import overrides_of, privatize, stock_class
+from simshift.adapters.selection import Reach
 from simshift.adapters.table import Row, TableAdapter
 from simshift.spec.vocabulary import NON_NEGATIVE, POSITIVE, VOCABULARY, Parameter
 
@@ -142,3 +143,12 @@ class ClassicControlAdapter(TableAdapter):
             meaning="The task's attribute",
             domain=NON_NEGATIVE if param in _MAY_BE_ZERO else POSITIVE,
         )
+
+    def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
+        def why_inert(reach: Reach) -> str | None:
+            is_limit = reach.selection.parameter.name in ("actuator_force_limit", "max_torque")
+            if is_limit and reach.low.min() >= self.sim.action_space.high.max() < reach.high.max():
+                return "no action in the action space reaches this limit. 'actuator_gear' makes the motor stronger"
+            return None
+
+        return [why_inert(reach) for reach in reaches]

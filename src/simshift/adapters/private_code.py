@@ -61,7 +61,8 @@ def privatize(task: Any, stock: type, methods: tuple[str, ...]) -> Overrides:
 @cache
 def _private_class(original: type, stock: type, methods: tuple[str, ...]) -> type:
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
-        return _blank, (original, stock, methods), self.__getstate__()
+        # By its place among the bases: the stock class may be a local one, which pickle cannot name.
+        return _blank, (original, original.__mro__.index(stock), methods), self.__getstate__()
 
     names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
     # This layer goes just above the stock class, and so below any subclass of the user's.
@@ -81,8 +82,8 @@ def _dispatcher(function: Any) -> Any:
     return method
 
 
-def _blank(original: type, stock: type, methods: tuple[str, ...]) -> Any:
-    return object.__new__(_private_class(original, stock, methods))
+def _blank(original: type, stock: int, methods: tuple[str, ...]) -> Any:
+    return object.__new__(_private_class(original, original.__mro__[stock], methods))
 
 
 def stock_class(task: Any, module_prefix: str) -> type | None:

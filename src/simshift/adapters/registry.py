@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
 
+from simshift.adapters.attachments import attachments
 from simshift.adapters.base import DynamicsAdapter
 from simshift.spec.errors import ShiftError, ShiftWarning, UnsupportedError, warn
 
@@ -117,7 +118,7 @@ def get_adapter(env: Any, *, data: Any = None) -> DynamicsAdapter:
 
 def _kept_adapter(sim: Any, factory: Factory) -> DynamicsAdapter:
     """One adapter for each simulator, so that one that notes its nominals when it is made notes them once."""
-    attributes = getattr(sim, "__dict__", {})
+    attributes = attachments(sim)
     kept = attributes.get(_KEPT)
     if kept is None or kept.factory is not factory:
         adapter = factory(sim)
@@ -129,7 +130,7 @@ def _kept_adapter(sim: Any, factory: Factory) -> DynamicsAdapter:
 
 def forget_adapter(env: Any) -> None:
     """Have the next `get_adapter` make a registered adapter anew."""
-    getattr(getattr(env, "unwrapped", env), "__dict__", {}).pop(_KEPT, None)
+    attachments(getattr(env, "unwrapped", env)).pop(_KEPT, None)
 
 
 def adapter_or_empty(env: Any) -> DynamicsAdapter:

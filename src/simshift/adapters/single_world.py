@@ -24,6 +24,14 @@ class Part(NamedTuple):
     rows: slice
 
 
+def not_built(param: str, error: AttributeError) -> ShiftError:
+    """The error for a nominal value that cannot be read."""
+    return ShiftError(
+        f"the nominal {param!r} cannot be read: {error}. If the simulator builds its model only in reset, "
+        "call reset() once before you apply shifts or check the adapter."
+    )
+
+
 def select(adapter: "DynamicsAdapter", parameter: Parameter, index: Any, component: Any) -> Selection:
     """Learn the entities and the width of a parameter from the shapes that the adapter returns."""
     keys, known, warnings = _keys(adapter, parameter, plain(index))
@@ -33,6 +41,8 @@ def select(adapter: "DynamicsAdapter", parameter: Parameter, index: Any, compone
     for key in keys:
         try:
             nominal = np.array(adapter.get_nominal(parameter.name, key), dtype=np.float64)
+        except AttributeError as error:
+            raise not_built(parameter.name, error) from error
         except (LookupError, TypeError, ValueError) as error:
             raise ShiftError(f"{parameter.name}: index {key!r}: {error}") from error
         many = nominal.ndim > 0 and isinstance(key, str) and (key == "all" or bool(set(key) & set("*?[")))
@@ -101,12 +111,19 @@ def read(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
 
 def write(adapter: "DynamicsAdapter", selection: Selection, values: Floats) -> None:
     """Write the selected values through `adapter.set_param`, keeping the other components."""
-    partial = len(selection.components) < selection.parameter.width and adapter.implements("read")
-    rows = _read_rows(adapter, selection) if partial else selection.nominal_rows.copy()
+    param, rows = selection.parameter.name, selection.nominal_rows.copy()
+    # Without `read`, the other components are as we last wrote them.
+    last = vars(adapter).setdefault("_last_written", {})
+    partial = len(selection.components) < selection.parameter.width
+    if partial and adapter.implements("read"):
+        rows = _read_rows(adapter, selection)
+    elif partial:
+        rows[0] = [last.get((param, name), row) for name, row in zip(selection.names, rows[0], strict=True)]
     rows[..., selection.components] = values
+    last.update({(param, name): row.copy() for name, row in zip(selection.names, rows[0], strict=True)})
     for part in selection.handle:
         value = rows[0, part.rows].reshape(part.shape)
-        adapter.set_param(selection.parameter.name, value if value.ndim else float(value), part.key)
+        adapter.set_param(param, value if value.ndim else float(value), part.key)
 
 
 def select_bodies(adapter: "DynamicsAdapter", index: Any) -> Selection:

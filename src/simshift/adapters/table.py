@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simshift.adapters.attachments import attachments
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.limits import Limits
+from simshift.adapters.single_world import not_built
 from simshift.spec.addressing import Match, match_entities
 from simshift.spec.errors import ShiftError, located
 
@@ -61,10 +63,13 @@ class TableAdapter(DynamicsAdapter):
 
     def __init__(self, sim: Any, table: Mapping[str, Row]) -> None:
         self.sim, self.table = sim, table
-        self._memory = getattr(sim, "__dict__", {}).setdefault(_MEMORY, _Memory({}, {}))
+        self._memory = attachments(sim).setdefault(_MEMORY, _Memory({}, {}))
         for param, row in table.items():
             if param not in self._memory.nominal:
-                values = [row.get(entity) for entity in self._entities(param).values()]
+                try:
+                    values = [row.get(entity) for entity in self._entities(param).values()]
+                except AttributeError as error:
+                    raise not_built(param, error) from error
                 self._memory.nominal[param] = np.array(values, dtype=np.float64)
 
     def list_params(self) -> list[str]:

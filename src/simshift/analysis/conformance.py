@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
@@ -39,6 +39,7 @@ def check_adapter(
         make_env: Makes a new, unshifted environment for which `get_adapter` gives the adapter.
         params: The parameters to test; by default all.
         inert: Parameters that need not change the motion, such as a limit that these episodes never reach.
+            Where the adapter lists entities, each must act, or be given here as `"param[entity]"`.
         steps: The most steps in an episode.
 
     Returns:
@@ -47,6 +48,8 @@ def check_adapter(
     Raises:
         AssertionError: With every fault that was found.
     """
+    if not callable(make_env):
+        raise ShiftError(f"expected a function that makes the environment, such as a lambda; got {make_env!r}")
     trial = _Trial(make_env, steps)
     with closing(make_env()) as env:
         adapter = get_adapter(env)
@@ -58,6 +61,9 @@ def check_adapter(
     for row in rows:
         try:
             report[row.name] = trial.check(row.name, row.name in excused, lasts=not row.is_state)
+            # An adapter that writes many entities in one call has no setter of its own for each.
+            if report[row.name] == "ok" and row.name not in excused and not adapter.implements("write"):
+                trial.check_entities(row.name, excused)
         except _Fault as fault:
             faults.append(f"{row.name}: {fault}")
     if not faults and all(verdict.startswith("not tested") for verdict in report.values()):
@@ -114,9 +120,8 @@ class _Trial:
         """Return the verdict on one parameter, or raise `_Fault`."""
         tried, reason = [], "nothing in this model takes it"
         for change in self._changes(param):
-            spec = ShiftSpec("dynamics", "scale" if "factor" in change else "set", {"param": param, **change})
             try:
-                shifted = self._series(lambda env: build_pipeline(env, [spec], 0))  # noqa: B023
+                shifted = self._shifted(param, change)
             except (ShiftError, NoEffectWarning) as refusal:
                 reason = str(refusal)
                 continue
@@ -133,19 +138,37 @@ class _Trial:
         if any(self._acts_when_written_late(param, change, seed=0) for change in tried):
             raise _Fault(_LOST)
         if not excused:
-            raise _Fault(
-                "the motion does not change. Does set_param write where the simulator reads? "
-                "If this parameter cannot matter in these episodes, list it in 'inert'."
-            )
+            raise _Fault(f"{_DEAD} list it in 'inert'.")
         if lasts:
             self._check_repeats(param, tried[-1])
         return "no change of motion, and none is required"
 
-    def _changes(self, param: str) -> list[dict[str, Any]]:
+    def check_entities(self, param: str, excused: Collection[str]) -> None:
+        """Raise `_Fault` if one entity's setter does nothing, which the others' would hide."""
+        with closing(self._make_env()) as env:
+            adapter = get_adapter(env)
+            names = adapter.entity_names(param) if adapter.implements("entity_names") else []
+        for position, name in enumerate(names if len(names) > 1 else ()):
+            if f"{param}[{name}]" in excused:
+                continue
+            moved = []
+            for change in self._changes(param, [position]):
+                with suppress(ShiftError, NoEffectWarning):
+                    moved.append(not _equal(self._shifted(param, change), self._nominal))
+                if any(moved):
+                    break
+            if moved and not any(moved):
+                raise _Fault(f"for {name!r}, {_DEAD} list '{param}[{name}]' in 'inert'.")
+
+    def _shifted(self, param: str, change: dict[str, Any]) -> list[Floats]:
+        spec = ShiftSpec("dynamics", "scale" if "factor" in change else "set", {"param": param, **change})
+        return self._series(lambda env: build_pipeline(env, [spec], 0))
+
+    def _changes(self, param: str, indices: Sequence[Any] = ("all", None)) -> list[dict[str, Any]]:
         """The changes to try: on all entities where the adapter allows that, and never to the nominal itself."""
         with closing(self._make_env()) as env:
             adapter = get_adapter(env)
-            for index in [None] if adapter.parameter(param).kind == "world" else ["all", None]:
+            for index in [None] if adapter.parameter(param).kind == "world" else indices:
                 with suppress(ShiftError):
                     nominal = adapter.select(param, index).nominal
                     changes = [change for change in _CHANGES if (nominal != change.get("value")).any()]
@@ -168,14 +191,20 @@ class _Trial:
     def _check_repeats(self, param: str, change: dict[str, Any]) -> None:
         index = change["index"]
 
+        def reads_nominal(adapter: DynamicsAdapter) -> bool | None:
+            selection = adapter.select(param, index)
+            if not adapter.implements("read"):
+                return None
+            return np.array_equal(adapter.read_selection(np.arange(1), selection), selection.nominal)
+
         def write(env: Env, times: int) -> DynamicsAdapter:
-            nominal = np.array(get_adapter(env).get_nominal(param, index))
+            nominal = get_adapter(env).select(param, index).nominal
             for _ in range(times):
                 adapter = get_adapter(env)
                 adapter.apply(param, **change)
-                if not np.array_equal(adapter.get_nominal(param, index), nominal):
+                if not np.array_equal(adapter.select(param, index).nominal, nominal):
                     raise _Fault(_COMPOUNDS)
-            if adapter.implements("read") and np.array_equal(adapter.read(param, index), nominal):
+            if reads_nominal(adapter) is True:
                 raise _Fault("after a write, read still gives the nominal. It must ask the simulator.")
             return adapter
 
@@ -183,9 +212,7 @@ class _Trial:
             adapter = write(env, 2)
             if adapter.implements("reset_all"):
                 adapter.reset_all()
-                if adapter.implements("read") and not np.array_equal(
-                    adapter.read(param, index), adapter.get_nominal(param, index)
-                ):
+                if reads_nominal(adapter) is False:
                     raise _Fault(_INEXACT)
                 undone.append(True)
 
@@ -198,6 +225,7 @@ class _Trial:
             raise _Fault(_INEXACT)
 
 
+_DEAD = "the motion does not change. Does set_param write where the simulator reads? If it cannot matter here,"
 _LOST = "the shift is lost at reset. If the model is rebuilt there, look it up anew at each call; do not keep it."
 _COMPOUNDS = "factors compound. get_nominal must return a copy of the value from before the first write."
 _INEXACT = "reset_all is not exact. It must write the stored nominal back, and renew what is derived from it."

@@ -19,7 +19,15 @@ from simshift.analysis.rollout import Episode, Stage
 from simshift.formats.card import Card, CardLike, load_card
 from simshift.formats.document import FilePath
 from simshift.formats.grid import Grid, GridLike, load_grid, standard_grid
-from simshift.spec.errors import ShiftError, ShiftWarning, install_hint, located, warn
+from simshift.spec.errors import (
+    ShiftError,
+    ShiftWarning,
+    UnknownParameterError,
+    UnsupportedError,
+    install_hint,
+    located,
+    warn,
+)
 from simshift.spec.validation import check_whole
 
 
@@ -66,13 +74,21 @@ def evaluate(
             f"the bundled policies are for {BUNDLED_TASK}; give one for {card.env_id!r}, such as --policy random"
         )
     policies = named_policies(list(BUNDLED) if policy is None else policy)
-    stages, notes = _stages(card, grid_used, num_threads)
+    try:
+        stages, notes = _stages(card, grid_used, num_threads)
+    except (UnknownParameterError, UnsupportedError) as error:
+        if grid is not None:
+            raise
+        raise ShiftError(f"the standard grid is for MuJoCo tasks; give another with --grid. ({error})") from None
     actors = {}
     for name, own in policies.items():
         for condition, stage in stages.items():
             with located(f"policy {name!r} on {stage.env_id}"):
-                if not (stage.attacks and _why_no_attack(own)):
-                    actors[name, condition] = Actor(own, stage.first_observation, stage.action_space)
+                if stage.attacks:
+                    if _why_no_attack(own):
+                        continue
+                    stage.check_attacks()
+                actors[name, condition] = Actor(own, stage.first_observation, stage.action_space)
 
     digests = {name: getattr(own, "digest", None) for name, own in policies.items()}
     run = {

@@ -17,6 +17,7 @@ from simshift.envs.make import bind_actor, make_robust_vec
 from simshift.formats.card import Card
 from simshift.formats.grid import Condition
 from simshift.spec.errors import ShiftError, ShiftWarning
+from simshift.spec.shift import ShiftSpec
 
 # Enough to keep the threads busy, and few enough that memory does not grow with the episodes.
 _MOST_WORLDS = 256
@@ -63,16 +64,22 @@ class Stage:
                     env.step(self.action_space.sample())
                 except (ArithmeticError, LookupError, TypeError, ValueError) as error:
                     raise ShiftError(f"{self.env_id} fails with the arguments {self._arguments}: {error!r}") from error
-        with closing(self._together(1)) as envs:
+        with closing(self._together(1, shifts)) as envs:
             self.fast = hasattr(envs, "step_running") and card.observation is None
             if self.fast and envs.max_episode_steps is None:
                 raise ShiftError("episodes would never end; give 'max_episode_steps' under env_kwargs")
 
-    def _together(self, worlds: int) -> Any:
+    def check_attacks(self) -> None:
+        """Raise `ShiftError` if the attacks do not suit the task. They matter only to a policy with an actor."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ShiftWarning)
+            make_from_card(self._card, self._shifts, self._seed, self._arguments).close()
+
+    def _together(self, worlds: int, shifts: list[ShiftSpec]) -> Any:
         return make_robust_vec(
             self.env_id,
             worlds,
-            self._shifts,
+            shifts,
             self._seed,
             num_threads=self._num_threads,
             autoreset_mode=AutoresetMode.DISABLED,
@@ -83,7 +90,7 @@ class Stage:
         """Yield the episodes as they end."""
         worlds = min(episodes, _MOST_WORLDS) if self.fast and not actor.stateful else 1
         env = (
-            self._together(worlds)
+            self._together(worlds, self._shifts)
             if self.fast
             else make_from_card(self._card, self._shifts, self._seed, self._arguments)
         )

@@ -57,9 +57,15 @@ class Driver(Episodes):
         pinned = self.resolve_pins(pins, worlds)
         # Pins that are valid one by one can be refused together, and then nothing may have moved on.
         before = save_state(self.holders()) if pinned else None
+        is_first, written = not self.running.any(), True
         try:
             self.draw(worlds, seeds, pinned)
             self._write(self._on_model, worlds)
+        except AttributeError:
+            # A user's simulator may have no model before its first reset. `settle` writes, or raises, then.
+            if not is_first or self.adapter.implements("write"):
+                raise
+            written = False
         except ValueError:
             if before is not None:
                 load_state(self.holders(), before)
@@ -67,7 +73,7 @@ class Driver(Episodes):
         self._pinned = pinned
         self.release(worlds)
         self.forget_placements(worlds)
-        if watch_model:
+        if watch_model and written:
             self._remember(self._on_model, worlds)
 
     def forget_placements(self, worlds: Ints) -> None:
@@ -107,9 +113,14 @@ class Driver(Episodes):
             placed = live != self._seen[active][worlds]
             overwritten |= bool(placed.any())
             active.note_placement(worlds, placed, live)
-        if overwritten:
-            self._write(watched, worlds)
-        return (overwritten or rebuilt) and bool(watched)
+        if not (overwritten or rebuilt):
+            return False
+        writes = [active.write_for(worlds) for active in watched]
+        if overwritten and writes:
+            self.adapter.write(worlds, writes)
+        if self.adapter.implements("read"):
+            return bool(writes)
+        return any((values != selection.nominal).any() for selection, values in writes)
 
     def before_step(self, worlds: Ints) -> None:
         """Move the schedules on, hold the pushes that are due, and set the step's length."""

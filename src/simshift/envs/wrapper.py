@@ -20,6 +20,7 @@ from simshift.spec.errors import warn
 from simshift.spec.validation import check_seed
 
 ONLY_WORLD = np.arange(1)
+_CARRIED = ("_np_random", "_np_random_seed", "goal")
 
 
 class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs, Layer):
@@ -128,23 +129,21 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
                 wrapper._relieved = False
 
     def __getstate__(self) -> dict[str, Any]:
-        # Many tasks pickle only their constructor's arguments, so their generator and state travel with us.
+        # Many tasks pickle only their constructor's arguments, so their generator, goal and state travel with us.
         task, driver = self._task, self._episodes
         state = {key: value for key, value in vars(self).items() if key not in ("_episodes", "_inner")}
-        saved = (
-            save_state(driver.holders()),
-            driver.adapter.snapshot(),
-            task._np_random,
-            task._np_random_seed,
-        )
+        attributes = {name: vars(task)[name] for name in _CARRIED if name in vars(task)}
+        saved = (save_state(driver.holders()), driver.adapter.snapshot(), attributes)
         return {**state, "_saved": saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         task = self._task
-        streams, snapshot, task._np_random, task._np_random_seed = vars(self).pop("_saved")
-        adapter_or_empty(self.env).load_snapshot(snapshot)
+        streams, snapshot, attributes = vars(self).pop("_saved")
+        vars(task).update(attributes)
+        adapter_or_empty(self.env).unshift(snapshot)
         forget_adapter(self.env)
+        adapter_or_empty(self.env).load_snapshot(snapshot)
         self._start()
         load_state(self._episodes.holders(), streams)
         self._episodes.resume()
