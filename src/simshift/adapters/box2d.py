@@ -152,8 +152,8 @@ class Box2DDynamicsAdapter(TableAdapter):
         task = getattr(env, "unwrapped", env)
         if not self.accepts(task):
             raise ShiftError(f"expected LunarLander, BipedalWalker or CarRacing, got {type(task).__name__}")
-        self._task_name = getattr(stock_class(task, parts.MODULE), "__name__", "")
-        super().__init__(task, TABLES[self._task_name])
+        task_name = getattr(stock_class(task, parts.MODULE), "__name__", "")
+        super().__init__(task, TABLES[task_name])
 
     @staticmethod
     def accepts(sim: Any) -> bool:
@@ -169,9 +169,7 @@ class Box2DDynamicsAdapter(TableAdapter):
             return bool(shifted[-1].low.any() or shifted[-1].high.any() if shifted else self.get_nominal(param))
 
         def why_inert(reach: Reach) -> str | None:
-            nominal = reach.selection.nominal
-            changes = (reach.low != nominal).any() or (reach.high != nominal).any()
-            if changes and reach.selection.parameter.name in _WIND and not can_be_on("enable_wind"):
+            if reach.changed.any() and reach.selection.parameter.name in _WIND and not can_be_on("enable_wind"):
                 return "the wind is off. Add a shift that sets 'enable_wind' to 1"
             return None
 

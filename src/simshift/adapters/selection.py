@@ -91,3 +91,8 @@ class Reach(NamedTuple):
     selection: Selection
     low: Floats
     high: Floats
+
+    @property
+    def changed(self) -> Bools:
+        """Where the values can differ from the nominal ones."""
+        return (self.low != self.selection.nominal) | (self.high != self.selection.nominal)

@@ -136,10 +136,9 @@ def _stages(card: Card, grid: Grid, num_threads: int | None) -> tuple[dict[str, 
     stages, notes = {}, []
     for condition in grid.conditions:
         where = f"condition {condition.name!r}"
-        plain = not (condition.shifts or condition.env_kwargs or condition.env_id)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ShiftWarning)
-            with nullcontext() if plain else located(where):
+            with nullcontext() if condition.is_nominal else located(where):
                 stages[condition.name] = Stage(card, condition, grid.seed, num_threads)
         for warning in caught:
             if issubclass(warning.category, ShiftWarning):

@@ -25,7 +25,7 @@ def plot_returns(results: dict[str, Any], grid: Grid) -> bytes:
             axes.setdefault(condition.axis, []).append(condition)
         else:
             others.append(condition)
-    nominal = next((c for c in others if not (c.shifts or c.env_kwargs or c.env_id)), None)
+    nominal = next((c for c in others if c.is_nominal), None)
     if axes and others == [nominal]:
         others = []
     columns = min(len(axes), _COLUMNS) or 1

@@ -10,10 +10,9 @@ import numpy as np
 
 from simshift.analysis.metrics import condition_metrics, normalize, summary_metrics
 from simshift.analysis.rollout import Episode
-from simshift.formats.grid import Condition, Grid
+from simshift.formats.grid import LABELS, Condition, Grid
 
 FORMAT = 1
-_LABELS = ("axis", "quartile", "severity", "channel")
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -74,7 +73,7 @@ def episodes_csv(grid: Grid, played: Played) -> str:
         for condition in grid.conditions
         for episode in conditions.get(condition.name, ())
     ]
-    columns = dict.fromkeys(["policy", "condition", *_LABELS, *(column for row in rows for column in row)])
+    columns = dict.fromkeys(["policy", "condition", *LABELS, *(column for row in rows for column in row)])
     text = io.StringIO()
     writer = csv.DictWriter(text, list(columns))
     writer.writeheader()

@@ -27,11 +27,11 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
-def _table(columns: Sequence[str], rows: Sequence[Sequence[str] | None], justify: Any) -> Table:
+def _table(columns: Sequence[str], rows: Sequence[Sequence[str] | None]) -> Table:
     """Build a table. A row of `None` is a gap."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for position, column in enumerate(columns):
-        table.add_column(_printable(column), justify=justify if position else "left", overflow="fold")
+        table.add_column(_printable(column), justify="right" if position else "left", overflow="fold")
     for row in rows:
         if row is None:
             table.add_section()
@@ -66,7 +66,7 @@ def print_results(results: dict[str, Any], out: Path) -> None:
 
     console = _console()
     console.print(f"{results['task']}: mean return +/- standard deviation over {results['episodes']} episodes\n")
-    console.print(_table(["condition", *policies], rows, "right"))
+    console.print(_table(["condition", *policies], rows))
     for reason in dict.fromkeys(result["skipped"] for result in everything if "skipped" in result):
         console.print(f"\nSkipped, and left out of the last two rows: {reason}", soft_wrap=True)
     console.print(f"\nPlot: {out / PLOT}\nData: {out / RESULTS}, {out / EPISODES}", soft_wrap=True)

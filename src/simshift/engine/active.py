@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from simshift.engine.clock import Clock
+from simshift.engine.streams import SEQUENCES
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning
@@ -15,6 +16,11 @@ def check_whole_pins(pins: Floats, what: str, count: int) -> None:
     """Raise `ShiftError` unless the pins are whole numbers below `count`."""
     if ((pins < 0) | (pins >= count) | (pins != np.floor(pins))).any():
         raise ShiftError(f"the pinned value is {what}: a whole number from 0 to {count - 1}")
+
+
+def check_sequence_pins(pins: Floats) -> None:
+    """Raise `ShiftError` unless the pins are numbers of noise sequences."""
+    check_whole_pins(pins, "the number of a noise sequence", SEQUENCES)
 
 
 class ActiveShift(ABC):

@@ -13,6 +13,7 @@ from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError, listing, unknown
 from simshift.spec.params import Hue, Recolour, Swap, Tint
+from simshift.spec.schedule import extremes_of
 
 _OPAQUE = 0.9
 # Colours are kept in single precision.
@@ -35,14 +36,10 @@ class ColourShift(WritingShift):
         self._hsv = np.array([colorsys.rgb_to_hsv(*colour[:3]) for colour in self._colours])
         whole_turns = isinstance(params, Hue) and params.degrees % 360 == 0
         change = self._recoloured(np.array([[[self._declared]]]), np.ones((1, 1, 1))) - self._colours
-        if np.abs(change[..., :3]).max() < _SAME and not whole_turns and any(self._extremes):
+        if np.abs(change[..., :3]).max() < _SAME and not whole_turns and any(extremes_of(self.schedule)):
             remedy = "grey has no hue, so use 'tint'" if isinstance(params, Hue) else "choose other geoms or colours"
             raise ShiftError(f"this leaves the colour of {listing(selection.names)} as it is; {remedy}")
         self.warn_if_never_on()
-
-    @property
-    def _extremes(self) -> tuple[float, ...]:
-        return self.schedule.extremes if self.schedule else (1.0,)
 
     def draw(self, clock: Clock, worlds: Ints) -> Floats:
         return np.array(self._declared)
@@ -51,8 +48,9 @@ class ColourShift(WritingShift):
         return Write(self.selection, self._values(self.draws[worlds], self.multipliers[worlds], worlds))
 
     def reach(self) -> Reach:
-        count = len(self._extremes)
-        values = self._values(np.full(count, self._declared), np.array(self._extremes), np.zeros(count, dtype=np.intp))
+        extremes = np.array(extremes_of(self.schedule))
+        count = len(extremes)
+        values = self._values(np.full(count, self._declared), extremes, np.zeros(count, dtype=np.intp))
         return Reach(self.selection, values.min(axis=0), values.max(axis=0))
 
     def _values(self, draws: Floats, multipliers: Floats, worlds: Ints) -> Floats:

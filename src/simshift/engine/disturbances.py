@@ -3,9 +3,9 @@
 import numpy as np
 
 from simshift.adapters.base import DynamicsAdapter
-from simshift.engine.active import ActiveShift, check_whole_pins
+from simshift.engine.active import ActiveShift, check_sequence_pins, check_whole_pins
 from simshift.engine.clock import Clock
-from simshift.engine.streams import SEQUENCES, Stream, sequence_stream
+from simshift.engine.streams import Stream, sequence_stream
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning
@@ -98,10 +98,10 @@ class StateNoiseShift(ActiveShift):
         self.warn_if_never_on()
 
     def draw(self, clock: Clock, worlds: Ints) -> Floats:
-        return np.floor(clock.stream(self.shift, worlds).uniform(1)[:, 0] * SEQUENCES)
+        return clock.stream(self.shift, worlds).sequence_numbers()
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
-        check_whole_pins(pins, "the number of a noise sequence", SEQUENCES)
+        check_sequence_pins(pins)
 
     def apply(self, clock: Clock, worlds: Ints) -> None:
         """Perturb the state after a step."""

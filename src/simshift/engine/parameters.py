@@ -15,6 +15,7 @@ from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError, ShiftWarning, listing
 from simshift.spec.params import Drawn, Gauss, ParameterParams
+from simshift.spec.schedule import extremes_of
 
 # The fixed modes: the key that holds their number, and the operation that applies it.
 _FIXED = {"scale": ("factor", "scale"), "set": ("value", "set"), "translate": ("offset", "add")}
@@ -37,7 +38,7 @@ class ParameterShift(WritingShift):
         self.params = params
         self.drawn = params if isinstance(params, Drawn) else None
         if self.drawn:
-            self._key, self.operation = "draw", self.drawn.operation
+            self.operation: str = self.drawn.operation
             self.selection = adapter.select(params.param, params.index, params.component)
             self._cell_keys, shape = _draw_layout(self.drawn, self.selection)
             self._grid = self._cell_keys.shape
@@ -107,7 +108,7 @@ class ParameterShift(WritingShift):
     def _at_extremes(self, draws: Floats | float) -> list[Floats]:
         """The values for `draws` at the schedule's extremes, between which all others lie."""
         with np.errstate(over="ignore", invalid="ignore"):
-            extremes = self.schedule.extremes if self.schedule else (1.0,)
+            extremes = extremes_of(self.schedule)
             return [self._values(self.selection.nominal, draws, multiplier) for multiplier in extremes]
 
     @property
@@ -181,7 +182,7 @@ class ParameterShift(WritingShift):
             self.warnings.append(
                 ShiftWarning("mode 'set' ignores its schedule; use 'choice' with one value and operation: set")
             )
-        elif schedule and only_at_reset and schedule.clock == "episode" and schedule.type != "constant":
+        elif schedule and only_at_reset and schedule.varies_by_episode_step:
             self.warn_of_frozen_schedule("use clock: training")
         elif self.shift.spec.mode != "scale":
             self.warn_if_never_on()

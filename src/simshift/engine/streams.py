@@ -58,6 +58,10 @@ class Stream:
         """Return (worlds, size) standard normal numbers."""
         return ndtri(self.uniform(size, lane))
 
+    def sequence_numbers(self) -> Floats:
+        """Return the number of a noise sequence for each world."""
+        return np.floor(self.uniform(1)[:, 0] * SEQUENCES)
+
     def generator(self) -> np.random.Generator:
         """Return a NumPy generator that the first world's key seeds."""
         return np.random.default_rng(int(self.keys[0]))

@@ -15,6 +15,7 @@ from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import Arguments, Count, Declaration, Number, Whole, fold_keys
 
 FORMAT = 1
+LABELS = ("axis", "quartile", "severity", "channel")
 GridLike = FilePath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
@@ -40,9 +41,14 @@ class Condition(Declaration):
     channel: _Text | None = None
 
     @property
+    def is_nominal(self) -> bool:
+        """Whether it leaves the task as it is."""
+        return not (self.shifts or self.env_kwargs or self.env_id)
+
+    @property
     def labels(self) -> dict[str, Any]:
         """The descriptive keys that are copied to the result."""
-        return self.model_dump(include={"axis", "quartile", "severity", "channel"}, exclude_none=True)
+        return self.model_dump(include=set(LABELS), exclude_none=True)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the condition as plain data that `load_grid` reads back."""

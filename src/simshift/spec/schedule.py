@@ -54,6 +54,16 @@ class Schedule(Declaration):
         return (self.start if self.type == "sine" else float(self(0)), self.end)
 
     @property
+    def varies_by_episode_step(self) -> bool:
+        """Whether it moves with the episode's own clock, and so is at step 0 at every reset."""
+        return self.clock == "episode" and self.type != "constant"
+
+    @property
     def ignored_keys(self) -> list[str]:
         """The keys that were given although this type does not read them."""
         return sorted(self.model_fields_set - _KEYS_READ[self.type] - {"type", "clock"})
+
+
+def extremes_of(schedule: Schedule | None) -> tuple[float, ...]:
+    """Return a schedule's extremes. Without one, the multiplier is always 1."""
+    return (1.0,) if schedule is None else schedule.extremes

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from simshift.spec.params import Params, joined
-from simshift.spec.validation import Count, Index, Keyword, NonNegative, Number, Numbers, Whole
+from simshift.spec.validation import Count, Index, Keyword, NonNegative, Number, Numbers, Positive, Whole
 
 # Histories are kept in memory for every world.
 MOST_DELAY = 10_000
@@ -199,7 +199,7 @@ class Buffer(DrawnDelay):
 class Interp(DrawnDelay):
     low: NonNegative = 0.0
     high: NonNegative = 0.0
-    control_dt: Annotated[Number, Field(gt=0)] = 1.0
+    control_dt: Positive = 1.0
 
 
 class RewardDelay(SignalParams):

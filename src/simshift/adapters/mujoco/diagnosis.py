@@ -40,7 +40,7 @@ class Diagnosis:
     def why_inert(self, reach: Reach) -> str | None:
         """Return the reason and the remedy, or `None` if the shift can act."""
         selection, model = reach.selection, self._model
-        if ((reach.low == selection.nominal) & (reach.high == selection.nominal)).all():
+        if not reach.changed.any():
             return None
         param, entities = selection.parameter.name, selection.entities
         field, names = binding_of(selection.parameter).field, listing(selection.names)
@@ -76,7 +76,7 @@ class Diagnosis:
         model, selection = self._model, reach.selection
         if model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_GRAVITY:
             return "the model has gravity disabled. Remove that flag from the MJCF"
-        changed = selection.components[((reach.low != selection.nominal) | (reach.high != selection.nominal))[0, 0]]
+        changed = selection.components[reach.changed[0, 0]]
         # Sensors feel gravity even where nothing falls.
         if not (model.nsensor or model.nflex) and why_push_is_inert(model, np.arange(model.nbody), np.eye(3)[changed]):
             return "no joint lets anything move in this direction. Shift another component, or another parameter"

@@ -8,6 +8,7 @@ from simshift.spec import signal_params as modes
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning
+from simshift.spec.schedule import extremes_of
 
 # Beyond this many standard deviations a Gaussian is too rare to count as an effect.
 _RARE = 5
@@ -22,7 +23,7 @@ class Additive(SignalShift):
 
     def warn_if_rounded_away(self, largest: Floats | float) -> None:
         """Note a term that cannot move an integer observation, such as an image."""
-        extremes = self.shift.schedule.extremes if self.shift.schedule else (1.0,)
+        extremes = extremes_of(self.shift.schedule)
         if self.view.is_integer and 0 < np.max(np.abs(largest)) * np.max(np.abs(extremes)) < 0.5:
             self.warnings.append(
                 NoEffectWarning(

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from gymnasium import spaces
 
-from simshift.engine.active import ActiveShift, check_whole_pins
+from simshift.engine.active import ActiveShift, check_sequence_pins
 from simshift.engine.clock import Clock
 from simshift.engine.signals.view import View, leaves_of
-from simshift.engine.streams import SEQUENCES, Stream, sequence_stream
+from simshift.engine.streams import Stream, sequence_stream
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError, ShiftWarning, unknown
@@ -70,11 +70,11 @@ class SignalShift(ActiveShift):
     def draw(self, clock: Clock, worlds: Ints) -> Floats:
         if self._declared is not None:
             return np.asarray(self._declared)
-        return np.floor(clock.stream(self.shift, worlds).uniform(1)[:, 0] * SEQUENCES)
+        return clock.stream(self.shift, worlds).sequence_numbers()
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
         if self._declared is None:
-            check_whole_pins(pins, "the number of a noise sequence", SEQUENCES)
+            check_sequence_pins(pins)
 
     def noise(self, moment: Moment) -> Stream:
         """Return this step's random numbers."""

@@ -16,6 +16,7 @@ from simshift.spec import signal_params as modes
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning, ShiftError
+from simshift.spec.schedule import extremes_of
 
 
 def _whole_view(space: spaces.Space[object]) -> View:
@@ -92,11 +93,11 @@ class ObservationDelay(DrawnDelay):
         self.history = np.zeros((task.num_worlds, 2, self.view.size))
         self.delays = np.zeros(task.num_worlds)
         self._lengths = self._step_lengths()
+        self._most_strength = max(extremes_of(shift.schedule))
         self._check_length(self._params.high)
         if "high" not in self._params.model_fields_set:
             self.warnings.append(NoEffectWarning("the delay is 0 by default. Give 'low' and 'high', in seconds"))
-        schedule = shift.schedule
-        if schedule and not self._each_step and schedule.clock == "episode" and schedule.type != "constant":
+        if shift.schedule and shift.schedule.varies_by_episode_step and not self._each_step:
             self.warn_of_frozen_schedule("add resample: step, or use clock: training")
         self.warn_if_never_on()
 
@@ -109,8 +110,7 @@ class ObservationDelay(DrawnDelay):
         self._lengths = self._step_lengths()
 
     def _check_length(self, seconds: float) -> None:
-        extremes = self.shift.schedule.extremes if self.shift.schedule else (1.0,)
-        if seconds * max(extremes) > modes.MOST_DELAY * self._step_lengths().min():
+        if seconds * self._most_strength > modes.MOST_DELAY * self._step_lengths().min():
             raise ShiftError(f"a delay of {seconds:g} s is more than {modes.MOST_DELAY:,} control steps; shorten it")
 
     def _delay(self, u: Floats) -> Floats:
@@ -127,10 +127,7 @@ class ObservationDelay(DrawnDelay):
     def __call__(self, values: Floats, moment: Moment) -> Floats:
         worlds, lengths = moment.worlds, self._lengths[moment.worlds]
         starting = moment.steps == 0
-        schedule = self.shift.schedule
-        longest = (self._params.high if self._each_step else self.draws[worlds]) * (
-            max(schedule.extremes) if schedule else 1.0
-        )
+        longest = (self._params.high if self._each_step else self.draws[worlds]) * self._most_strength
         missing = int(np.max(longest / lengths)) + 2 - self.history.shape[1]
         if missing > 0:
             self.history = np.pad(self.history, [(0, 0), (0, missing), (0, 0)], mode="edge")
