@@ -154,6 +154,7 @@ EDITS = {
     "geom_size": _plain("geom", "size", 0),
     "geom_size_xyz": _plain("geom", "size"),
     "geom_pos": _plain("geom", "pos"),
+    "geom_quat": _plain("geom", "quat"),
     "geom_mass": _plain("geom", "mass"),
     "geom_density": _geom_density,
     "geom_margin": _plain("geom", "margin"),

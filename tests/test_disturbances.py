@@ -1,4 +1,4 @@
-"""Pushes and state noise."""
+"""Pushes, kicks and state noise."""
 
 import copy
 
@@ -8,7 +8,7 @@ import pytest
 from mujoco.batch import Batch
 from support import noise, shift, workshop, world
 
-from simshift import Randomizer, ShiftError, build_pipeline, make_robust
+from simshift import NoEffectWarning, Randomizer, ShiftError, build_pipeline, make_robust, make_robust_vec
 from simshift.adapters import get_adapter
 
 PUCK = '<body name="torso"><freejoint/><geom size=".1" mass="2"/></body>'
@@ -151,3 +151,38 @@ def test_a_push_that_is_interrupted_is_neither_doubled_nor_left_behind(way):
         model, data, randomizer = copy.deepcopy((model, data, randomizer))
     seen = [(randomizer.step(), data.xfrc_applied[1, 0])[1] for _ in range(4)]
     assert seen == ([50, 50, 50, 0] if way == "checkpoint" else [50, 50, 0, 0])
+
+
+def test_a_kick_adds_its_velocity_once_in_each_interval():
+    kick = shift("kick", interval=5, velocity=2, direction=[3, 0, 4], name="kick")
+    np.testing.assert_array_equal(forces([kick], 3, pins={"kick": 3})[1].qvel, 0)
+    np.testing.assert_allclose(forces([kick], 8, pins={"kick": 3})[1].qvel, [1.2, 0, 1.6, 0, 0, 0])
+    np.testing.assert_allclose(forces([kick], 9, pins={"kick": 3})[1].qvel, [2.4, 0, 3.2, 0, 0, 0])
+
+
+def test_a_kick_follows_tilted_slides_and_reaches_a_robot_once():
+    slides = '<joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 1 0"/><joint axis="0 0 1"/>'
+    limb = '<body name="limb" pos="0 0 .3"><joint type="slide"/><geom size=".1"/></body>'
+    model = world(f'<body name="torso" euler="0 0 30">{slides}<geom size=".1"/>{limb}</body>')
+    data = mujoco.MjData(model)
+    randomizer = Randomizer(model, [shift("kick", body=["torso", "limb"], interval=1, direction=[1, 0, 0])], data=data)
+    randomizer.resample()
+    randomizer.step()
+    np.testing.assert_allclose(data.cvel[1:], [[0, 0, 0, 1, 0, 0]] * 2, atol=1e-12)
+
+
+def test_a_kick_is_the_same_on_the_fast_path():
+    kick = [shift("kick", interval=3, direction="random_x")]
+    single, many, bare = make_robust("Hopper-v5", kick), make_robust_vec("Hopper-v5", 2, kick), make_robust("Hopper-v5")
+    single.reset(seed=1), many.reset(seed=0), bare.reset(seed=1)
+    for _ in range(3):
+        ours, batched, plain = single.step(np.zeros(3))[0], many.step(np.zeros((2, 3)))[0], bare.step(np.zeros(3))[0]
+    np.testing.assert_allclose(batched[1], ours, atol=1e-9)
+    assert abs(ours[5] - plain[5]) == pytest.approx(1, abs=0.01)
+
+
+def test_a_kick_that_cannot_act_is_reported():
+    with pytest.warns(NoEffectWarning, match="no joint lets 'torso' slide in this direction"):
+        make_robust("Hopper-v5", [shift("kick", direction=[0, 1, 0])])
+    with pytest.raises(ShiftError, match="'fingertip' neither floats nor slides.*use the mode 'push'"):
+        make_robust("Reacher-v5", [shift("kick", body="fingertip")])

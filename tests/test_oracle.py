@@ -98,6 +98,7 @@ CASES = {
         ("geom_density", "rock_mesh", 3000.0),
         ("geom_friction_spin", "rock_mesh", 0.0015),
         ("geom_friction_roll", "cube", 0.2),
+        ("geom_quat", "cube", [0.8, 0.6, 0.0, 0.0]),
         ("geom_gap", "cube", 0.03),
         ("pair_friction", "puck_floor", 0.02),
         ("site_pos", "tip", [0.1, 0.0, -0.1]),

@@ -133,6 +133,10 @@ class DynamicsAdapter(ABC):
         """For each shift of a list, say why it cannot change the simulation, or `None` if it can."""
         return [None] * len(reaches)
 
+    def caution(self, reaches: Sequence[Reach]) -> list[list[str]]:
+        """For each shift of a list, say in which ways it acts otherwise than it reads."""
+        return [[] for _ in reaches]
+
     def prepare(self, reaches: Sequence[Reach]) -> None:
         """Make the simulator ready for these values, or raise `ShiftError`. Called last at build."""
         return
@@ -196,6 +200,18 @@ class DynamicsAdapter(ABC):
         for body in bodies.handle:
             held.setdefault(body, {})[source] = forces[0].copy()
             self.apply_force(body, np.sum(list(held[body].values()), axis=0))
+
+    def select_kicked(self, index: Any) -> Selection:
+        """Resolve the bodies of a kick."""
+        return self.select_bodies(index)
+
+    def diagnose_kick(self, bodies: Selection, directions: Floats) -> str | None:
+        """As `diagnose_push`, for a kick."""
+        return None
+
+    def kick(self, worlds: Ints, bodies: Selection, velocities: Floats) -> None:
+        """Add `velocities` (worlds, 3), in the world's frame, to the bodies and all that they carry."""
+        raise NotImplementedError(f"{type(self).__name__} has no 'kick'")
 
     def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
         """Add Gaussian noise to the state of some worlds, each with its own deviations."""

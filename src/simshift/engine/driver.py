@@ -123,7 +123,7 @@ class Driver(Episodes):
         return any((values != selection.nominal).any() for selection, values in writes)
 
     def before_step(self, worlds: Ints) -> None:
-        """Move the schedules on, hold the pushes that are due, and set the step's length."""
+        """Move the schedules on, give the pushes and kicks that are due, and set the step's length."""
         if self.plan.scheduled:
             moved = np.zeros(len(worlds), dtype=bool)
             for active in self.plan.scheduled:
@@ -134,6 +134,8 @@ class Driver(Episodes):
                 self._write(self.plan.rewritten, worlds[moved])
         for push in self.plan.pushes:
             push.apply(self.clock, worlds)
+        for kick in self.plan.kicks:
+            kick.apply(self.clock, worlds)
         if self.plan.substep:
             self.plan.substep.apply(self.clock, worlds)
         self.clock.tick(worlds)

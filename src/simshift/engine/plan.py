@@ -9,19 +9,20 @@ from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.selection import Write
 from simshift.engine.active import ActiveShift
 from simshift.engine.colours import ColourShift
-from simshift.engine.disturbances import PushShift, StateNoiseShift
+from simshift.engine.disturbances import KickShift, PushShift, StateNoiseShift
 from simshift.engine.parameters import ParameterShift
 from simshift.engine.substep import SubstepShift
 from simshift.engine.writing import WritingShift
 from simshift.spec import params as modes
 from simshift.spec.checked import Shift
-from simshift.spec.errors import NoEffectWarning, ShiftError, listing, located
+from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, listing, located
 
 _KINDS: dict[type, Callable[[Shift, DynamicsAdapter], ActiveShift]] = {
     modes.ParameterParams: ParameterShift,
     modes.Recolour: ColourShift,
     modes.Swap: ColourShift,
     modes.Push: PushShift,
+    modes.Kick: KickShift,
     modes.StateNoise: StateNoiseShift,
     modes.Substep: SubstepShift,
 }
@@ -46,6 +47,7 @@ class Plan:
         self.shifts = [_activate(shift, adapter) for shift in shifts]
         self.parameters = [active for active in self.shifts if isinstance(active, WritingShift)]
         self.pushes = [active for active in self.shifts if isinstance(active, PushShift)]
+        self.kicks = [active for active in self.shifts if isinstance(active, KickShift)]
         self.noises = [active for active in self.shifts if isinstance(active, StateNoiseShift)]
         substeps = [active for active in self.shifts if isinstance(active, SubstepShift)]
         self.substep = substeps[-1] if substeps else None
@@ -78,6 +80,9 @@ class Plan:
         for active in self.parameters:
             with located(active.shift.title):
                 adapter.prepare([active.reach()])
+        cautions = adapter.caution([active.reach() for active in self.parameters])
+        for active, texts in zip(self.parameters, cautions, strict=True):
+            active.warnings += map(ShiftWarning, texts)
 
     def _keep_limits_apart(self, active: ParameterShift) -> None:
         """Bound a lower limit by the least upper limit that any shift gives, and the other way round."""

@@ -38,7 +38,7 @@ PARAMS: dict[str, dict[str, type[sim.Params]]] = {
         "delay": signal.RewardDelay,
     },
     "cost": {"gauss": signal.CostGauss, "uniform": signal.CostUniform, "shift": signal.CostOffset},
-    "dynamics": {**_PARAMETER_MODES, "push": sim.Push},
+    "dynamics": {**_PARAMETER_MODES, "push": sim.Push, "kick": sim.Kick},
     "transition": {"gauss": sim.StateNoise},
     "latency": {
         "fixed": signal.FixedDelay,

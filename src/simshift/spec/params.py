@@ -143,11 +143,11 @@ class Choice(Drawn):
         return min(self.values), max(self.values)
 
 
-class Push(Params):
+class Disturbance(Params):
+    """What pushes and kicks share: a body, a rhythm and a direction."""
+
     body: Index = "torso"
     interval: Count = 200
-    duration: Count = 10
-    force: Number = 50.0
     direction: Annotated[Any, Keyword] = "random_xy"
 
     @field_validator("direction")
@@ -169,7 +169,16 @@ class Push(Params):
 
     @property
     def address(self) -> str:
-        return f"push[{joined(self.body)}]"
+        return f"{type(self).__name__.lower()}[{joined(self.body)}]"
+
+
+class Push(Disturbance):
+    duration: Count = 10
+    force: Number = 50.0
+
+
+class Kick(Disturbance):
+    velocity: Number = 1.0
 
 
 class StateNoise(Params):

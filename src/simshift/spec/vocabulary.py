@@ -141,6 +141,7 @@ _ROWS = (
     _P("geom_mass", "geom", "kg", "Mass; the body's mass, centre and inertia follow", POSITIVE),
     _P("geom_density", "geom", "kg/m^3", "Density; the body's mass, centre and inertia follow", POSITIVE),
     _P("geom_pos", "geom", "m", "Position in the body's frame; mass stays", ANY, XYZ),
+    _P("geom_quat", "geom", "1", "Orientation in the body's frame, kept unit; mass stays", ANY, ("w", *XYZ)),
     _P("geom_margin", "geom", "m", "Distance at which contact forces begin", NON_NEGATIVE),
     _P("geom_gap", "geom", "m", "Further distance at which contacts are detected", NON_NEGATIVE),
     _P("geom_adhesion", "geom", "N", "Adhesive force of each contact", NON_NEGATIVE),

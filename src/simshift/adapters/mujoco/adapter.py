@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from mujoco.batch import Batch
 
 from simshift.adapters.base import DynamicsAdapter, Noise
+from simshift.adapters.kicks import why_kick_is_inert
 from simshift.adapters.limits import Limits
 from simshift.adapters.mujoco import mocap_gain, selecting, state
 from simshift.adapters.mujoco.backends import Backend, BatchBackend, ModelBackend
@@ -157,7 +159,7 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
         return unique_names(self._backend.model, self.parameter(param).kind)
 
     def require(self, method: str) -> None:
-        if method in ("apply_force", "inject_state_noise"):
+        if method in ("apply_force", "kick", "inject_state_noise"):
             self._backend.state("qpos")
         elif method == "set_substeps" and self._substeps_attribute is None:
             raise UnsupportedError("this needs a task with 'frame_skip' or 'n_substeps'; use the mode 'buffer'")
@@ -282,6 +284,19 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
     def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
         for body in bodies.entities.tolist():
             state.hold_force(self._backend, worlds, body, forces, source, applied)
+
+    def select_kicked(self, index: Any) -> Selection:
+        bodies = self.select_bodies(index)
+        return replace(bodies, handle=state.kicked_dofs(self._backend.model, bodies))
+
+    def diagnose_kick(self, bodies: Selection, directions: Floats) -> str | None:
+        return why_kick_is_inert(bodies, bodies.handle[1], directions)
+
+    def kick(self, worlds: Ints, bodies: Selection, velocities: Floats) -> None:
+        dofs, gains = bodies.handle
+        change = np.zeros((len(worlds), self._backend.model.nv))
+        change[:, dofs] = velocities @ gains.T
+        state.perturb(self._backend, worlds, None, change)
 
     def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
         model = self._backend.model

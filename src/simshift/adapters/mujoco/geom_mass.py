@@ -167,5 +167,6 @@ def _at_unit_density(model: mujoco.MjModel, record: Record, geom: int, way: mujo
     except ValueError:
         return np.zeros((4, 4))
     pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = rotation_matrices(model.geom_quat[geom]), record.nominal["geom_pos"][0, geom]
+    pose[:3, :3] = rotation_matrices(record.nominal["geom_quat"][0, geom])
+    pose[:3, 3] = record.nominal["geom_pos"][0, geom]
     return pose @ pseudo_inertia(body.mass, body.ipos, body.iquat, body.inertia) @ pose.T

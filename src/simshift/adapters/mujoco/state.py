@@ -1,4 +1,4 @@
-"""Writes to the state: external forces and noise."""
+"""Writes to the state: external forces, kicks and noise."""
 
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -6,7 +6,9 @@ from weakref import WeakKeyDictionary
 import mujoco
 import numpy as np
 
+from simshift.adapters.kicks import kick_gains
 from simshift.adapters.mujoco.backends import Backend
+from simshift.adapters.selection import Selection
 from simshift.spec.arrays import Floats, Ints
 
 _QUATERNION_OFFSETS = {int(mujoco.mjtJoint.mjJNT_FREE): 3, int(mujoco.mjtJoint.mjJNT_BALL): 0}
@@ -42,6 +44,24 @@ def hold_force(backend: Backend, worlds: Ints, body: int, forces: Floats, source
     ledger.written[worlds] = ledger.own[worlds] + pushed
     restored = applied and ~intact
     live[worlds] = np.where(restored, live[worlds], ledger.written[worlds])
+
+
+def kicked_dofs(model: mujoco.MjModel, bodies: Selection) -> tuple[Ints, Floats]:
+    """Return the dofs by which the bodies move through the world, and the (dofs, 3) gains of a kick on them."""
+    data, jacobian = mujoco.MjData(model), np.zeros((3, model.nv))
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    turning = np.zeros_like(jacobian)
+    dofs, gains = [], []
+    for body, name in zip(bodies.entities, bodies.names, strict=True):
+        mujoco.mj_jacBody(model, data, jacobian, turning, body)
+        # An axis that follows a turning dof has no fixed direction in the world.
+        sliding = (jacobian.any(axis=0) & ~np.logical_or.accumulate(turning.any(axis=0))).nonzero()[0]
+        gains.append(kick_gains(jacobian[:, sliding].T, name))
+        dofs.append(sliding)
+    # Bodies of one robot share its dofs, and it is kicked once.
+    unique, first = np.unique(np.concatenate(dofs), return_index=True)
+    return unique, np.concatenate(gains)[first]
 
 
 def perturb(backend: Backend, worlds: Ints, positions: Floats | None, velocities: Floats | None) -> None:

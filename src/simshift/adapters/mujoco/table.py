@@ -55,6 +55,7 @@ BINDINGS: dict[str, Binding] = {
     "geom_mass": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS),
     "geom_density": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS, as_density=True),
     "geom_pos": Binding("geom_pos"),
+    "geom_quat": Orientation("geom_quat"),
     "geom_margin": Binding("geom_margin"),
     "geom_gap": Binding("geom_gap"),
     "geom_adhesion": Binding("geom_adhesion"),
