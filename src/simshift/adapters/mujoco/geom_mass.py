@@ -6,6 +6,7 @@ recovered from a compiled model, and a change to one gives the body that a recom
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import mujoco
@@ -20,7 +21,7 @@ from simshift.adapters.mujoco.inertia import (
     rotation_matrices,
     set_inertials,
 )
-from simshift.spec.arrays import Floats, Ints
+from simshift.spec.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from simshift.adapters.mujoco.source import Source
@@ -53,7 +54,7 @@ class _Geoms:
     at_unit_density: Floats
     obstacles: dict[int, Obstacle]
 
-    @property
+    @cached_property
     def volumes(self) -> Floats:
         volumes = self.at_unit_density[:, 3, 3]
         return np.where(volumes > 0, volumes, 1.0)
@@ -92,16 +93,28 @@ class GeomMass(VirtualBinding):
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         geoms, owners = edit.record.derived["geoms"], edit.model.geom_bodyid
+        own, other = ("geom_density", self.field) if self.as_density else (self.field, "geom_density")
         volumes = geoms.volumes[entities, None]
-        unchanged = values == self.get(edit.model, edit.nominal, entities)
-        new = (values * volumes, values) if self.as_density else (values, values / volumes)
-        for field, value in zip((self.field, "geom_density"), new, strict=True):
-            edit.set(field, entities, np.where(unchanged, edit.nominal(field)[:, entities], value))
-        bodies = np.unique(owners[entities])
+        follower = values * volumes if self.as_density else values / volumes
+        unchanged = values == edit.nominal(own)[:, entities]
+        edit.set(own, entities, values)
+        edit.set(other, entities, np.where(unchanged, edit.nominal(other)[:, entities], follower))
+        bodies = np.bincount(owners[entities]).nonzero()[0]
         membership = owners == bodies[:, None]
-        change = (edit.current("geom_density") - edit.nominal("geom_density"))[:, None, :, 0] * membership
-        added = (change @ geoms.at_unit_density.reshape(-1, 16)).reshape(len(change), len(bodies), 4, 4)
-        set_inertials(edit, bodies, body_pseudo_inertia(edit.nominal, bodies) + added, ~change.any(axis=-1))
+        densities = edit.current("geom_density")[:, None, :, 0]
+        changed = (densities != edit.nominal("geom_density")[:, None, :, 0]) & membership
+        matrices = (densities * membership) @ geoms.at_unit_density.reshape(-1, 16)
+        set_inertials(edit, bodies, matrices.reshape(len(matrices), len(bodies), 4, 4), ~changed.any(axis=-1))
+
+
+def weighed_by_geoms(model: mujoco.MjModel, record: Record, source: "Source | None") -> Bools:
+    """Return which bodies have no <inertial> that counts. Without the MJCF: those that their geoms add up to."""
+    if source and (explicit := source.explicit_inertials(model)) is not None:
+        return ~explicit
+    inferred = record.nominal["body_mass"][0, :, 0] == 0
+    for body in np.unique(model.geom_bodyid[~inferred[model.geom_bodyid]]):
+        inferred[body] = _recover(model, record, body, (model.geom_bodyid == body).nonzero()[0], None) is not _EXPLICIT
+    return inferred
 
 
 def _recover(
@@ -127,7 +140,9 @@ def _recover(
             # The compiler's 'settotalmass' scales all densities alike.
             densities = densities * (target[3, 3] / total if total else 0.0)
             if np.linalg.norm(densities @ basis - goal) <= _TOLERANCE * np.linalg.norm(goal):
-                return shapes, densities
+                # What rounding leaves over is shared out by mass, so that the geoms add up to the body exactly.
+                rest = (target - np.tensordot(densities, shapes, 1)) / (target[3, 3] or 1.0)
+                return shapes + rest * shapes[:, 3:, 3:], densities
         if declared is None and rank < np.count_nonzero(shapes[:, 3, 3]):
             verdict = _AMBIGUOUS
     return verdict

@@ -11,6 +11,7 @@ from simshift.adapters.mujoco.edit import Edit, Tables
 from simshift.spec.arrays import Bools, Floats, Ints
 
 INERTIAL_FIELDS = ("body_mass", "body_ipos", "body_iquat", "body_inertia")
+_ROUNDING = 1e-10
 
 
 def rotation_matrices(quaternions: Floats) -> Floats:
@@ -41,11 +42,49 @@ def set_inertials(edit: Edit, bodies: Ints, matrices: Floats, is_nominal: Bools)
     """
     mass = matrices[..., 3, 3:]
     centre = matrices[..., :3, 3] / mass
-    spread, axes = np.linalg.eigh(matrices[..., :3, :3] - mass[..., None] * centre[..., :, None] * centre[..., None, :])
+    spread, axes = np.linalg.eigh(matrices[..., :3, :3] - matrices[..., :3, 3:] * centre[..., None, :])
     spread = np.maximum(spread, 0.0)
-    axes[..., 2] = np.cross(axes[..., 0], axes[..., 1])
-    quaternions = np.roll(Rotation.from_matrix(axes.reshape(-1, 3, 3)).as_quat(), 1, axis=-1)
-    moments = spread.sum(axis=-1, keepdims=True) - spread
-    values = (mass, centre, quaternions.reshape(*centre.shape[:-1], 4), moments)
+    axes *= np.linalg.det(axes)[..., None, None]
+    values = [mass, centre, _quaternions(axes), spread.sum(axis=-1, keepdims=True) - spread]
+    if edit.model.body_simple[bodies].any():
+        values = _in_nominal_frames(edit, bodies, matrices, values)
+    if is_nominal.any():
+        nominal = (edit.nominal(field)[:, bodies] for field in INERTIAL_FIELDS)
+        values = [np.where(is_nominal[..., None], old, new) for old, new in zip(nominal, values, strict=True)]
     for field, value in zip(INERTIAL_FIELDS, values, strict=True):
-        edit.set(field, bodies, np.where(is_nominal[..., None], edit.nominal(field)[:, bodies], value))
+        edit.set(field, bodies, value)
+
+
+def _in_nominal_frames(edit: Edit, bodies: Ints, matrices: Floats, values: list[Floats]) -> list[Floats]:
+    """Keep the nominal centre and axes where they still hold: a 'simple' body must not lose them to rounding."""
+    mass, centre, quaternion = values[0], *(edit.nominal(field)[:, bodies] for field in ("body_ipos", "body_iquat"))
+    axes = rotation_matrices(quaternion)
+    central = matrices[..., :3, :3] - matrices[..., :3, 3:] * values[1][..., None, :]
+    spread = np.einsum("...ji,...jk,...ki->...i", axes, central, axes)
+    kept = [mass, centre, quaternion, spread.sum(axis=-1, keepdims=True) - spread]
+    error = np.abs(pseudo_inertia(mass, centre, quaternion, kept[3]) - matrices)
+    sizes = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
+    holds = (error <= _ROUNDING * sizes[..., :, None] * sizes[..., None, :]).all(axis=(-2, -1))
+    return [np.where(holds[..., None], old, new) for old, new in zip(kept, values, strict=True)]
+
+
+def _quaternions(axes: Floats) -> Floats:
+    """Turn (..., 3, 3) rotations into quaternions. SciPy's checks would cost more than the rest of a redraw."""
+    products = (axes.reshape(-1, 9) @ _TO_PRODUCTS).reshape(-1, 4, 4) + _IDENTITY
+    # Each row of 4 q q^T is a multiple of q, and the one with the largest diagonal entry is the most exact.
+    rows = products[np.arange(len(products)), products.diagonal(axis1=1, axis2=2).argmax(axis=1)]
+    return (rows / np.sqrt((rows * rows).sum(axis=1, keepdims=True))).reshape(*axes.shape[:-2], 4)
+
+
+def _to_products() -> Floats:
+    """Return the linear map from a rotation matrix to `4 q q^T - 1`."""
+    units = np.eye(9).reshape(9, 3, 3)
+    traces, skew = np.trace(units, axis1=1, axis2=2), units - units.swapaxes(1, 2)
+    products = np.zeros((9, 4, 4))
+    products[:, 0, 0] = traces
+    products[:, 0, 1:] = products[:, 1:, 0] = skew[:, [2, 0, 1], [1, 2, 0]]
+    products[:, 1:, 1:] = units + units.swapaxes(1, 2) - traces[:, None, None] * np.eye(3)
+    return products.reshape(9, 16)
+
+
+_TO_PRODUCTS, _IDENTITY = _to_products(), np.eye(4)

@@ -1,4 +1,4 @@
-"""The MJCF behind a model, for the two things that a compiled model cannot tell or do."""
+"""The MJCF behind a model, for the things that a compiled model cannot tell or do."""
 
 import copy
 import os
@@ -7,7 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simshift.spec.arrays import Floats, Ints
+from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.errors import ShiftError
 
 
@@ -36,10 +36,16 @@ class Source:
         spec = opened[0]
         masses, densities = np.zeros(model.ngeom), np.zeros(model.ngeom)
         first, last = spec.compiler.inertiagrouprange
+        explicit = _explicit_inertials(spec)
         for geom in spec.geoms:
-            if first <= geom.group <= last:
+            if first <= geom.group <= last and not explicit[model.geom_bodyid[geom.id]]:
                 masses[geom.id], densities[geom.id] = geom.mass, geom.density
         return masses, densities
+
+    def explicit_inertials(self, model: mujoco.MjModel) -> Bools | None:
+        """Return which bodies take their mass from an <inertial> element."""
+        opened = self._open(model)
+        return None if opened is None else _explicit_inertials(opened[0])
 
     def without_simple_bodies(self, model: mujoco.MjModel, bodies: Ints) -> mujoco.MjModel | None:
         """Compile `model` again with `simple="false"` on `bodies`, keeping every edit made since."""
@@ -65,6 +71,16 @@ class Source:
         fresh.vis.global_.offheight = model.vis.global_.offheight
         mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
         return fresh
+
+
+def _explicit_inertials(spec: mujoco.MjSpec) -> Bools:
+    overruled = spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
+    explicit = np.zeros(len(spec.bodies), dtype=bool)
+    for body in spec.bodies:
+        # A body that was built in code has a centre of mass of its own, but not always the flag.
+        declared = body.explicitinertial or not np.isnan(body.ipos[0])
+        explicit[body.id] = declared and not (overruled and body.geoms)
+    return explicit
 
 
 def replace_model(task: Any, model: mujoco.MjModel) -> None:
