@@ -33,6 +33,8 @@ class DynamicsAdapter(ABC):
     """
 
     num_worlds: int = 1
+    # Whether this is a `DeviceAdapter`, on which draws and writes run as Warp kernels.
+    on_warp = False
     # Parameters that act only in some situations, from which check_adapter demands no change of motion.
     situational: frozenset[str] = frozenset()
 
@@ -133,8 +135,8 @@ class DynamicsAdapter(ABC):
         """For each shift of a list, say why it cannot change the simulation, or `None` if it can."""
         return [None] * len(reaches)
 
-    def caution(self, reaches: Sequence[Reach]) -> list[list[str]]:
-        """For each shift of a list, say in which ways it acts otherwise than it reads."""
+    def caution(self, reaches: Sequence[Reach], independent: Sequence[bool] = ()) -> list[list[str]]:
+        """For each shift of a list, say how it acts otherwise than it reads. `independent` ones draw per entity."""
         return [[] for _ in reaches]
 
     def prepare(self, reaches: Sequence[Reach]) -> None:

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
-from simshift.adapters.base import DynamicsAdapter, Noise
+from simshift.adapters.base import Noise
 from simshift.adapters.kicks import why_kick_is_inert
 from simshift.adapters.limits import Limits
 from simshift.adapters.mujoco import mocap_gain, selecting, state
@@ -23,14 +23,15 @@ from simshift.adapters.mujoco.entities import unique_names
 from simshift.adapters.mujoco.hosts import Host, find_host
 from simshift.adapters.mujoco.source import Source, replace_model, simple_body_error
 from simshift.adapters.mujoco.table import BINDINGS, FIELDS, LACKING, SITUATIONAL, binding_of
+from simshift.adapters.selecting_adapter import SelectingAdapter
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
-from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, located, warn
+from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, located
 from simshift.spec.validation import plain
 from simshift.spec.vocabulary import Parameter
 
 
-class MujocoDynamicsAdapter(DynamicsAdapter):
+class MujocoDynamicsAdapter(SelectingAdapter):
     """Edits a MuJoCo model in place.
 
     Args:
@@ -69,7 +70,7 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
         self._source = None if origin is None else Source(origin)
         self._task_places_bodies = hasattr(task, "init_qpos")
         self.num_worlds = self._backend.num_worlds
-        self._all_worlds = np.arange(self.num_worlds)
+        self.batched = isinstance(self._backend, BatchBackend)
         gain = mocap_gain.nominal_gain(task) if task is not None and not self._backend.model.nactuator else None
         if gain is not None:
             self._record.derived.setdefault(mocap_gain.NAME, gain)
@@ -103,38 +104,6 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
 
     def list_params(self) -> list[str]:
         return list(BINDINGS)
-
-    def get_nominal(self, param: str, index: Any = None, *, component: Any = None) -> Any:
-        selection = self._select(param, index, component, for_writing=False)
-        nominal = selection.present(selection.nominal)
-        return _number_or_copy(nominal[0] if len(nominal) == 1 else nominal)
-
-    def read(self, param: str, index: Any = None, *, component: Any = None) -> Any:
-        selection = self._select(param, index, component, for_writing=False)
-        values = selection.present(self.read_selection(self._all_worlds, selection))
-        return _number_or_copy(values if isinstance(self._backend, BatchBackend) else values[0])
-
-    def apply(
-        self, param: str, *, factor: Any = None, value: Any = None, index: Any = None, component: Any = None
-    ) -> None:
-        if value is not None:
-            self.set_param(param, value, index, component=component)
-        elif factor is None:
-            raise ShiftError("apply needs 'factor' or 'value'")
-        else:
-            selection = self.select_for(factor, param, index, component)
-            self._write_now(selection, selection.nominal * selection.fit(factor, "factor"), "factor")
-
-    def set_param(self, param: str, value: Any, index: Any = None, *, component: Any = None) -> None:
-        selection = self.select_for(value, param, index, component)
-        self._write_now(selection, selection.fit(value, "value"), "value")
-
-    def _write_now(self, selection: Selection, values: Floats, cause: str) -> None:
-        self.limits(selection, outright=cause == "value").check(values, f"this {cause}")
-        for warning in selection.warnings:
-            warn(type(warning)(f"{selection.parameter.name}: {warning}"))
-        self.write(self._all_worlds, [Write(selection, values)])
-        self.refresh_state()
 
     def reset_all(self) -> None:
         edit = Edit(self._backend, self._record, self._all_worlds)
@@ -201,7 +170,7 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
         return super().parameter(param)
 
     def select(self, param: str, index: Any = None, component: Any = None) -> Selection:
-        selection = self._select(param, index, component, for_writing=True)
+        selection = super().select(param, index, component)
         if selection.parameter.is_state:
             self._backend.state("qpos")
         return selection
@@ -327,7 +296,3 @@ class MujocoDynamicsAdapter(DynamicsAdapter):
         mocap_gain.hand_over(self._task, self._record)
         if snapshot["data"] is not None and snapshot["data"] is not backend.state_holder:
             mujoco.mj_copyData(backend.state_holder, backend.model, snapshot["data"])
-
-
-def _number_or_copy(values: Floats) -> Any:
-    return values.copy() if values.ndim else float(values)
