@@ -71,7 +71,7 @@ CASES = [
     (shift("gauss", "body_mass", index="all", clip=[-1, 2]), "params.clip"),
     (shift("choice", "geom_friction", index="all", values=[1, -1]), "params.values.*at least 0"),
     (shift("scale", "body_inertia", index="torso", factor=3), "triangle inequality"),
-    (shift("uniform", "body_inertia_xyz", index=1, per_component=True), "body_pseudo_inertia"),
+    (shift("uniform", "body_inertia_xyz", index=1, per_component=True, low=-1), "above 0"),
     (shift("set", "joint_limit_lower", index="foot_joint", value=1), "below 'joint_limit_upper'"),
     (shift("set", "geom_solref", index=0, value=[1, -1]), "one sign"),
     (shift("set", "cam_quat", value=0), "no orientation"),

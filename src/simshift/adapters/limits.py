@@ -17,6 +17,15 @@ def triangle_margins(moments: Floats) -> Floats:
     return (1 + TRIANGLE_TOLERANCE) * moments.sum(axis=-1, keepdims=True) - 2 * moments
 
 
+def within_triangle(moments: Floats, nominal: Floats) -> Floats:
+    """Move moments of inertia (last axis) towards the nominal ones, just until the triangle inequality holds."""
+    slack, room = (values.sum(axis=-1, keepdims=True) - 2 * values for values in (moments, nominal))
+    # A little inside, because a compiler allows no tolerance.
+    room = np.maximum(room, 0.0) * (1 - TRIANGLE_TOLERANCE)
+    share = np.divide(room, room - slack, out=np.ones_like(slack), where=slack < 0).min(axis=-1, keepdims=True)
+    return np.where(share < 1, nominal + (moments - nominal) * share, moments)
+
+
 @dataclass(frozen=True, eq=False)
 class Limits:
     """Bounds on the values of `selection`, in a shape that broadcasts against them."""
@@ -24,6 +33,8 @@ class Limits:
     selection: Selection
     low: Floats
     high: Floats
+    # Whether the triangle inequality, where it applies, is among the bounds.
+    triangle: bool = True
 
     @classmethod
     def of(cls, selection: Selection) -> "Limits":
@@ -39,7 +50,7 @@ class Limits:
         """Return (constraints, worlds, entities, components): all at least 0 where `values` are valid."""
         values, low, high = np.broadcast_arrays(values, self.low, self.high)
         margins = [values - low, high - values]
-        if self.selection.parameter.domain.triangle:
+        if self.triangle and self.selection.parameter.domain.triangle:
             moments = np.broadcast_to(self.selection.nominal_rows, (*values.shape[:2], 3)).copy()
             moments[..., self.selection.components] = values
             margins += [np.broadcast_to(side, values.shape) for side in np.split(triangle_margins(moments), 3, -1)]

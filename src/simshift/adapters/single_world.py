@@ -8,7 +8,7 @@ import numpy as np
 from simshift.adapters.selection import Selection
 from simshift.spec.addressing import match_components, match_entities
 from simshift.spec.arrays import Floats
-from simshift.spec.errors import ShiftError, ShiftWarning
+from simshift.spec.errors import NoEntityError, ShiftError, ShiftWarning, UnsupportedError
 from simshift.spec.validation import plain
 from simshift.spec.vocabulary import Parameter
 
@@ -43,6 +43,8 @@ def select(adapter: "DynamicsAdapter", parameter: Parameter, index: Any, compone
             nominal = np.array(adapter.get_nominal(parameter.name, key), dtype=np.float64)
         except AttributeError as error:
             raise not_built(parameter.name, error) from error
+        except (NoEntityError, UnsupportedError):
+            raise
         except (LookupError, TypeError, ValueError) as error:
             raise ShiftError(f"{parameter.name}: index {key!r}: {error}") from error
         many = nominal.ndim > 0 and isinstance(key, str) and (key == "all" or bool(set(key) & set("*?[")))
@@ -79,7 +81,8 @@ def _keys(
             (ShiftWarning(f"there is only one {parameter.name!r}, so 'index' is ignored"),) * ignored,
         )
     index = adapter.default_index(parameter.name) if index is None else index
-    return match_entities(index, names, parameter.kind).positions, names, ()
+    owners = adapter.owners(parameter.name) if hasattr(adapter, "owners") else None
+    return match_entities(index, names, parameter.kind, owners).positions, names, ()
 
 
 def _with_width(parameter: Parameter, width: int) -> Parameter:

@@ -11,6 +11,7 @@ from simshift.spec.params import Choice, Drawn, Gauss, LogUniform, Uniform
 
 # The least and greatest draws that are physically valid.
 Interval = tuple[Floats, Floats]
+UNBOUNDED: Interval = (np.array(-np.inf), np.array(np.inf))
 
 
 def _uniform(params: Uniform, u: Floats, valid: Interval) -> Floats:
@@ -50,9 +51,14 @@ def declared_range(params: Drawn) -> tuple[float, float]:
 def draw(mode: str, params: Drawn, u: Floats, valid: Interval) -> Floats:
     """Turn uniform numbers into draws: truncate to `valid` if unbounded, then clip, then snap to buckets."""
     low, high = declared_range(params)
-    draws = np.clip(_QUANTILES[mode](params, u, valid), low, high)
+    return snap(params, np.clip(_QUANTILES[mode](params, u, valid), low, high), valid)
+
+
+def snap(params: Drawn, draws: Floats, valid: Interval = UNBOUNDED) -> Floats:
+    """Move draws to their buckets, if there are any."""
     if params.buckets is None:
         return draws
+    low, high = declared_range(params)
     first, last = np.asarray(low), np.asarray(high)
     if isinstance(params, Gauss) and np.isinf(high):
         first = np.maximum(params.mu - 2 * params.sigma, valid[0])

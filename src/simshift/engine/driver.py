@@ -7,12 +7,12 @@ import numpy as np
 
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.selection import Write
-from simshift.engine.checkpoint import load_state, save_state
 from simshift.engine.episodes import Episodes, Place
 from simshift.engine.plan import Plan
 from simshift.engine.writing import WritingShift
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
+from simshift.spec.errors import ShiftWarning
 
 
 class Driver(Episodes):
@@ -29,6 +29,10 @@ class Driver(Episodes):
         self._pinned: dict[str, Floats] = {}
         self._bind(shifts)
         super().__init__(self.plan.shifts, adapter.num_worlds, seed, place)
+
+    @property
+    def warnings(self) -> list[ShiftWarning]:
+        return [*self.plan.skipped, *super().warnings]
 
     def _bind(self, shifts: Sequence[Shift]) -> None:
         self.plan = Plan(self.adapter, shifts)
@@ -56,10 +60,11 @@ class Driver(Episodes):
         self.follow_rebuild()
         pinned = self.resolve_pins(pins, worlds)
         # Pins that are valid one by one can be refused together, and then nothing may have moved on.
-        before = save_state(self.holders()) if pinned else None
+        holders = self.holders().values() if pinned else ()
+        before = [(holder, name, getattr(holder, name).copy()) for holder in holders for name in holder.STATE]
         is_first, written = not self.running.any(), True
         try:
-            self.draw(worlds, seeds, pinned)
+            pinned = self.draw(worlds, seeds, pinned)
             self._write(self._on_model, worlds)
         except AttributeError:
             # A user's simulator may have no model before its first reset. `settle` writes, or raises, then.
@@ -67,8 +72,8 @@ class Driver(Episodes):
                 raise
             written = False
         except ValueError:
-            if before is not None:
-                load_state(self.holders(), before)
+            for holder, name, values in before:
+                setattr(holder, name, values)
             raise
         self._pinned = pinned
         self.release(worlds)

@@ -21,6 +21,8 @@ class Episodes:
     Attributes:
         running: The worlds in which an episode has begun.
         membership: The position of world 0 in the whole vector environment, and that one's number of worlds.
+        upcoming: By label, (all of our worlds, *draw_shape) values that stand in for the draws of the episodes that
+            begin next, automatic resets included. Whoever sets them vouches for them. A pin wins over them.
     """
 
     STATE = ("running",)
@@ -30,6 +32,7 @@ class Episodes:
         self.membership = place or (0, num_worlds)
         self.clock = Clock(num_worlds, seed, self.membership[0])
         self.running = np.zeros(num_worlds, dtype=bool)
+        self.upcoming: dict[str, Floats] = {}
 
     @property
     def warnings(self) -> list[ShiftWarning]:
@@ -45,12 +48,14 @@ class Episodes:
         for active in self.shifts:
             active.check_ready()
 
-    def draw(self, worlds: Ints, seeds: Sequence[int | None] | None, pinned: dict[str, Floats]) -> None:
-        """Begin new episodes, with new draws."""
+    def draw(self, worlds: Ints, seeds: Sequence[int | None] | None, pinned: dict[str, Floats]) -> dict[str, Floats]:
+        """Begin new episodes, with new draws. Return the values that stood in for draws."""
+        given = {label: values[worlds] for label, values in self.upcoming.items()} | pinned
         self.clock.start_episodes(worlds, seeds)
         for active in self.shifts:
-            active.begin(self.clock, worlds, pinned.get(active.shift.label))
+            active.begin(self.clock, worlds, given.get(active.shift.label))
         self.running[worlds] = True
+        return given
 
     def draws(self) -> dict[str, Floats]:
         """Return copies of the draws in force, by label."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from simshift.adapters.base import DynamicsAdapter
-from simshift.adapters.limits import Limits
+from simshift.adapters.limits import Limits, within_triangle
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.engine import distributions
 from simshift.engine.clock import Clock
@@ -13,7 +13,7 @@ from simshift.engine.streams import chain, text_key, to_unit_interval
 from simshift.engine.writing import WritingShift
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
-from simshift.spec.errors import ShiftError, ShiftWarning, listing
+from simshift.spec.errors import ShiftWarning, listing
 from simshift.spec.params import Drawn, Gauss, ParameterParams
 from simshift.spec.schedule import extremes_of
 
@@ -56,8 +56,12 @@ class ParameterShift(WritingShift):
         if self.follows_task:
             adapter.require("read")
         self.limits = adapter.limits(self.selection, outright=shift.spec.mode == "set")
+        # Moments of inertia that are drawn one by one cannot be kept valid by bounds on each.
+        self.mends_triangle = bool(self.drawn and self.selection.parameter.domain.triangle and self._grid[1] > 1)
+        if self.mends_triangle:
+            self.limits = replace(self.limits, triangle=False)
         self.schedule = None if shift.spec.mode == "set" else shift.schedule
-        self._valid: distributions.Interval = (np.array(-np.inf), np.array(np.inf))
+        self._valid = distributions.UNBOUNDED
         self.drawn_in_episode = np.zeros(adapter.num_worlds, dtype=np.int64)
         self.drawn_at_step = np.zeros(adapter.num_worlds, dtype=np.int64)
         self.bases = np.zeros((adapter.num_worlds, *self.selection.shape) if self.follows_task else 0)
@@ -91,7 +95,15 @@ class ParameterShift(WritingShift):
     def write_for(self, worlds: Ints) -> Write:
         base = self.bases[worlds] if self.follows_task else self.selection.nominal_in(worlds)
         draws = self.draws[worlds].reshape(len(worlds), *self._grid)
-        return Write(self.selection, self._values(base, draws, self.multipliers[worlds, None, None]))
+        values = self._values(base, draws, self.multipliers[worlds, None, None])
+        return Write(self.selection, self._mended(values, worlds) if self.mends_triangle else values)
+
+    def _mended(self, values: Floats, worlds: Ints) -> Floats:
+        rows, parts = self.selection.nominal_rows, self.selection.components
+        nominal = rows if len(rows) == 1 else rows[worlds]
+        moments = np.broadcast_to(nominal, (len(values), *nominal.shape[1:])).copy()
+        moments[..., parts] = values
+        return within_triangle(moments, nominal)[..., parts]
 
     def _values(self, nominal: Floats, draws: Floats | float, multiplier: Floats | float) -> Floats:
         if not self.drawn and self.operation != "set":
@@ -133,7 +145,10 @@ class ParameterShift(WritingShift):
             spread = _GAUSS_REACH * self.drawn.sigma
             ends = [np.clip(self.drawn.mu + side * spread, *self._valid) for side in (-1, 1)]
         values = np.concatenate([values for draws in ends for values in self._at_extremes(draws)])
-        return Reach(self.selection, values.min(axis=0), values.max(axis=0))
+        extremes = np.stack([values.min(axis=0), values.max(axis=0)])
+        return Reach(
+            self.selection, *(self._mended(extremes, np.zeros(2, np.intp)) if self.mends_triangle else extremes)
+        )
 
     def keep_within(self, low: Floats | float = -np.inf, high: Floats | float = np.inf) -> None:
         """Tighten the limits."""
@@ -194,11 +209,6 @@ def _draw_layout(params: Drawn, selection: Selection) -> tuple[np.ndarray, tuple
     """Return the keys of one world's independent draws, and the shape in which users see those draws."""
     per_component = selection.parameter.per_component if params.per_component is None else params.per_component
     per_component &= len(selection.components) > 1
-    if per_component and selection.parameter.domain.triangle:
-        raise ShiftError(
-            "params.per_component: moments of inertia drawn one by one break the triangle inequality; "
-            "use 'body_pseudo_inertia', which is always valid"
-        )
     # Names, not positions: the same entity has another position in another simulator.
     names = selection.names if params.per_entity else ("",)
     parts = selection.components.tolist() if per_component else [""]

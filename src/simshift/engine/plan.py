@@ -8,6 +8,7 @@ import numpy as np
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.selection import Write
 from simshift.engine.active import ActiveShift
+from simshift.engine.binding import bind_all
 from simshift.engine.colours import ColourShift
 from simshift.engine.disturbances import KickShift, PushShift, StateNoiseShift
 from simshift.engine.parameters import ParameterShift
@@ -36,7 +37,8 @@ class Plan:
     """The shifts of one pipeline on one simulator.
 
     Attributes:
-        shifts: All of them, in the order of the declaration.
+        shifts: All that the simulator can express, in the order of the declaration.
+        skipped: A warning for each optional shift that it cannot.
         parameters: Those that write parameters.
         rewritten: Those to write again when a schedule moves: the scheduled ones and all that overlap
             them, so that the later shift wins at every step.
@@ -44,7 +46,7 @@ class Plan:
 
     def __init__(self, adapter: DynamicsAdapter, shifts: Sequence[Shift]) -> None:
         self._adapter = adapter
-        self.shifts = [_activate(shift, adapter) for shift in shifts]
+        self.shifts, self.skipped = bind_all(shifts, lambda shift: _activate(shift, adapter))
         self.parameters = [active for active in self.shifts if isinstance(active, WritingShift)]
         self.pushes = [active for active in self.shifts if isinstance(active, PushShift)]
         self.kicks = [active for active in self.shifts if isinstance(active, KickShift)]
@@ -154,11 +156,10 @@ def _overridden(winners: Sequence[ActiveShift]) -> str:
 
 
 def _activate(shift: Shift, adapter: DynamicsAdapter) -> ActiveShift:
-    with located(shift.title):
-        for params, kind in _KINDS.items():
-            if isinstance(shift.params, params):
-                return kind(shift, adapter)
-        raise ShiftError(
-            "this acts on an environment's signals, which a simulator does not have; "
-            "give it to make_robust, make_robust_vec or build_pipeline"
-        )
+    for params, kind in _KINDS.items():
+        if isinstance(shift.params, params):
+            return kind(shift, adapter)
+    raise ShiftError(
+        "this acts on an environment's signals, which a simulator does not have; "
+        "give it to make_robust, make_robust_vec or build_pipeline"
+    )

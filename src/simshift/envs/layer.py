@@ -9,7 +9,7 @@ from gymnasium.vector import VectorWrapper
 from simshift.engine.checkpoint import load_state, save_state
 from simshift.engine.episodes import Episodes
 from simshift.engine.pins import resolve_pins
-from simshift.spec.arrays import Ints
+from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed
@@ -57,6 +57,21 @@ class Layer:
     def _all_shifts(self) -> list[Shift]:
         """For a vector wrapper to ask of its members."""
         return shifts_of(self)
+
+    @property
+    def _draws(self) -> dict[str, Floats]:
+        """The draws in force in the whole stack. A property, so that a vector environment can ask its members."""
+        return {label: draws for layer in layers_of(self) for label, draws in layer._episodes.draws().items()}
+
+    @property
+    def _upcoming(self) -> dict[str, Floats]:
+        """`Episodes.upcoming` for the whole stack."""
+        return {label: values for layer in layers_of(self) for label, values in layer._episodes.upcoming.items()}
+
+    @_upcoming.setter
+    def _upcoming(self, values: Mapping[str, Floats]) -> None:
+        for layer in layers_of(self):
+            layer._episodes.upcoming = dict(values)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the shifts' streams, clocks, draws and histories as plain data."""

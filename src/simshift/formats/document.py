@@ -3,14 +3,20 @@
 import codecs
 import json
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from simshift.spec.errors import ShiftError
+from simshift.spec.checked import check_shift
+from simshift.spec.errors import ShiftError, ShiftWarning, located, warn
+from simshift.spec.shift import ShiftSpec
 
 FilePath = str | os.PathLike[str]
 
@@ -25,10 +31,97 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
+class Document:
+    """A file's plain data, and the line of each of its keys.
+
+    A path of `keys` holds mapping keys, in any letter case, and positions in lists.
+    """
+
+    def __init__(self, data: Any, path: FilePath = "", text: str = "") -> None:
+        self.data, self.path, self._text = data, str(path), text
+
+    @classmethod
+    def read(cls, path: FilePath) -> "Document":
+        """Parse a YAML 1.2 or JSON file. Errors name it."""
+        with located(str(path)):
+            text = _read_text(Path(path))
+            return cls(_checked(text), path, text)
+
+    @cached_property
+    def _root(self) -> Node | None:
+        # JSON may be indented with tabs.
+        for text in (self._text, self._text.replace("\t", " ")):
+            with suppress(YAMLError):
+                return YAML(typ="safe", pure=True).compose(text)
+        return None
+
+    def line(self, *keys: object) -> int | None:
+        """Return the line of a key, or of the nearest one above it that the file has."""
+        node, line = self._root, None
+        for key in keys:
+            if (found := _child(node, key)) is None:
+                break
+            line, node = found[0].start_mark.line + 1, found[1]
+        return line
+
+    def place(self, *keys: object) -> str:
+        """Name the file and a key's line."""
+        line = self.line(*keys)
+        return self.path if line is None else f"{self.path}: line {line}"
+
+    @contextmanager
+    def at(self, *keys: object, named: bool = True) -> Iterator[None]:
+        """Have any `ShiftError` raised inside name the file, the line and, if `named`, the key.
+
+        `keys` start at the file's top. Where these are nested, the innermost speaks.
+        """
+        try:
+            yield
+        except ShiftError as error:
+            if not error.is_placed:
+                parts = (self.place(*keys, *error.keys), dotted(keys) * named, str(error))
+                error.args, error.is_placed = (": ".join(filter(None, parts)),), True
+            raise
+
+    def warn(self, message: str, *keys: object, kind: type[ShiftWarning] = ShiftWarning) -> None:
+        """Issue a warning that names the file, the line and the key."""
+        warn(kind(": ".join(filter(None, (self.place(*keys), dotted(keys), message)))))
+
+    def shift(self, fields: Mapping[str, Any], *keys: object) -> ShiftSpec:
+        """Return the checked shift that a key stands for. Later messages about it name the file and the line."""
+        with self.at(*keys):
+            try:
+                spec = check_shift(fields, 1).spec
+            except ShiftError as error:
+                # The file has no list of shifts, nor their keys.
+                raise ShiftError(str(error).partition("): ")[2] or str(error)) from None
+        spec._origin = self.place(*keys)
+        return spec
+
+
+def dotted(keys: tuple[object, ...]) -> str:
+    """Spell a path of keys."""
+    return ".".join(map(str, keys))
+
+
+def _child(node: Node | None, key: object) -> tuple[Node, Node] | None:
+    """Return the nodes of a key and of its value."""
+    if isinstance(node, SequenceNode) and isinstance(key, int) and key < len(node.value):
+        return node.value[key], node.value[key]
+    pairs = node.value if isinstance(node, MappingNode) else []
+    for fold in (str, lambda text: str(text).strip().lower()):
+        for pair in pairs:
+            if fold(pair[0].value) == fold(key):
+                return pair[0], pair[1]
+    return None
+
+
 def read_document(path: FilePath) -> Any:
     """Parse a YAML 1.2 or JSON file. Errors do not name the file: callers do, with `located`."""
-    # Text that is pasted from a page has no-break spaces, which look like spaces and are none to YAML.
-    text = _read_text(Path(path)).replace("\N{NO-BREAK SPACE}", " ")
+    return _checked(_read_text(Path(path)))
+
+
+def _checked(text: str) -> Any:
     try:
         document = _parse(text)
     except RecursionError:
@@ -50,7 +143,8 @@ def _read_text(path: Path) -> str:
         raise ShiftError(f"cannot read the file: {error.strerror}") from None
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return raw.decode("utf-16" if wide else "utf-8-sig")
+        # Text that is pasted from a page has no-break spaces, which look like spaces and are none to YAML.
+        return raw.decode("utf-16" if wide else "utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
         raise ShiftError(f"line {line}: the file is not UTF-8 or UTF-16 text; save it as UTF-8") from None

@@ -1,39 +1,57 @@
 """Our own shift file: `{format: 1, shifts: [...]}`, or a bare list."""
 
 import reprlib
-from typing import Any
+from typing import Any, Literal
 
-from simshift.formats.document import FilePath, check_format, read_document
+from simshift.formats.document import Document, FilePath, check_format
 from simshift.spec.checked import check_shifts
 from simshift.spec.errors import ShiftError, located, unknown
+from simshift.spec.modes import PARAMS
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import fold_keys
 
 FORMAT = 1
 
 
-def load_shifts(path: FilePath) -> list[ShiftSpec]:
+def load_shifts(path: FilePath, *, unsupported: Literal["error", "skip"] = "error") -> list[ShiftSpec]:
     """Read shifts from a YAML or JSON file, and check them as far as possible without a simulator.
 
+    Args:
+        path: A file in our format, LocoMuJoCo's or IsaacGymEnvs'. Its content tells which.
+        unsupported: With `"skip"`, what a simulator cannot express is left out with a warning.
+
     Raises:
-        ShiftError: The file cannot be read or is invalid. The message names the file and the shift.
+        ShiftError: The file cannot be read or is invalid. The message names the file, the line and the key.
     """
-    with located(str(path)):
-        document = read_document(path)
-        if document is None:
+    if unsupported not in ("error", "skip"):
+        raise ShiftError(f"unsupported: {unknown('value', unsupported, ['error', 'skip'])}")
+    document = Document.read(path)
+    specs = _parse(document)
+    for spec in specs if unsupported == "skip" else ():
+        if "optional" in PARAMS[spec.target][spec.mode].model_fields:
+            spec.params = fold_keys(spec.params, "params") | {"optional": True}
+    return specs
+
+
+def _parse(document: Document) -> list[ShiftSpec]:
+    with document.at():
+        if document.data is None:
             raise ShiftError("the file is empty; to declare no shifts, write 'shifts: []'")
-        if isinstance(document, list):
-            return parse_shift_list(document)
-        fields = fold_keys(document, "a shift file")
-        check_format(fields.get("format"), FORMAT)
+        if isinstance(document.data, list):
+            return parse_shift_list(document.data)
+        fields = fold_keys(document.data, "a shift file")
+        with located("", "format"):
+            check_format(fields.get("format"), FORMAT)
         if "grid" in fields:
             raise ShiftError("this is an evaluation grid; pass it to 'simshift evaluate --grid'")
         for key in fields:
             if key not in ("format", "shifts"):
-                raise ShiftError(unknown("key", key, ["format", "shifts"]))
+                with located("", key):
+                    raise ShiftError(unknown("key", key, ["format", "shifts"]))
         if "shifts" not in fields:
             raise ShiftError("the key 'shifts' is required")
-        return parse_shift_list(fields["shifts"])
+        with located("", "shifts"):
+            return parse_shift_list(fields["shifts"])
 
 
 def parse_shift_list(items: Any) -> list[ShiftSpec]:

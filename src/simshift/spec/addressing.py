@@ -1,13 +1,15 @@
 """Turns `index` and `component` into positions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from simshift.spec.errors import ShiftError, unknown
+from simshift.spec.errors import NoEntityError, ShiftError, UnsupportedError, listing, unknown
 from simshift.spec.validation import plain
 from simshift.spec.vocabulary import XYZ, Parameter
+
+_WORLD = "world"
 
 
 @dataclass(frozen=True)
@@ -25,21 +27,81 @@ class Match:
     single: bool
 
 
-def match_entities(index: Any, names: Sequence[str], kind: str) -> Match:
+@dataclass(frozen=True)
+class Owners:
+    """How the entities of one kind hang in the model's tree of bodies.
+
+    Attributes:
+        bodies: The position of the body that each entity belongs to; -1 for none.
+        body_names: Each body's name.
+        parents: The position of each body's parent; -1 for none.
+        members: Returns the positions of the entities in a class, for "is:CLASS".
+    """
+
+    bodies: Sequence[int]
+    body_names: Sequence[str]
+    parents: Sequence[int]
+    members: Callable[[str], Sequence[int]] | None = None
+
+    def entities_of(self, pattern: str, *, descend: bool) -> list[int]:
+        """Return the entities of the matching bodies, and with `descend` those of their descendants."""
+        # In most simulators the world is no body.
+        is_outside = pattern == _WORLD and _WORLD not in self.body_names
+        chosen = {-1} if is_outside else set(_match_item(pattern, self.body_names, "body")[0])
+        while descend and (children := {body for body, up in enumerate(self.parents) if up in chosen} - chosen):
+            chosen |= children
+        return [entity for entity, body in enumerate(self.bodies) if body in chosen]
+
+
+def match_entities(index: Any, names: Sequence[str], kind: str, owners: Owners | None = None) -> Match:
     """Find the entities that `index` addresses. `names` may repeat, and is `""` for the unnamed."""
     if not names:
-        raise ShiftError(f"this model has no {kind}")
+        raise NoEntityError(f"this model has no {kind}")
     index = plain(0 if index is None else index)
+    items = index if isinstance(index, list) else [index]
+    if not items:
+        raise ShiftError("index: the list is empty")
     positions: list[int] = []
     explicit: set[int] = set()
-    for item in index if isinstance(index, list) else [index]:
-        found, is_explicit = _match_item(item, names, kind)
+    excluded: set[int] = set()
+    for item in items:
+        try:
+            if is_exclusion(item) and item not in names:
+                excluded.update(_match_term(item.strip()[1:], names, kind, owners)[0])
+                continue
+            found, is_explicit = _match_term(item, names, kind, owners)
+            if not found:
+                raise NoEntityError(f"index: this model has no {kind} in {item!r}")
+        except NoEntityError as error:
+            error.item = item
+            raise
         positions += found
         explicit.update(found if is_explicit else ())
+    positions = [position for position in positions or range(len(names)) if position not in excluded]
     if not positions:
-        raise ShiftError("index: the list is empty")
+        raise NoEntityError(f"index: no {kind} is left after {listing(filter(is_exclusion, items))}")
     single = not isinstance(index, list) and len(positions) == len(explicit) == 1
-    return Match(list(dict.fromkeys(positions)), frozenset(explicit), single)
+    return Match(list(dict.fromkeys(positions)), frozenset(explicit - excluded), single)
+
+
+def is_exclusion(item: Any) -> bool:
+    """Whether an item of an index takes entities away, unless it is an entity's name."""
+    return isinstance(item, str) and item.strip().startswith("!")
+
+
+def _match_term(item: Any, names: Sequence[str], kind: str, owners: Owners | None) -> tuple[list[int], bool]:
+    prefix, colon, pattern = item.strip().partition(":") if isinstance(item, str) else ("", "", "")
+    # Names may hold colons, and globs over such names too.
+    is_name = colon and any(name == item or fnmatchcase(name, item.strip()) for name in names)
+    if not colon or is_name or prefix not in ("body", "tree", "is"):
+        return _match_item(item, names, kind)
+    if owners is None:
+        raise UnsupportedError(f"index: this simulator does not tell how its bodies hang together; replace {item!r}")
+    if prefix != "is":
+        return owners.entities_of(pattern, descend=prefix == "tree"), False
+    if owners.members is None:
+        raise UnsupportedError(f"index: this simulator has no classes of entities; replace {item!r}")
+    return list(map(int, owners.members(pattern.strip()))), False
 
 
 def _match_item(item: Any, names: Sequence[str], kind: str) -> tuple[list[int], bool]:
@@ -56,13 +118,13 @@ def _match_item(item: Any, names: Sequence[str], kind: str) -> tuple[list[int], 
         if not text.isdecimal():
             found = [position for position, name in enumerate(names) if text and fnmatchcase(name, text)]
             if not found:
-                raise ShiftError(f"index: {unknown(kind, item, [*filter(None, names), 'all'])}")
+                raise NoEntityError(f"index: {unknown(kind, item, [*filter(None, names), 'all'])}")
             return found, False
         item = int(text)
     if isinstance(item, bool) or not isinstance(item, int):
         raise ShiftError(f"index: expected a position, a name, a glob or 'all', got {item!r}")
     if not 0 <= item < len(names):
-        raise ShiftError(f"index: there is no {kind} {item}; positions run from 0 to {len(names) - 1}")
+        raise NoEntityError(f"index: there is no {kind} {item}; positions run from 0 to {len(names) - 1}")
     return [item], True
 
 

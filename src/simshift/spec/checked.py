@@ -50,15 +50,18 @@ class Shift:
     @property
     def title(self) -> str:
         """How messages name this shift."""
-        return f"shift {self.label!r} ({self.spec.target} {self.spec.mode})"
+        origin = self.spec._origin and f"{self.spec._origin}: "
+        return f"{origin}shift {self.label!r} ({self.spec.target} {self.spec.mode})"
 
 
 def check_shift(item: ShiftSpec | Mapping[str, Any], position: int, seed: int | None = None) -> Shift:
     """Check one declaration. `position` counts from 1 and names it in errors."""
-    with located(f"shift {position}"):
+    with located(f"shift {position}", position - 1):
         spec = ShiftSpec.from_dict(item.to_dict() if isinstance(item, ShiftSpec) else item)
+    if isinstance(item, ShiftSpec) and item._origin:
+        spec._origin = item._origin
     name = "" if spec.name is None else f" {spec.name!r}"
-    with located(f"shift {position}{name} ({spec.target} {spec.mode})"):
+    with located(f"shift {position}{name} ({spec.target} {spec.mode})", position - 1):
         modes = PARAMS[spec.target]
         if spec.mode not in modes:
             raise ShiftError(unknown(f"{spec.target} mode", spec.mode, modes))
@@ -68,12 +71,11 @@ def check_shift(item: ShiftSpec | Mapping[str, Any], position: int, seed: int | 
         if isinstance(spec.seed, str) and spec.seed.strip().isdecimal():
             spec.seed = int(spec.seed)
         own_seed = check_seed(spec.seed)
-        return Shift(
-            spec,
-            modes[spec.mode].parse(spec.params, "params"),
-            None if spec.schedule is None else Schedule.parse(spec.schedule, "schedule"),
-            seed if own_seed is None else own_seed,
-        )
+        with located("", "params"):
+            params = modes[spec.mode].parse(spec.params, "params")
+        with located("", "schedule"):
+            schedule = None if spec.schedule is None else Schedule.parse(spec.schedule, "schedule")
+        return Shift(spec, params, schedule, seed if own_seed is None else own_seed)
 
 
 def check_shifts(shifts: ShiftsLike, seed: int | None = None, inner: Sequence[Shift] = ()) -> list[Shift]:

@@ -14,6 +14,11 @@ _MOST_LISTED = 12
 class ShiftError(ValueError):
     """A declaration, file or argument is invalid. Raised before anything is changed."""
 
+    # The path to the offending key, from which a file's reader finds the line.
+    keys: tuple[object, ...] = ()
+    # Whether the message already names the file.
+    is_placed = False
+
 
 class UnknownParameterError(ShiftError, KeyError):
     """No such parameter. Also a `KeyError`, which is what RobustRLlib programs catch."""
@@ -24,6 +29,16 @@ class UnknownParameterError(ShiftError, KeyError):
 
 class UnsupportedError(ShiftError, NotImplementedError):
     """The simulator cannot do this. Also a `NotImplementedError`, which RobustRLlib programs catch."""
+
+
+class NoEntityError(ShiftError):
+    """The model has no entity that an index stands for, or none that suits the parameter.
+
+    Attributes:
+        item: The item of the index that is to blame, if it is a single one.
+    """
+
+    item: object = None
 
 
 class ShiftWarning(UserWarning):
@@ -55,12 +70,13 @@ def unknown(what: str, given: object, choices: Iterable[str]) -> str:
 
 
 @contextmanager
-def located(where: str) -> Iterator[None]:
-    """Put `where` in front of the message of any `ShiftError` raised inside."""
+def located(where: str, *keys: object) -> Iterator[None]:
+    """Put `where` in front of the message of any `ShiftError` raised inside, and `keys` in front of its keys."""
     try:
         yield
     except ShiftError as error:
-        error.args = (f"{where}: {error}",)
+        error.args = (f"{where}: {error}" if where else str(error),)
+        error.keys = (*keys, *error.keys)
         raise
 
 

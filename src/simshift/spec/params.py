@@ -38,6 +38,7 @@ class ParameterParams(Params):
     param: Annotated[str, Keyword]
     index: Index | None = None
     component: Annotated[Any, Keyword] = None
+    optional: bool = False
 
     @property
     def address(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from simshift.spec.errors import ShiftError, unknown
+from simshift.spec.errors import ShiftError, located, unknown
 from simshift.spec.modes import MODES, PARAMS, TARGETS
 from simshift.spec.validation import fold_keys, plain
 
@@ -35,14 +35,18 @@ class ShiftSpec:
     schedule: dict[str, Any] | None = None
     seed: int | None = None
     name: str | None = None
+    # The file and line that a loaded shift came from. No field: it serves messages alone.
+    _origin = ""
 
     def __post_init__(self) -> None:
         named = "" if self.name is None else f"{self.name!r} has an "
         target, mode = str(self.target).strip().lower(), str(self.mode).strip().lower()
         if target not in TARGETS:
-            raise ShiftError(named + unknown("target", self.target, TARGETS))
+            with located("", "target"):
+                raise ShiftError(named + unknown("target", self.target, TARGETS))
         if mode not in MODES:
-            raise ShiftError(named + unknown(f"{target} mode", self.mode, PARAMS[target]))
+            with located("", "mode"):
+                raise ShiftError(named + unknown(f"{target} mode", self.mode, PARAMS[target]))
         self.target, self.mode = target, mode
 
     @classmethod
@@ -52,7 +56,8 @@ class ShiftSpec:
         keys = [attribute.name for attribute in fields(cls)]
         for key in given:
             if key not in keys:
-                raise ShiftError(unknown("key", key, keys) + " A mode's own keys go under 'params'.")
+                with located("", key):
+                    raise ShiftError(unknown("key", key, keys) + " A mode's own keys go under 'params'.")
         for key in ("target", "mode"):
             if key not in given:
                 raise ShiftError(f"the key {key!r} is required")
@@ -60,4 +65,4 @@ class ShiftSpec:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as plain data, without the attributes that are `None`."""
-        return {key: plain(value) for key, value in vars(self).items() if value is not None}
+        return {key: plain(value) for key, value in vars(self).items() if value is not None and key != "_origin"}

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
 
-from simshift.spec.errors import ShiftError, unknown
+from simshift.spec.errors import ShiftError, located, unknown
 
 _NUMERAL = re.compile(r"[+-]?(\d{1,30}\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
@@ -133,7 +133,8 @@ class Declaration(BaseModel):
         except ValidationError as error:
             # An unknown key comes first: it is the usual cause of a missing one.
             problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-            raise ShiftError(cls._explain(problems[0], what)) from None
+            with located("", *problems[0]["loc"][:1]):
+                raise ShiftError(cls._explain(problems[0], what)) from None
 
     @classmethod
     def _explain(cls, problem: Any, what: str) -> str:

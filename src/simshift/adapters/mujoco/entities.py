@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from simshift.spec.addressing import Owners
 from simshift.spec.arrays import Bools
 
 _OBJECTS = {
@@ -21,6 +22,25 @@ _DRIVEN_KINDS = {
     int(mujoco.mjtTrn.mjTRN_JOINT): "joint",
     int(mujoco.mjtTrn.mjTRN_JOINTINPARENT): "joint",
     int(mujoco.mjtTrn.mjTRN_TENDON): "tendon",
+}
+_OWNER_ARRAYS = {
+    "camera": "cam_bodyid",
+    "dof": "dof_bodyid",
+    "geom": "geom_bodyid",
+    "joint": "jnt_bodyid",
+    "light": "light_bodyid",
+    "site": "site_bodyid",
+}
+_WRAPPED_KINDS = {
+    int(mujoco.mjtWrap.mjWRAP_JOINT): "joint",
+    int(mujoco.mjtWrap.mjWRAP_SITE): "site",
+    int(mujoco.mjtWrap.mjWRAP_SPHERE): "geom",
+    int(mujoco.mjtWrap.mjWRAP_CYLINDER): "geom",
+}
+_TRANSMISSION_KINDS = _DRIVEN_KINDS | {
+    int(mujoco.mjtTrn.mjTRN_SITE): "site",
+    int(mujoco.mjtTrn.mjTRN_SLIDERCRANK): "site",
+    int(mujoco.mjtTrn.mjTRN_BODY): "body",
 }
 
 
@@ -49,6 +69,31 @@ def unique_names(model: mujoco.MjModel, kind: str) -> list[str]:
     return [
         name if name and counts[group[position]] == 1 else f"{name}#{position}" for position, name in enumerate(names)
     ]
+
+
+def owners_of(model: mujoco.MjModel, kind: str) -> Owners:
+    """Return how the entities of a kind hang in the tree of bodies."""
+    parents = [-1, *model.body_parentid[1:].tolist()]
+    return Owners(_owning_bodies(model, kind), entity_names(model, "body"), parents)
+
+
+def _owning_bodies(model: mujoco.MjModel, kind: str) -> list[int]:
+    """An actuator belongs to the body of what it drives, and a tendon to that of the first thing on its path."""
+    if kind == "body":
+        return list(range(model.nbody))
+    if kind in _OWNER_ARRAYS:
+        return list(getattr(model, _OWNER_ARRAYS[kind]).tolist())
+    if kind == "tendon":
+        ends = zip(model.tendon_adr, model.tendon_adr + model.tendon_num, strict=True)
+        firsts = [next(at for at in range(*path) if int(model.wrap_type[at]) in _WRAPPED_KINDS) for path in ends]
+        targets = [(_WRAPPED_KINDS[int(model.wrap_type[at])], model.wrap_objid[at]) for at in firsts]
+    elif kind == "actuator":
+        driven = zip(model.actuator_trntype.tolist(), model.actuator_trnid[:, 0], strict=True)
+        targets = [(_TRANSMISSION_KINDS.get(transmission, ""), target) for transmission, target in driven]
+    else:
+        return []
+    bodies = {other: _owning_bodies(model, other) for other in dict(targets) if other}
+    return [bodies[other][target] if other else -1 for other, target in targets]
 
 
 def subtree(model: mujoco.MjModel, root: int) -> Bools:

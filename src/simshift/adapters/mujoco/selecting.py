@@ -8,13 +8,15 @@ import numpy as np
 
 from simshift.adapters.limits import Limits
 from simshift.adapters.mujoco.binding import Binding, Obstacle
+from simshift.adapters.mujoco.classes import members
 from simshift.adapters.mujoco.edit import Record
-from simshift.adapters.mujoco.entities import entity_names, subtree, unique_names
+from simshift.adapters.mujoco.entities import entity_names, owners_of, subtree, unique_names
 from simshift.adapters.mujoco.rules import ASSET_SHAPES
+from simshift.adapters.mujoco.source import Source
 from simshift.adapters.selection import Selection
 from simshift.spec.addressing import Match, match_components, match_entities
 from simshift.spec.arrays import Bools, Floats
-from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, listing
+from simshift.spec.errors import NoEffectWarning, NoEntityError, ShiftError, ShiftWarning, UnsupportedError, listing
 from simshift.spec.vocabulary import POSITIVE, Parameter
 
 NO_COLOUR = (0.5, 0.5, 0.5, 1.0)
@@ -34,11 +36,16 @@ def select(
     component: Any,
     *,
     for_writing: bool,
+    source: Source | None = None,
 ) -> Selection:
     """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
     if parameter.kind == "world":
         index, component = None, _world_component(parameter, index, component)
-    match = match_entities(index, entity_names(model, parameter.kind), parameter.kind)
+    kind = parameter.kind
+    owners = replace(
+        owners_of(model, kind), members=lambda name: members(model, record, source, kind, name).nonzero()[0].tolist()
+    )
+    match = match_entities(index, entity_names(model, kind), kind, owners)
     components = np.array(match_components(component, parameter))
     names = unique_names(model, parameter.kind)
     obstacles = {
@@ -93,8 +100,12 @@ def _sift(match: Match, obstacles: dict[int, Obstacle], names: list[str]) -> tup
     warnings: list[ShiftWarning] = []
     for (verdict, reason), entities in left_out.items():
         message = f"{'each of ' if len(entities) > 1 else ''}{listing(entities)} {reason}"
-        if verdict in ("absent", "refused"):
-            raise ShiftError(f"index: {message}")
+        if verdict == "absent":
+            error = NoEntityError(f"index: {message}")
+            error.item = entities[0]
+            raise error
+        if verdict == "refused":
+            raise UnsupportedError(f"index: {message}")
         warnings.append(NoEffectWarning(message))
     return kept, warnings
 

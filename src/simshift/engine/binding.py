@@ -1,0 +1,80 @@
+"""Binds each shift to a simulator, and deals with those that it cannot express."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from simshift.engine.active import ActiveShift
+from simshift.spec.addressing import is_exclusion
+from simshift.spec.checked import Shift
+from simshift.spec.errors import (
+    NoEffectWarning,
+    NoEntityError,
+    ShiftError,
+    ShiftWarning,
+    UnknownParameterError,
+    UnsupportedError,
+    located,
+)
+from simshift.spec.params import ParameterParams
+from simshift.spec.vocabulary import VOCABULARY
+
+_WAY_OUT = "To go on without {0}, give {0} 'optional: true' in params, or use load_shifts(..., unsupported=\"skip\")."
+
+
+def bind_all(
+    shifts: Sequence[Shift], bind: Callable[[Shift], ActiveShift]
+) -> tuple[list[ActiveShift], list[ShiftWarning]]:
+    """Return the bound shifts, and a warning for each optional one that is left out.
+
+    Raises:
+        ShiftError: A shift is invalid, or some that are not optional cannot be expressed. It lists all of those.
+    """
+    bound: list[ActiveShift] = []
+    skipped: list[ShiftWarning] = []
+    lacking: list[ShiftError] = []
+    for shift in shifts:
+        try:
+            with located(shift.title):
+                bound.append(_bind_what_exists(shift, bind))
+        except (NoEntityError, UnknownParameterError, UnsupportedError) as error:
+            params = shift.params
+            # A name that no simulator has is a slip of the pen.
+            if not isinstance(params, ParameterParams) or (
+                isinstance(error, UnknownParameterError) and params.param not in VOCABULARY
+            ):
+                raise
+            if params.optional:
+                skipped.append(NoEffectWarning(f"{_sentence(error)} The shift is left out."))
+            else:
+                lacking.append(error)
+    if len(lacking) > 1:
+        lines = "".join(f"\n- {_sentence(error)}" for error in lacking)
+        lacking[0].args = (f"this simulator cannot express {len(lacking)} shifts:{lines}\n{_WAY_OUT.format('them')}",)
+    elif lacking:
+        lacking[0].args = (f"{_sentence(lacking[0])} {_WAY_OUT.format('it')}",)
+    if lacking:
+        raise lacking[0]
+    return bound, skipped
+
+
+def _bind_what_exists(shift: Shift, bind: Callable[[Shift], ActiveShift]) -> ActiveShift:
+    """Bind a shift. An optional one goes on without the items of its index that the model lacks."""
+    try:
+        return bind(shift)
+    except NoEntityError as error:
+        params, item = shift.params, error.item
+        if not isinstance(params, ParameterParams) or not params.optional or item is None:
+            raise
+        items = params.index if isinstance(params.index, list) else [params.index]
+        rest = [other for other in items if other != item]
+        # Exclusions alone would stand for all other entities.
+        if item not in items or (not is_exclusion(item) and all(map(is_exclusion, rest))):
+            raise
+        narrowed = replace(shift, params=params.model_copy(update={"index": rest or "all"}))
+        active = _bind_what_exists(narrowed, bind)
+        active.warnings.insert(0, ShiftWarning(f"{_sentence(error)} The shift goes on without {item!r}"))
+        return active
+
+
+def _sentence(error: ShiftError) -> str:
+    return f"{str(error).removesuffix('.')}."
