@@ -139,6 +139,13 @@ class DynamicsAdapter(ABC):
         """For each shift of a list, say how it acts otherwise than it reads. `independent` ones draw per entity."""
         return [[] for _ in reaches]
 
+    def reserve(self, demands: Sequence[tuple[Selection, float, bool]]) -> None:
+        """Raise `ShiftError` if the simulator cannot hold so many different values.
+
+        Each shift gives its selection, how many values one entity can get, and whether entities draw on their own.
+        """
+        return
+
     def prepare(self, reaches: Sequence[Reach]) -> None:
         """Make the simulator ready for these values, or raise `ShiftError`. Called last at build."""
         return
