@@ -22,6 +22,7 @@ _BUNDLED = (
     ("mujoco", "mujoco.adapter", "MujocoDynamicsAdapter"),
     ("gymnasium.envs.box2d", "box2d", "Box2DDynamicsAdapter"),
     ("gymnasium.envs.classic_control", "classic_control", "ClassicControlAdapter"),
+    ("sapien", "physx.adapter", "PhysxAdapter"),
 )
 _KEPT = "_simshift_adapter"
 

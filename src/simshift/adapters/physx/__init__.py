@@ -1,0 +1,1 @@
+"""PhysX, through SAPIEN on the CPU."""

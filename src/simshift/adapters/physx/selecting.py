@@ -1,0 +1,85 @@
+"""Resolves an address on some scenes to a `Selection`, and says where a shift of it cannot matter."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simshift.adapters.obstacles import Obstacle, sift, world_component
+from simshift.adapters.physx.catalogue import Catalogue, is_dynamic
+from simshift.adapters.physx.table import PARTS, TABLE
+from simshift.adapters.selection import Reach, Selection
+from simshift.spec.addressing import Owners, match_components, match_entities
+from simshift.spec.errors import UnsupportedError, listing
+from simshift.spec.vocabulary import Parameter
+
+_IMMOVABLE = Obstacle(
+    "inert", "is static, kinematic or welded to the world, so forces cannot move it. Name another body"
+)
+_UNLIMITED = Obstacle("absent", "has no limits; give the joint some when you build it")
+_GAINS = ("actuator_kp", "actuator_kd", "dof_damping", "dof_kd", "joint_kp")
+
+
+def select(
+    catalogues: Sequence[Catalogue], parameter: Parameter, index: Any, component: Any, *, for_writing: bool
+) -> Selection:
+    """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
+    first, part, binding = catalogues[0], PARTS[parameter.kind], TABLE[parameter.name]
+    if part == "system":
+        index, component = None, world_component(parameter, index, component)
+    owners = Owners(first.owners[part], first.names["body"], first.parents, _members) if part != "system" else None
+    match = match_entities(index, first.names[part], parameter.kind, owners)
+    obstacles: dict[int, Obstacle] = {}
+    for position in match.positions if for_writing else ():
+        if part == "body" and not is_dynamic(first.parts[part][position]):
+            obstacles[position] = _IMMOVABLE
+        elif binding.field == "limits" and not np.isfinite(first.nominal["limits"][position]).all():
+            obstacles[position] = _UNLIMITED
+    names, bodies = _distinct(first.names[part]), _distinct(first.names["body"])
+    kept, warnings = sift(match, obstacles, names)
+    entities = np.array(match.positions)[kept]
+    rows = np.stack([catalogue.nominal[binding.field][entities[:, None], binding.columns] for catalogue in catalogues])
+    chosen = tuple(names[entity] for entity in entities)
+    groups = {"body": tuple(bodies[owners.bodies[entity]] for entity in entities)} if owners else {}
+    return Selection(
+        parameter,
+        entities,
+        chosen,
+        np.array(match_components(component, parameter)),
+        binding.convert(rows[:1] if (rows == rows[:1]).all() else rows),
+        match.single,
+        np.array(kept),
+        tuple(warnings),
+        groups=groups | ({"joint": chosen} if part == "joint" else {}),
+    )
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """The unnamed and the namesakes carry their position."""
+    counts = Counter(names)
+    return [name if name and counts[name] == 1 else f"{name}#{position}" for position, name in enumerate(names)]
+
+
+def _members(name: str) -> list[int]:
+    if name != "free":
+        raise UnsupportedError(f"index: PhysX has no class of entities {name!r}; name them instead")
+    # A floating base is no joint here.
+    return []
+
+
+def why_inert(catalogues: Sequence[Catalogue], reach: Reach, others: Sequence[Reach]) -> str | None:
+    """Say why a shift cannot change the simulation, given all shifts of its list."""
+    selection = reach.selection
+    if selection.parameter.name != "actuator_force_limit":
+        return None
+    driven = np.any([catalogue.nominal["drive"][:, :2].any(axis=1) for catalogue in catalogues], axis=0)
+    for other in others:
+        if other.selection.parameter.name in _GAINS:
+            driven[other.selection.entities] |= other.high[:, 0] > 0
+    if driven[selection.entities].any():
+        return None
+    return (
+        f"the drive of {listing(selection.names)} has neither stiffness nor damping, and PhysX does not limit "
+        "the forces of set_qf. Call set_drive_properties before you build the shifts"
+    )
