@@ -90,6 +90,23 @@ def _kd(spec, name, value):
         actuator.gainprm[0] = value
 
 
+def _drive(servo_edit, column, passive):
+    def edit(spec, name, value):
+        servos = [actuator for actuator in spec.actuators if actuator.target == name and actuator.biasprm[column]]
+        return servo_edit(spec, servos[0].name, value) if servos else _plain("joint", passive, 0)(spec, name, value)
+
+    return edit
+
+
+def _contact_spring(position):
+    def edit(spec, name, value):
+        time, ratio = spec.geom(name).solref
+        spec.geom(name).solref = [-1 / (time * ratio) ** 2, -2 / time]
+        spec.geom(name).solref[position] = -value
+
+    return edit
+
+
 def _force_limit(spec, name, value):
     actuator = spec.actuator(name) if isinstance(name, str) else spec.actuators[name]
     ends = actuator.forcerange if actuator.forcerange.any() else np.array([-1.0, 1.0])
@@ -167,6 +184,11 @@ EDITS = {
     "actuator_gear": _plain("actuator", "gear", 0),
     "actuator_kp": _kp,
     "actuator_kd": _kd,
+    "joint_kp": _drive(_kp, 1, "stiffness"),
+    "dof_kd": _drive(_kd, 2, "damping"),
+    "body_inverse_mass": lambda spec, name, value: _mass_with_inertia(spec, name, 1 / value),
+    "geom_stiffness": _contact_spring(0),
+    "geom_damping": _contact_spring(1),
     "actuator_force_limit": _force_limit,
     "tendon_stiffness": _plain("tendon", "stiffness", 0),
     "tendon_damping": _plain("tendon", "damping", 0),

@@ -93,6 +93,7 @@ def test_the_list_starts_with_robustrllibs_names_and_covers_the_vocabulary():
     ]
     of_other_simulators = {"friction", "enable_wind", "body_length"} | {n for n in VOCABULARY if n.endswith("_power")}
     assert set(VOCABULARY) - set(names) - of_other_simulators == {
+        "geom_compliance",
         "body_kinematic",
         "geom_restitution",
         "dof_velocity_limit",

@@ -314,7 +314,7 @@ def test_the_attack_moves_the_action_further_than_noise_and_stays_within_eps():
         ("Hopper-v5", signal("cost", "delay"), "unknown cost mode 'delay'"),
         ("Hopper-v5", signal("observation", "relative", ref_std=[1, 2]), r"params.ref_std.*shape \(11,\)"),
         ("Hopper-v5", signal("observation", "gauss", sigma=-1), "params.sigma"),
-        ("Hopper-v5", signal("observation", "gauss", keys=["a"]), "no dict"),
+        ("Hopper-v5", signal("observation", "gauss", keys=["a"]), "unknown observation key"),
         ("Hopper-v5", signal("observation", "uniform", low=1), "range is empty"),
         ("Hopper-v5", signal("observation", "adversarial", actor=3), "params.actor"),
         ("Hopper-v5", signal("latency", "fixed"), "'steps' is required"),

@@ -1,6 +1,6 @@
 """What the engine and an adapter hand each other: addressed numbers, and values for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ class Selection:
         kept: Which of the addressed entities can be shifted, and so are among `entities`.
         warnings: What the user should know about the others.
         handle: Anything else that the adapter needs in order to find these numbers again.
+        groups: Under "body" and "joint", the name of the one that each entity belongs to, where that is known.
     """
 
     parameter: Parameter
@@ -36,6 +37,7 @@ class Selection:
     kept: Bools
     warnings: tuple[ShiftWarning, ...] = ()
     handle: Any = None
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:

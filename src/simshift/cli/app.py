@@ -79,6 +79,36 @@ def params(
     print_inventory(inventory(task, names or ()))
 
 
+@app.command()
+def convert(
+    file: Annotated[Path, typer.Argument(help="A file of LocoMuJoCo, IsaacGymEnvs or RobustRLlib.")],
+    out: Annotated[Path | None, typer.Option(help="The file to write. Default: standard output.")] = None,
+    actor: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=BODY", help="An IsaacGymEnvs actor's root body. Repeatable.")
+    ] = None,
+    skip_unsupported: Annotated[
+        bool, typer.Option("--skip-unsupported", help="Let simulators leave out what they cannot express.")
+    ] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file at --out.")] = False,
+) -> None:
+    """Write another project's file in our format, and list what is not carried over."""
+    from simshift.formats import convert as conversion
+
+    actors: dict[str, list[str]] = {}
+    for pair in actor or ():
+        name, equals, body = pair.partition("=")
+        if not equals:
+            raise ShiftError(f"--actor: write NAME=BODY, such as hand=palm; got {pair!r}")
+        actors.setdefault(name.strip(), []).append(body.strip())
+    text, notes = conversion.convert(file, actors, "skip" if skip_unsupported else "error")
+    if out is None:
+        print(text, end="")
+    else:
+        conversion.write(text, out, overwrite=overwrite)
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input prints its cause and exits with 2."""
     # Names from users' files must not stop the command on a terminal that cannot show them.

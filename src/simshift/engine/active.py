@@ -32,7 +32,7 @@ class ActiveShift(ABC):
     """
 
     # The array attributes that a checkpoint keeps.
-    STATE: ClassVar[tuple[str, ...]] = ("draws",)
+    STATE: tuple[str, ...] = ("draws",)
     # Those of them whose second axis may have grown.
     RESIZABLE: ClassVar[tuple[str, ...]] = ()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from simshift.engine.active import ActiveShift
 from simshift.spec.addressing import is_exclusion
@@ -16,20 +17,20 @@ from simshift.spec.errors import (
     located,
 )
 from simshift.spec.params import ParameterParams
+from simshift.spec.signal_params import OnAction, OnObservation
 from simshift.spec.vocabulary import VOCABULARY
 
+Bound = TypeVar("Bound", bound=ActiveShift)
 _WAY_OUT = "To go on without {0}, give {0} 'optional: true' in params, or use load_shifts(..., unsupported=\"skip\")."
 
 
-def bind_all(
-    shifts: Sequence[Shift], bind: Callable[[Shift], ActiveShift]
-) -> tuple[list[ActiveShift], list[ShiftWarning]]:
+def bind_all(shifts: Sequence[Shift], bind: Callable[[Shift], Bound]) -> tuple[list[Bound], list[ShiftWarning]]:
     """Return the bound shifts, and a warning for each optional one that is left out.
 
     Raises:
         ShiftError: A shift is invalid, or some that are not optional cannot be expressed. It lists all of those.
     """
-    bound: list[ActiveShift] = []
+    bound: list[Bound] = []
     skipped: list[ShiftWarning] = []
     lacking: list[ShiftError] = []
     for shift in shifts:
@@ -39,9 +40,8 @@ def bind_all(
         except (NoEntityError, UnknownParameterError, UnsupportedError) as error:
             params = shift.params
             # A name that no simulator has is a slip of the pen.
-            if not isinstance(params, ParameterParams) or (
-                isinstance(error, UnknownParameterError) and params.param not in VOCABULARY
-            ):
+            is_slip = isinstance(error, UnknownParameterError) and getattr(params, "param", "") not in VOCABULARY
+            if is_slip or not isinstance(params, ParameterParams | OnObservation | OnAction):
                 raise
             if params.optional:
                 skipped.append(NoEffectWarning(f"{_sentence(error)} The shift is left out."))
@@ -57,7 +57,7 @@ def bind_all(
     return bound, skipped
 
 
-def _bind_what_exists(shift: Shift, bind: Callable[[Shift], ActiveShift]) -> ActiveShift:
+def _bind_what_exists(shift: Shift, bind: Callable[[Shift], Bound]) -> Bound:
     """Bind a shift. An optional one goes on without the items of its index that the model lacks."""
     try:
         return bind(shift)

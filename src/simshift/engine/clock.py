@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from simshift.engine.streams import Stream, chain, text_key
-from simshift.spec.arrays import Floats, Ints
+from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.schedule import Schedule
 
@@ -58,8 +58,17 @@ class Clock:
             return np.ones(len(worlds))
         return schedule((self.steps if schedule.clock == "episode" else self.total_steps)[worlds])
 
+    def renew(self, resample: str | int, worlds: Ints, in_episode: Ints, at_step: Ints) -> Bools:
+        """Return in which of `worlds` a draw is due at this reset, and note the episode and step of those."""
+        due = (self.episodes[worlds] == 0) | (resample == "episode")
+        if isinstance(resample, int):
+            due |= self.total_steps[worlds] - at_step[worlds] >= resample
+        renewed = worlds[due]
+        in_episode[renewed], at_step[renewed] = self.episodes[renewed], self.total_steps[renewed]
+        return due
+
     def stream(self, shift: Shift, worlds: Ints, episodes: Ints | None = None) -> Stream:
         """Return a shift's stream for the present episode of each world, or for the given ones."""
-        root = np.array([text_key(f"{shift.seed or 0}|{shift.identity}")], dtype=np.uint64)
+        root = np.array([text_key(f"{shift.seed or 0}|{shift.stream}")], dtype=np.uint64)
         keys = chain(root ^ self.entropy[worlds] if shift.seed is None else root, self.seeds[worlds])
         return Stream(keys).at(self.episodes[worlds] if episodes is None else episodes)

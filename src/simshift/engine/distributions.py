@@ -12,6 +12,8 @@ from simshift.spec.params import Choice, Drawn, Gauss, LogUniform, Uniform
 # The least and greatest draws that are physically valid.
 Interval = tuple[Floats, Floats]
 UNBOUNDED: Interval = (np.array(-np.inf), np.array(np.inf))
+# A draw that rounding errors leave this far below a bucket, in buckets, is in it.
+_ON_THE_EDGE = 1e-9
 
 
 def _uniform(params: Uniform, u: Floats, valid: Interval) -> Floats:
@@ -48,10 +50,22 @@ def declared_range(params: Drawn) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def draw(mode: str, params: Drawn, u: Floats, valid: Interval) -> Floats:
-    """Turn uniform numbers into draws: truncate to `valid` if unbounded, then clip, then snap to buckets."""
+def draw(mode: str, params: Drawn, u: Floats, valid: Interval, strength: Floats | None = None) -> Floats:
+    """Turn uniform numbers into draws: truncate to `valid` if unbounded, clip, weaken, then snap to buckets.
+
+    A `strength` below 1 moves the range towards the draw that changes nothing.
+    """
     low, high = declared_range(params)
-    return snap(params, np.clip(_QUANTILES[mode](params, u, valid), low, high), valid)
+    if strength is not None and isinstance(params, LogUniform) and params.operation == "scale":
+        first, last, least, greatest = (weaken(params, end, strength) for end in (*params.support, low, high))
+        return snap(params, np.clip(first * np.exp(np.log(last / first) * u), least, greatest), valid)
+    draws = np.clip(_QUANTILES[mode](params, u, valid), low, high)
+    return snap(params, draws if strength is None else weaken(params, draws, strength), valid)
+
+
+def weaken(params: Drawn, draws: Floats | float, strength: Floats | float) -> Floats:
+    """Move draws towards the one that changes nothing, which they reach at a `strength` of 0."""
+    return np.add(np.multiply(strength, draws), (1 - strength) * (params.operation == "scale"))
 
 
 def snap(params: Drawn, draws: Floats, valid: Interval = UNBOUNDED) -> Floats:
@@ -63,6 +77,10 @@ def snap(params: Drawn, draws: Floats, valid: Interval = UNBOUNDED) -> Floats:
     if isinstance(params, Gauss) and np.isinf(high):
         first = np.maximum(params.mu - 2 * params.sigma, valid[0])
         last = np.minimum(params.mu + 2 * params.sigma, valid[1])
+    if params.rounding == "down":
+        width = last - first
+        bucket = np.floor((draws - first) / np.where(width > 0, width, 1.0) * params.buckets + _ON_THE_EDGE)
+        return first + width * np.clip(bucket, 0, params.buckets - 1) / params.buckets
     if params.buckets == 1:
         return np.broadcast_to((first + last) / 2, draws.shape)
     spacing = (last - first) / (params.buckets - 1)

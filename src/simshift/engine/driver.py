@@ -8,6 +8,7 @@ import numpy as np
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.selection import Write
 from simshift.engine.episodes import Episodes, Place
+from simshift.engine.external import Sampler
 from simshift.engine.plan import Plan
 from simshift.engine.writing import WritingShift
 from simshift.spec.arrays import Floats, Ints
@@ -20,7 +21,12 @@ class Driver(Episodes):
 
     An episode runs `begin`, the task's reset, `settle`; then `before_step`, the physics, `finish_step` and
     `after_step`, again and again.
+
+    Attributes:
+        sampler: What supplies external samples, if anything does.
     """
+
+    sampler: Sampler | None = None
 
     def __init__(
         self, adapter: DynamicsAdapter, shifts: Sequence[Shift], seed: int | None, place: Place | None = None
@@ -45,6 +51,18 @@ class Driver(Episodes):
             for active in self.plan.parameters
         }
 
+    def use(self, sampler: Sampler | None) -> None:
+        """Take external samples from the next draws on, or with `None` the shifts' own distributions again."""
+        for active in self.sampler.served(self.shifts) if self.sampler else ():
+            active.supplied, active.STATE = None, type(active).STATE
+        self.sampler = sampler
+        for active in sampler.served(self.shifts) if sampler else ():
+            active.supplied, active.STATE = np.full_like(active.draws, np.nan), (*active.STATE, "supplied")
+
+    def _before_draws(self, worlds: Ints) -> None:
+        if self.sampler:
+            self.sampler.supply(self.shifts, self.clock, worlds)
+
     def begin(
         self,
         worlds: Ints,
@@ -60,7 +78,7 @@ class Driver(Episodes):
         self.follow_rebuild()
         pinned = self.resolve_pins(pins, worlds)
         # Pins that are valid one by one can be refused together, and then nothing may have moved on.
-        holders = self.holders().values() if pinned else ()
+        holders = self.holders().values() if pinned or self.sampler else ()
         before = [(holder, name, getattr(holder, name).copy()) for holder in holders for name in holder.STATE]
         is_first, written = not self.running.any(), True
         try:
@@ -92,6 +110,7 @@ class Driver(Episodes):
             return False
         earlier, worlds = self.shifts, self.running.nonzero()[0]
         self._bind([active.shift for active in earlier])
+        self.use(self.sampler)
         for active, predecessor in zip(self.shifts, earlier, strict=True):
             for name in active.STATE:
                 if getattr(active, name).shape == getattr(predecessor, name).shape:

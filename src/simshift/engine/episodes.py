@@ -52,10 +52,14 @@ class Episodes:
         """Begin new episodes, with new draws. Return the values that stood in for draws."""
         given = {label: values[worlds] for label, values in self.upcoming.items()} | pinned
         self.clock.start_episodes(worlds, seeds)
+        self._before_draws(worlds)
         for active in self.shifts:
             active.begin(self.clock, worlds, given.get(active.shift.label))
         self.running[worlds] = True
         return given
+
+    def _before_draws(self, worlds: Ints) -> None:
+        """Do what is due once the clock stands at the new episodes."""
 
     def draws(self) -> dict[str, Floats]:
         """Return copies of the draws in force, by label."""

@@ -16,7 +16,7 @@ from simshift.engine.substep import SubstepShift
 from simshift.engine.writing import WritingShift
 from simshift.spec import params as modes
 from simshift.spec.checked import Shift
-from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, listing, located
+from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, UnsupportedError, listing, located
 
 _KINDS: dict[type, Callable[[Shift, DynamicsAdapter], ActiveShift]] = {
     modes.ParameterParams: ParameterShift,
@@ -57,9 +57,12 @@ class Plan:
             earlier.warnings.append(NoEffectWarning(_overridden(substeps[-1:])))
 
         self._footprints: dict[WritingShift, set[Hashable]] = {}
-        for active in self.parameters:
+        for position, active in enumerate(self.parameters):
             with located(active.shift.title):
                 if isinstance(active, ParameterShift):
+                    active.stack_on(
+                        [other for other in self.parameters[:position] if isinstance(other, ParameterShift)]
+                    )
                     self._keep_limits_apart(active)
                     active.check_limits()
                 self._footprints[active] = adapter.footprint(active.selection)
@@ -79,10 +82,13 @@ class Plan:
         ]
 
         self._find_inert()
+        adapter.reserve([(active.selection, active.variety, active.per_entity) for active in self.parameters])
         for active in self.parameters:
             with located(active.shift.title):
                 adapter.prepare([active.reach()])
-        cautions = adapter.caution([active.reach() for active in self.parameters])
+        cautions = adapter.caution(
+            [active.reach() for active in self.parameters], [active.per_entity for active in self.parameters]
+        )
         for active, texts in zip(self.parameters, cautions, strict=True):
             active.warnings += map(ShiftWarning, texts)
 
@@ -102,8 +108,8 @@ class Plan:
                 for name, value in zip(other.selection.names, nearest, strict=True):
                     if name in selection.names:
                         row = selection.names.index(name)
-                        # Two unbounded distributions share the room between their centres.
-                        bound[row] = (value + own[row]) / 2 if active.unbounded and other.unbounded else value
+                        # Two distributions that give way share the room between their centres.
+                        bound[row] = (value + own[row]) / 2 if active.gives_way and other.gives_way else value
         limit = sign * (bound[:, None] - _LIMIT_GAP)
         active.keep_within(**{"high" if domain.below else "low": limit})
 
@@ -144,6 +150,7 @@ class Plan:
         for position, (active, reason) in enumerate(zip(self.parameters, reasons, strict=True)):
             cells = self._footprints[active]
             later = [other for other in self.parameters[position + 1 :] if cells & self._footprints[other]]
+            later = [other for other in later if not (isinstance(other, ParameterShift) and other.beneath)]
             if later and cells <= set().union(*(self._footprints[other] for other in later)):
                 reason = _overridden(later)
             if reason := active.why_inert() or reason:
@@ -159,7 +166,7 @@ def _activate(shift: Shift, adapter: DynamicsAdapter) -> ActiveShift:
     for params, kind in _KINDS.items():
         if isinstance(shift.params, params):
             return kind(shift, adapter)
-    raise ShiftError(
+    raise UnsupportedError(
         "this acts on an environment's signals, which a simulator does not have; "
         "give it to make_robust, make_robust_vec or build_pipeline"
     )

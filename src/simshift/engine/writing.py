@@ -1,7 +1,6 @@
 """What the shifts that write a parameter have in common."""
 
 from abc import abstractmethod
-from typing import ClassVar
 
 import numpy as np
 
@@ -21,7 +20,7 @@ class WritingShift(ActiveShift):
         multipliers: Its value in each world at the last write.
     """
 
-    STATE: ClassVar[tuple[str, ...]] = ("draws", "multipliers")
+    STATE: tuple[str, ...] = ("draws", "multipliers")
 
     def __init__(self, shift: Shift, selection: Selection, num_worlds: int, draw_shape: tuple[int, ...] = ()) -> None:
         super().__init__(shift, num_worlds, draw_shape)
@@ -42,6 +41,18 @@ class WritingShift(ActiveShift):
     @abstractmethod
     def reach(self) -> Reach:
         """Return the range of the values."""
+
+    @property
+    def per_entity(self) -> bool:
+        """Whether the entities of one world draw independently."""
+        return False
+
+    @property
+    def variety(self) -> float:
+        """How many different values one number can get."""
+        if self.schedule is None or len(set(self.schedule.extremes)) == 1:
+            return 1.0
+        return 2.0 if self.schedule.type == "step" else np.inf
 
     def note_placement(self, worlds: Ints, placed: Bools, live: Floats) -> None:
         """Learn that the task's reset has put `live` values where `placed`."""

@@ -6,7 +6,9 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from simshift.spec.arrays import Floats
+from simshift.envs.layer import stack_of
+from simshift.envs.observation_parts import observation_parts
+from simshift.spec.arrays import Floats, Ints
 
 _MOVERS = ("point_env", "ant_env")
 
@@ -14,6 +16,20 @@ _MOVERS = ("point_env", "ant_env")
 def _goal_offset(task: Any) -> Floats | None:
     mover = next((getattr(task, name) for name in _MOVERS if hasattr(task, name)), None)
     return None if mover is None else np.asarray(getattr(task, "goal", (0.0, 0.0)))[:2] - mover.data.qpos[:2]
+
+
+def _parts(env: Any) -> dict[str, Ints]:
+    """A wrapper that reshapes the observation hides the parts of what it wraps."""
+    for layer in stack_of(env):
+        if layer.observation_space.shape != env.observation_space.shape:
+            break
+        # The fast path's task, the original of that, or a member of a vector of single environments.
+        if members := vars(layer).get("envs"):
+            return _parts(members[0])
+        for holder in (layer, vars(layer).get("task"), vars(layer).get("template")):
+            if parts := observation_parts(holder):
+                return parts
+    return {}
 
 
 class SingleTask:
@@ -32,6 +48,9 @@ class SingleTask:
         offset = _goal_offset(self._env.unwrapped)
         return None if offset is None else offset[None]
 
+    def observation_parts(self) -> dict[str, Ints]:
+        return _parts(self._env)
+
 
 class VectorTask:
     """A vector environment. What it does not have itself is asked of its members."""
@@ -45,6 +64,9 @@ class VectorTask:
         base: Any = self._envs.unwrapped
         # Asked first, because a missing attribute is an error that ends an AsyncVectorEnv's workers.
         return base if hasattr(base, "call") and all(base.call("has_wrapper_attr", name)) else None
+
+    def observation_parts(self) -> dict[str, Ints]:
+        return _parts(self._envs)
 
     def of_members(self, name: str) -> tuple[Any, ...] | None:
         """Return an attribute of each member, or `None` if they lack it or there are no members."""

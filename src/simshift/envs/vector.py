@@ -227,12 +227,14 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         return {
             **state,
             "_saved": (self.state_dict(), self._episodes.adapter.snapshot(), self._sim._save()),
+            "_sampler": self._episodes.sampler,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         streams, snapshot, worlds = vars(self).pop("_saved")
         self._build()
+        self._episodes.use(vars(self).pop("_sampler", None))
         self._episodes.adapter.load_snapshot(snapshot)
         self.load_state_dict(streams)
         self._sim._load(worlds)

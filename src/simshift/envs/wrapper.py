@@ -134,7 +134,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         state = {key: value for key, value in vars(self).items() if key not in ("_episodes", "_inner")}
         attributes = {name: vars(task)[name] for name in _CARRIED if name in vars(task)}
         saved = (save_state(driver.holders()), driver.adapter.snapshot(), attributes)
-        return {**state, "_saved": saved}
+        return {**state, "_saved": saved, "_sampler": driver.sampler}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -145,5 +145,6 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         forget_adapter(self.env)
         adapter_or_empty(self.env).load_snapshot(snapshot)
         self._start()
+        self._episodes.use(vars(self).pop("_sampler", None))
         load_state(self._episodes.holders(), streams)
         self._episodes.resume()

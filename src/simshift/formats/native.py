@@ -1,8 +1,9 @@
-"""Our own shift file: `{format: 1, shifts: [...]}`, or a bare list."""
+"""`load_shifts`, and our own shift file: `{format: 1, shifts: [...]}`, or a bare list."""
 
 import reprlib
 from typing import Any, Literal
 
+from simshift.formats import isaacgym, locomujoco
 from simshift.formats.document import Document, FilePath, check_format
 from simshift.spec.checked import check_shifts
 from simshift.spec.errors import ShiftError, located, unknown
@@ -13,11 +14,14 @@ from simshift.spec.validation import fold_keys
 FORMAT = 1
 
 
-def load_shifts(path: FilePath, *, unsupported: Literal["error", "skip"] = "error") -> list[ShiftSpec]:
+def load_shifts(
+    path: FilePath, actors: isaacgym.Actors | None = None, *, unsupported: Literal["error", "skip"] = "error"
+) -> list[ShiftSpec]:
     """Read shifts from a YAML or JSON file, and check them as far as possible without a simulator.
 
     Args:
         path: A file in our format, LocoMuJoCo's or IsaacGymEnvs'. Its content tells which.
+        actors: For IsaacGymEnvs: each actor's root body, a glob, or a list of them. A single actor needs none.
         unsupported: With `"skip"`, what a simulator cannot express is left out with a warning.
 
     Raises:
@@ -26,8 +30,19 @@ def load_shifts(path: FilePath, *, unsupported: Literal["error", "skip"] = "erro
     if unsupported not in ("error", "skip"):
         raise ShiftError(f"unsupported: {unknown('value', unsupported, ['error', 'skip'])}")
     document = Document.read(path)
-    specs = _parse(document)
-    for spec in specs if unsupported == "skip" else ():
+    is_ours = isinstance(document.data, dict) and "shifts" in (str(key).strip().lower() for key in document.data)
+    if isaacgym.recognises(document):
+        specs = isaacgym.parse(document, actors)
+    elif actors:
+        raise ShiftError(f"{path}: 'actors' is for IsaacGymEnvs' files, and this is none; leave it out")
+    else:
+        specs = locomujoco.parse(document) if locomujoco.recognises(document) and not is_ours else _parse(document)
+    return mark_optional(specs) if unsupported == "skip" else specs
+
+
+def mark_optional(specs: list[ShiftSpec]) -> list[ShiftSpec]:
+    """Set `optional` on each spec whose mode has that key, and return them."""
+    for spec in specs:
         if "optional" in PARAMS[spec.target][spec.mode].model_fields:
             spec.params = fold_keys(spec.params, "params") | {"optional": True}
     return specs

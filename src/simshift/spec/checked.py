@@ -48,6 +48,12 @@ class Shift:
         return self.params.address or self.spec.target
 
     @property
+    def stream(self) -> str:
+        """What keys its random numbers: its identity, unless it shares them with other shifts."""
+        shared = getattr(self.params, "stream", None)
+        return self.identity if shared is None else f"stream|{shared}"
+
+    @property
     def title(self) -> str:
         """How messages name this shift."""
         origin = self.spec._origin and f"{self.spec._origin}: "

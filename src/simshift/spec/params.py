@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from simshift.spec.errors import unknown
 from simshift.spec.validation import (
@@ -21,6 +21,18 @@ from simshift.spec.validation import (
 def joined(index: Any) -> str:
     """Spell an index for a label."""
     return ",".join(map(str, index if isinstance(index, list) else [index]))
+
+
+def _when(when: Any) -> Any:
+    if when in ("episode", "once"):
+        return when
+    if str(when).removesuffix(".0").isdecimal():
+        return int(str(when).removesuffix(".0"))
+    raise ValueError(unknown("value", when, ["episode", "once"]) + " A number of steps is valid too.")
+
+
+Resample = Annotated[Any, AfterValidator(_when), Keyword]
+Scheduled = Annotated[Literal["value", "range"], Keyword]
 
 
 class Params(Declaration):
@@ -65,9 +77,14 @@ class Drawn(ParameterParams):
     nominal: Number | None = None
     clip: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
     buckets: Count | None = None
-    per_entity: bool = False
+    rounding: Annotated[Literal["nearest", "down"], Keyword] = "nearest"
+    per_entity: Annotated[bool | Literal["body", "joint"], Keyword] = False
     per_component: bool | None = None
-    resample: Annotated[Any, Keyword] = "episode"
+    scheduled: Scheduled = "value"
+    saturate: bool = False
+    stack: bool = False
+    stream: Annotated[str, Field(min_length=1)] | None = None
+    resample: Resample = "episode"
 
     @field_validator("clip")
     @classmethod
@@ -76,14 +93,14 @@ class Drawn(ParameterParams):
             raise ValueError(f"the range {clip} is empty; write it as [low, high]")
         return clip
 
-    @field_validator("resample")
-    @classmethod
-    def _when(cls, when: Any) -> Any:
-        if when in ("episode", "once"):
-            return when
-        if str(when).removesuffix(".0").isdecimal():
-            return int(str(when).removesuffix(".0"))
-        raise ValueError(unknown("value", when, ["episode", "once"]) + " A number of steps is valid too.")
+    @model_validator(mode="after")
+    def _keys_suit_each_other(self) -> Self:
+        if self.operation == "set" and (self.scheduled == "range" or self.stack):
+            key = "stack" if self.stack else "scheduled: range"
+            raise ValueError(f"{key!r} needs the operation 'scale' or 'add'")
+        if self.rounding == "down" and self.buckets is None:
+            raise ValueError("'rounding' needs 'buckets'")
+        return self
 
     @property
     def support(self) -> tuple[float, float]:

@@ -46,6 +46,10 @@ class Schedule(Declaration):
             share = (1.0 + np.sin(2.0 * np.pi * t / self.period)) / 2.0
         return self.start + (self.end - self.start) * share
 
+    def at_reset(self, total_steps: ArrayLike) -> NDArray[np.float64]:
+        """Return the multiplier at resets that come after so many steps of training."""
+        return self(np.multiply(total_steps, self.clock == "training"))
+
     @property
     def extremes(self) -> tuple[float, ...]:
         """The multipliers between which all others lie."""

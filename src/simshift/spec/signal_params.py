@@ -3,10 +3,10 @@
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from simshift.spec.params import Params, joined
-from simshift.spec.validation import Count, Index, Keyword, NonNegative, Number, Numbers, Positive, Whole
+from simshift.spec.params import Params, Resample, Scheduled, joined
+from simshift.spec.validation import Count, Declaration, Index, Keyword, NonNegative, Number, Numbers, Positive, Whole
 
 # Histories are kept in memory for every world.
 MOST_DELAY = 10_000
@@ -33,12 +33,52 @@ class SignalParams(Params):
     """A mode that needs nothing from the simulator."""
 
 
-class Gauss(SignalParams):
+class CorrelatedGauss(Declaration):
+    """The part of a Gaussian noise that is held from reset to reset."""
+
+    mu: Numbers | None = None
+    sigma: Spreads
+    resample: Resample = "episode"
+
+
+class CorrelatedUniform(Declaration):
+    """The part of a uniform noise that is held from reset to reset."""
+
+    low: Numbers
+    high: Numbers
+    resample: Resample = "episode"
+
+    @model_validator(mode="after")
+    def _has_range(self) -> Self:
+        _check_range(self.low, self.high)
+        return self
+
+
+def _correlated(kind: type[Declaration]) -> BeforeValidator:
+    return BeforeValidator(lambda value: None if value is None else kind.parse(value, "this part"))
+
+
+class Noise(SignalParams):
+    """What `gauss` and `uniform` share."""
+
+    operation: Annotated[Literal["add", "scale"], Keyword] = "add"
+    scheduled: Scheduled = "value"
+    probability: Annotated[Number, Field(ge=0, le=1)] = 1.0
+
+
+class Gauss(Noise):
+    correlated: Annotated[CorrelatedGauss | None, _correlated(CorrelatedGauss)] = None
     mu: Numbers = 0.0
     sigma: Spreads = 0.05
 
+    @model_validator(mode="before")
+    @classmethod
+    def _factors_centre_on_one(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"mu": 1.0, **fields} if str(fields.get("operation")).strip().lower() == "scale" else fields
 
-class Uniform(SignalParams):
+
+class Uniform(Noise):
+    correlated: Annotated[CorrelatedUniform | None, _correlated(CorrelatedUniform)] = None
     range: Spreads = 0.1
     low: Numbers | None = None
     high: Numbers | None = None
@@ -46,7 +86,9 @@ class Uniform(SignalParams):
     @property
     def bounds(self) -> tuple[Any, Any]:
         """The least and greatest noise."""
-        return np.negative(self.range) if self.low is None else self.low, self.range if self.high is None else self.high
+        centre = float(self.operation == "scale")
+        low, high = np.subtract(centre, self.range), np.add(centre, self.range)
+        return low if self.low is None else self.low, high if self.high is None else self.high
 
     @model_validator(mode="after")
     def _has_range(self) -> Self:
@@ -65,6 +107,7 @@ class Offset(SignalParams):
 
 
 class OnObservation(SignalParams):
+    optional: bool = False
     keys: Index | None = None
 
     @property
@@ -73,6 +116,7 @@ class OnObservation(SignalParams):
 
 
 class OnAction(SignalParams):
+    optional: bool = False
     clip_first: bool = False
 
 

@@ -127,6 +127,7 @@ _ROWS = (
     _P("timestep", "world", "s", "Length of a physics step", POSITIVE),
 
     _P("body_mass_inertia", "body", "kg", "Mass, with inertia in proportion", POSITIVE),
+    _P("body_inverse_mass", "body", "1/kg", "One over the mass, with inertia in proportion to the mass", POSITIVE),
     _P("body_inertia_xyz", "body", "kg m^2", "All principal moments of inertia", INERTIA, XYZ),
     _P("body_com", "body", "m", "Centre of mass in the body's frame", ANY, XYZ),
     _P("body_pseudo_inertia", "body", "1 (t1 to t3: m)",
@@ -147,6 +148,9 @@ _ROWS = (
     _P("geom_adhesion", "geom", "N", "Adhesive force of each contact", NON_NEGATIVE),
     _P("geom_solref", "geom", "s, 1", "Contact softness", SOLREF, ("timeconst", "dampratio")),
     _P("geom_solimp", "geom", "1 (width: m)", "Contact impedance", SOLIMP, _SOLIMP),
+    _P("geom_stiffness", "geom", "1/s^2", "Contact stiffness per unit of mass", POSITIVE),
+    _P("geom_damping", "geom", "1/s", "Contact damping per unit of mass", NON_NEGATIVE),
+    _P("geom_compliance", "geom", "m/N", "How far a contact yields to force", NON_NEGATIVE),
     _P("pair_friction", "pair", "1", "Sliding friction of an explicit pair", NON_NEGATIVE, FRICTION, 0),
     _P("site_pos", "site", "m", "Position in the body's frame", ANY, XYZ),
 
@@ -160,6 +164,10 @@ _ROWS = (
 
     _P("actuator_kp", "actuator", "N m/rad or N/m", "Position gain of a servo", NON_NEGATIVE),
     _P("actuator_kd", "actuator", "N m s/rad or N s/m", "Velocity gain of a servo", NON_NEGATIVE),
+    _P("joint_kp", "joint", "N m/rad or N/m", "Position gain of the joint's servo; without one, `joint_stiffness`",
+       NON_NEGATIVE),
+    _P("dof_kd", "dof", "N m s/rad or N s/m", "Velocity gain of the joint's servo; without one, `dof_damping`",
+       NON_NEGATIVE),
     _P("actuator_force_limit", "actuator", "N m or N", "Greatest force before the gear; 0: none", POSITIVE),
 
     _P("tendon_stiffness", "tendon", "N/m", "Stiffness of the tendon's spring", NON_NEGATIVE),

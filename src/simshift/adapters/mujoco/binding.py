@@ -2,31 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
 
 from simshift.adapters.mujoco.edit import Edit, Record, Tables
+from simshift.adapters.obstacles import Obstacle as Obstacle
 from simshift.spec.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from simshift.adapters.mujoco.source import Source
-
-
-class Obstacle(NamedTuple):
-    """Why a parameter does not suit an entity, and what happens if it is addressed all the same.
-
-    | Verdict | By name or position | By a glob or `"all"` |
-    |---|---|---|
-    | `"unusual"` | written | left out |
-    | `"inert"` | left out, with a warning | left out |
-    | `"absent"` | an error | left out |
-    | `"refused"` | an error | an error |
-    """
-
-    verdict: Literal["unusual", "inert", "absent", "refused"]
-    reason: str
 
 
 Rule = Callable[[mujoco.MjModel, Record, int], Obstacle | None]

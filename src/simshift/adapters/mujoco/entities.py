@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from simshift.spec.addressing import Owners
-from simshift.spec.arrays import Bools
+from simshift.spec.arrays import Bools, Ints
 
 _OBJECTS = {
     "actuator": (mujoco.mjtObj.mjOBJ_ACTUATOR, "nactuator"),
@@ -75,6 +75,15 @@ def owners_of(model: mujoco.MjModel, kind: str) -> Owners:
     """Return how the entities of a kind hang in the tree of bodies."""
     parents = [-1, *model.body_parentid[1:].tolist()]
     return Owners(_owning_bodies(model, kind), entity_names(model, "body"), parents)
+
+
+def groups_of(model: mujoco.MjModel, kind: str, entities: Ints) -> dict[str, tuple[str, ...]]:
+    """Return the names of the entities' bodies and joints, as far as they have any."""
+    groups = {"body": _owning_bodies(model, kind)}
+    if kind in ("joint", "dof"):
+        groups["joint"] = model.dof_jntid.tolist() if kind == "dof" else list(range(model.njnt))
+    names = {group: unique_names(model, group) for group, owners in groups.items() if owners}
+    return {group: tuple(names[group][groups[group][entity]] for entity in entities) for group in names}
 
 
 def _owning_bodies(model: mujoco.MjModel, kind: str) -> list[int]:

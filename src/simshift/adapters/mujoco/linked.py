@@ -21,16 +21,33 @@ def _set_positions(edit: Edit, field: str, bodies: Ints, components: Ints, value
 
 
 class MassWithInertia(Binding):
-    """Mass, with the moments of inertia in proportion."""
+    """Mass, with the moments of inertia that it has in the body's shape, at the size that `body_scale` gives."""
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         mass, inertia = edit.nominal("body_mass")[:, entities], edit.nominal("body_inertia")[:, entities]
+        if "body_scale" in edit.record.virtual:
+            inertia = inertia * edit.current("body_scale")[:, entities] ** 2
         edit.set("body_mass", entities, values)
         edit.set(
             "body_inertia",
             entities,
             inertia * np.divide(values, mass, out=np.ones_like(values), where=mass > 0),
         )
+
+
+class InverseMass(MassWithInertia):
+    """One over the mass; 0 for a body without any."""
+
+    def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
+        return _inverse(super().get(model, tables, entities))
+
+    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
+        mass = edit.nominal("body_mass")[:, entities]
+        super().put(edit, entities, components, np.where(values == _inverse(mass), mass, _inverse(values)))
+
+
+def _inverse(values: Floats) -> Floats:
+    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
 
 
 class BodyPosition(Binding):

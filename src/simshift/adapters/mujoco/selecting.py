@@ -7,16 +7,17 @@ import mujoco
 import numpy as np
 
 from simshift.adapters.limits import Limits
-from simshift.adapters.mujoco.binding import Binding, Obstacle
+from simshift.adapters.mujoco.binding import Binding
 from simshift.adapters.mujoco.classes import members
 from simshift.adapters.mujoco.edit import Record
-from simshift.adapters.mujoco.entities import entity_names, owners_of, subtree, unique_names
+from simshift.adapters.mujoco.entities import entity_names, groups_of, owners_of, subtree, unique_names
 from simshift.adapters.mujoco.rules import ASSET_SHAPES
 from simshift.adapters.mujoco.source import Source
+from simshift.adapters.obstacles import sift, world_component
 from simshift.adapters.selection import Selection
-from simshift.spec.addressing import Match, match_components, match_entities
+from simshift.spec.addressing import match_components, match_entities
 from simshift.spec.arrays import Bools, Floats
-from simshift.spec.errors import NoEffectWarning, NoEntityError, ShiftError, ShiftWarning, UnsupportedError, listing
+from simshift.spec.errors import ShiftWarning, listing
 from simshift.spec.vocabulary import POSITIVE, Parameter
 
 NO_COLOUR = (0.5, 0.5, 0.5, 1.0)
@@ -40,7 +41,7 @@ def select(
 ) -> Selection:
     """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
     if parameter.kind == "world":
-        index, component = None, _world_component(parameter, index, component)
+        index, component = None, world_component(parameter, index, component)
     kind = parameter.kind
     owners = replace(
         owners_of(model, kind), members=lambda name: members(model, record, source, kind, name).nonzero()[0].tolist()
@@ -54,7 +55,7 @@ def select(
         if binding.rule and (obstacle := binding.rule(model, record, entity))
     }
     # A free joint's position has no stand-in on other bodies, so even reading must leave them out.
-    kept, warnings = _sift(match, obstacles if for_writing or parameter.is_state else {}, names)
+    kept, warnings = sift(match, obstacles if for_writing or parameter.is_state else {}, names)
     entities = np.array(match.positions)[kept]
     if parameter.name == "body_scale" and for_writing:
         warnings += _mesh_warnings(model, entities.tolist())
@@ -69,45 +70,8 @@ def select(
         match.single,
         np.array(kept),
         tuple(warnings),
+        groups=groups_of(model, kind, entities),
     )
-
-
-def _world_component(parameter: Parameter, index: Any, component: Any) -> Any:
-    """RobustRLlib's `index` picks the component of a global vector."""
-    if index is None:
-        return component
-    if parameter.width == 1 and index in (0, "all"):
-        return component
-    if parameter.width == 1 or component is not None:
-        raise ShiftError(f"index: there is only one {parameter.name!r}; leave 'index' out")
-    try:
-        match_components(index, parameter)
-    except ShiftError as error:
-        raise ShiftError(f"index (which picks a component of {parameter.name!r}): {error}") from None
-    return index
-
-
-def _sift(match: Match, obstacles: dict[int, Obstacle], names: list[str]) -> tuple[list[bool], list[ShiftWarning]]:
-    kept = [
-        entity not in obstacles or (obstacles[entity].verdict == "unusual" and entity in match.explicit)
-        for entity in match.positions
-    ]
-    left_out: dict[Obstacle, list[str]] = {}
-    for entity, is_kept in zip(match.positions, kept, strict=True):
-        # What a pattern skips is worth a word only if it must not be skipped, or if nothing else is left.
-        if not is_kept and (entity in match.explicit or obstacles[entity].verdict == "refused" or not any(kept)):
-            left_out.setdefault(obstacles[entity], []).append(names[entity])
-    warnings: list[ShiftWarning] = []
-    for (verdict, reason), entities in left_out.items():
-        message = f"{'each of ' if len(entities) > 1 else ''}{listing(entities)} {reason}"
-        if verdict == "absent":
-            error = NoEntityError(f"index: {message}")
-            error.item = entities[0]
-            raise error
-        if verdict == "refused":
-            raise UnsupportedError(f"index: {message}")
-        warnings.append(NoEffectWarning(message))
-    return kept, warnings
 
 
 def _mesh_warnings(model: mujoco.MjModel, roots: list[int]) -> list[ShiftWarning]:

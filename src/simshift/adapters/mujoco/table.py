@@ -2,6 +2,8 @@
 
 from simshift.adapters.mujoco import mocap_gain, rules
 from simshift.adapters.mujoco.binding import Binding
+from simshift.adapters.mujoco.contact_spring import ContactSpring
+from simshift.adapters.mujoco.drives import DriveGain, driven_dof, driven_joint
 from simshift.adapters.mujoco.geom_mass import GeomMass, massive_geom
 from simshift.adapters.mujoco.inertia import INERTIAL_FIELDS
 from simshift.adapters.mujoco.linked import (
@@ -9,6 +11,7 @@ from simshift.adapters.mujoco.linked import (
     ForceLimit,
     FreePosition,
     Gear,
+    InverseMass,
     MassWithInertia,
     Orientation,
     PairFriction,
@@ -19,6 +22,8 @@ from simshift.adapters.mujoco.reshaping import SCALED_FIELDS, BodyScale, PseudoI
 from simshift.spec.vocabulary import Parameter
 
 _POSES = ("qpos0", "qpos_spring")
+_KP = ServoGain("actuator_biasprm", 1, rules.position_servo, also=("actuator_gainprm",))
+_KD = ServoGain("actuator_biasprm", 2, rules.servo, also=("actuator_gainprm",))
 
 BINDINGS: dict[str, Binding] = {
     "gravity": Binding("opt.gravity"),
@@ -46,6 +51,7 @@ BINDINGS: dict[str, Binding] = {
     "viscosity": Binding("opt.viscosity"),
     "timestep": Binding("opt.timestep"),
     "body_mass_inertia": MassWithInertia("body_mass", rule=rules.massive_body, also=("body_inertia",)),
+    "body_inverse_mass": InverseMass("body_mass", rule=rules.massive_body, also=("body_inertia",)),
     "body_inertia_xyz": Binding("body_inertia", rule=rules.massive_body),
     "body_com": Binding("body_ipos", rule=rules.movable_centre),
     "body_pseudo_inertia": PseudoInertia("body_pseudo_inertia", rule=rules.rigid_body, also=INERTIAL_FIELDS),
@@ -61,6 +67,8 @@ BINDINGS: dict[str, Binding] = {
     "geom_adhesion": Binding("geom_adhesion"),
     "geom_solref": Binding("geom_solref"),
     "geom_solimp": Binding("geom_solimp"),
+    "geom_stiffness": ContactSpring("geom_solref", 0),
+    "geom_damping": ContactSpring("geom_solref", 1),
     "pair_friction": PairFriction("pair_friction"),
     "site_pos": Binding("site_pos"),
     "dof_armature": Binding("dof_armature"),
@@ -68,8 +76,10 @@ BINDINGS: dict[str, Binding] = {
     "joint_spring_ref": Binding("qpos_spring", rule=rules.scalar_joint, rows="jnt_qposadr"),
     "joint_limit_lower": Binding("jnt_range", 0, rules.limited_scalar_joint),
     "joint_limit_upper": Binding("jnt_range", 1, rules.limited_joint),
-    "actuator_kp": ServoGain("actuator_biasprm", 1, rules.position_servo, also=("actuator_gainprm",)),
-    "actuator_kd": ServoGain("actuator_biasprm", 2, rules.servo, also=("actuator_gainprm",)),
+    "actuator_kp": _KP,
+    "actuator_kd": _KD,
+    "joint_kp": DriveGain("jnt_stiffness", rule=driven_joint, also=_KP.fields, servo=_KP),
+    "dof_kd": DriveGain("dof_damping", rule=driven_dof, also=_KD.fields, servo=_KD),
     "actuator_force_limit": ForceLimit("actuator_forcerange", also=("actuator_forcelimited",)),
     "tendon_stiffness": Binding("tendon_stiffness"),
     "tendon_damping": Binding("tendon_damping"),
@@ -99,6 +109,7 @@ FIELDS = sorted({field for binding in BINDINGS.values() for field in binding.fie
 LACKING = {
     "body_kinematic": "declare the body with mocap='true' in the MJCF",
     "geom_restitution": "contacts bounce more as the 'dampratio' component of 'geom_solref' falls below 1",
+    "geom_compliance": "contacts yield more as 'geom_stiffness' falls",
     "dof_velocity_limit": "'dof_damping' slows a joint",
     "dof_friction_load": "'dof_frictionloss' is a friction that does not depend on the load",
 }

@@ -1,4 +1,4 @@
-"""Noise and offsets, added to any signal."""
+"""Offsets, biases and relative noise, added to any signal."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from simshift.spec.errors import NoEffectWarning
 from simshift.spec.schedule import extremes_of
 
 # Beyond this many standard deviations a Gaussian is too rare to count as an effect.
-_RARE = 5
+RARE = 5
 
 
 class Additive(SignalShift):
@@ -30,36 +30,6 @@ class Additive(SignalShift):
                     "the observation holds whole numbers, so this rounds away. Use its units: 0 to 255 for images"
                 )
             )
-
-
-class GaussNoise(Additive):
-    def __init__(self, shift: Shift, task: Task) -> None:
-        super().__init__(shift, task)
-        assert isinstance(shift.params, modes.Gauss)
-        self._mu, self._sigma = (
-            self.view.fit(shift.params.mu, "mu"),
-            self.view.fit(shift.params.sigma, "sigma"),
-        )
-        if not self._mu.any():
-            self.warn_if_never_on()
-        self.warn_if_rounded_away(np.abs(self._mu) + _RARE * self._sigma)
-
-    def __call__(self, values: Floats, moment: Moment) -> Floats:
-        return values + (self._mu + self._sigma * self.strength(moment) * self.noise(moment).normal(self.view.size))
-
-
-class UniformNoise(Additive):
-    def __init__(self, shift: Shift, task: Task) -> None:
-        super().__init__(shift, task)
-        assert isinstance(shift.params, modes.Uniform)
-        low, high = shift.params.bounds
-        self._low, self._high = self.view.fit(low, "low"), self.view.fit(high, "high")
-        self.warn_if_never_on()
-        self.warn_if_rounded_away(np.concatenate([self._low, self._high]))
-
-    def __call__(self, values: Floats, moment: Moment) -> Floats:
-        noise = self._low + (self._high - self._low) * self.noise(moment).uniform(self.view.size)
-        return values + noise * self.strength(moment)
 
 
 class Offset(Additive):
@@ -89,7 +59,7 @@ class Bias(Additive):
         super().__init__(shift, task, np.zeros(view_for(shift, task, "observation").shape))
         self._params = params = shift.params
         self.warn_if_never_on()
-        self.warn_if_rounded_away(_RARE * params.sigma or max(-params.low, params.high))
+        self.warn_if_rounded_away(RARE * params.sigma or max(-params.low, params.high))
 
     def draw(self, clock: Clock, worlds: Ints) -> Floats:
         stream, params, size = clock.stream(self.shift, worlds), self._params, self.view.size

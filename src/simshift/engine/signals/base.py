@@ -8,11 +8,11 @@ from gymnasium import spaces
 
 from simshift.engine.active import ActiveShift, check_sequence_pins
 from simshift.engine.clock import Clock
-from simshift.engine.signals.view import View, leaves_of
+from simshift.engine.signals.view import PartView, View, leaves_of
 from simshift.engine.streams import Stream, sequence_stream
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
-from simshift.spec.errors import ShiftError, ShiftWarning, unknown
+from simshift.spec.errors import NoEntityError, ShiftError, ShiftWarning, unknown
 from simshift.spec.signal_params import OnObservation
 
 Channel = Literal["observation", "action", "reward", "cost"]
@@ -31,6 +31,9 @@ class Task(Protocol):
 
     def goal_offsets(self) -> Floats | None:
         """Return (worlds, 2) vectors from the agent to its goal, if the task is a maze."""
+
+    def observation_parts(self) -> dict[str, Ints]:
+        """Return the positions of the named parts of an observation that is one array."""
 
 
 class Moment(NamedTuple):
@@ -102,12 +105,11 @@ def view_for(shift: Shift, task: Task, channel: Channel) -> View:
                 "The latency modes 'fixed' and 'buffer' work on any action."
             )
         return View(leaves)
-    return _observation_view(
-        task.observation_space, shift.params.keys if isinstance(shift.params, OnObservation) else None
-    )
+    return _observation_view(task, shift.params.keys if isinstance(shift.params, OnObservation) else None)
 
 
-def _observation_view(space: spaces.Space[Any], keys: Any) -> View:
+def _observation_view(task: Task, keys: Any) -> View:
+    space = task.observation_space
     leaves = list(leaves_of(space))
     known = list(dict.fromkeys(leaf.path[0] for leaf in leaves if leaf.path))
     if keys is None:
@@ -116,11 +118,20 @@ def _observation_view(space: spaces.Space[Any], keys: Any) -> View:
         ]
     else:
         keys = keys if isinstance(keys, list) else [keys]
-        if not known:
-            raise ShiftError(f"params.keys: the observation is no dict but {space}; leave 'keys' out")
+        parts = task.observation_parts() if leaves[0].is_numeric and not known else {}
+        if not (known or parts):
+            raise NoEntityError(
+                f"params.keys: the observation is no dict but {space}; leave 'keys' out, or give the task "
+                "an attribute 'observation_parts' that maps each name to its positions"
+            )
         for key in keys:
-            if key not in known:
-                raise ShiftError(f"params.keys: {unknown('observation key', key, map(str, known))}")
+            if key not in (known or parts):
+                raise NoEntityError(f"params.keys: {unknown('observation key', key, map(str, known or parts))}")
+        if parts:
+            features = np.unique(np.concatenate([parts[key] for key in keys]))
+            if not (len(features) and 0 <= features[0] <= features[-1] < View(leaves).size):
+                raise ShiftError(f"params.keys: the task's 'observation_parts' for {keys} do not lie in {space}")
+            return PartView(leaves, features)
         chosen = [leaf for leaf in leaves if leaf.path[0] in keys]
     if not chosen or not all(leaf.is_numeric for leaf in chosen):
         raise ShiftError(f"noise needs observations that are numbers in a Box, but the space is {space}")

@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from simshift.engine.binding import bind_all
 from simshift.engine.episodes import Episodes, Place
-from simshift.engine.signals import additive, adversaries, delays
+from simshift.engine.signals import additive, adversaries, delays, noise
 from simshift.engine.signals.base import Moment, SignalShift, Task
 from simshift.engine.signals.view import View
 from simshift.spec import signal_params as modes
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
-from simshift.spec.errors import located
+from simshift.spec.errors import ShiftWarning
 
 _KINDS: dict[type, Callable[[Shift, Task], SignalShift]] = {
-    modes.Gauss: additive.GaussNoise,
-    modes.Uniform: additive.UniformNoise,
+    modes.Gauss: noise.Noise,
+    modes.Uniform: noise.Noise,
     modes.Offset: additive.Offset,
     modes.Bias: additive.Bias,
     modes.Relative: additive.RelativeNoise,
@@ -33,8 +34,7 @@ _KINDS: dict[type, Callable[[Shift, Task], SignalShift]] = {
 
 
 def _activate(shift: Shift, task: Task) -> SignalShift:
-    with located(shift.title):
-        return next(kind for params, kind in _KINDS.items() if isinstance(shift.params, params))(shift, task)
+    return next(kind for params, kind in _KINDS.items() if isinstance(shift.params, params))(shift, task)
 
 
 class Signals(Episodes):
@@ -48,7 +48,7 @@ class Signals(Episodes):
     """
 
     def __init__(self, task: Task, shifts: Sequence[Shift], seed: int | None, place: Place | None = None) -> None:
-        active = [_activate(shift, task) for shift in shifts]
+        active, self._skipped = bind_all(shifts, lambda shift: _activate(shift, task))
         super().__init__(active, task.num_worlds, seed, place)
         self._observers, self._actors, self._payers, self._chargers = (
             [shift for shift in active if shift.channel == channel]
@@ -56,6 +56,10 @@ class Signals(Episodes):
         )
         touched = {leaf.path: leaf for shift in self._observers for leaf in shift.view.leaves}
         self.observed = View(list(touched.values())) if touched else None
+
+    @property
+    def warnings(self) -> list[ShiftWarning]:
+        return [*self._skipped, *super().warnings]
 
     def act(self, actions: Any, worlds: Ints, rows: Ints | None) -> Any:
         """Return the actions that the task gets, and count the step."""

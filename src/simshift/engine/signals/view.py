@@ -109,6 +109,24 @@ class View:
         return tree
 
 
+class PartView(View):
+    """Some features of a value that is one array."""
+
+    def __init__(self, leaves: Sequence[Leaf], features: Ints) -> None:
+        super().__init__(leaves)
+        self._whole, self._features, self.size = View(leaves), features, len(features)
+        self.low, self.high, self.numeric = self.low[features], self.high[features], self.numeric[features]
+        self._shapes = [(self.size,)]
+
+    def read(self, tree: Any, rows: Ints | None) -> Floats:
+        return self._whole.read(tree, rows)[:, self._features]
+
+    def write(self, tree: Any, rows: Ints | None, values: Floats) -> Any:
+        whole = self._whole.read(tree, rows)
+        whole[:, self._features] = values
+        return self._whole.write(tree, rows, whole)
+
+
 def _get(tree: Any, path: tuple[Any, ...]) -> Any:
     for key in path:
         tree = tree[key]

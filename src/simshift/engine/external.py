@@ -1,0 +1,65 @@
+"""External samples: a user's generator takes the place of some shifts' distributions."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simshift.engine.active import ActiveShift
+from simshift.engine.clock import Clock
+from simshift.engine.parameters import ParameterShift
+from simshift.spec.arrays import Floats, Ints
+from simshift.spec.errors import ShiftError
+
+_MOST_TRIES = 100
+
+
+class Sampler(NamedTuple):
+    """A function that returns one world's flat vector, and the labels of the shifts that it serves, in order."""
+
+    sample: Callable[[], ArrayLike]
+    labels: tuple[str, ...]
+
+    def served(self, shifts: Sequence[ActiveShift]) -> list[ParameterShift]:
+        """Return those of `shifts` that the vector serves, in its order."""
+        by_label = {active.shift.label: active for active in shifts if isinstance(active, ParameterShift)}
+        return [by_label[label] for label in self.labels]
+
+    def supply(self, shifts: Sequence[ActiveShift], clock: Clock, worlds: Ints) -> None:
+        """Give each shift its samples in the worlds where a draw is due. A vector with an invalid value is replaced."""
+        served = self.served(shifts)
+        due = np.array([active.renew(clock, worlds) for active in served])
+        edges = np.cumsum([0, *(active.draws[0].size for active in served)]).tolist()
+        waiting = np.flatnonzero(due.any(axis=0))
+        for _ in range(_MOST_TRIES):
+            if not len(waiting):
+                return
+            vectors = np.array([self._vector(edges[-1]) for _ in waiting])
+            refused = np.zeros(len(waiting), dtype=bool)
+            for active, needed, samples in zip(served, due[:, waiting], np.split(vectors, edges[1:-1], 1), strict=True):
+                assert active.supplied is not None
+                chosen = worlds[waiting[needed]]
+                active.supplied[chosen] = samples[needed].reshape(len(chosen), *active.draw_shape)
+                invalid = ~active.accepts(active.from_samples(active.supplied[chosen], chosen), chosen)
+                refused[needed] |= invalid
+                if invalid.any():
+                    culprit = active
+            waiting = waiting[refused]
+        if len(waiting):
+            raise ShiftError(
+                f"{culprit.shift.title}: {_MOST_TRIES} of the generator's samples in a row were not physical. "
+                f"They are draws for the operation {culprit.operation!r}; centre factors on 1, and offsets on 0"
+            )
+
+    def _vector(self, size: int) -> Floats:
+        sample = self.sample()
+        try:
+            vector = np.array(sample, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise ShiftError(f"the generator must return {size} numbers, got {sample!r}") from None
+        if vector.shape != (size,):
+            raise ShiftError(f"the generator must return {size} numbers, one for each name; got shape {vector.shape}")
+        if not np.isfinite(vector).all():
+            raise ShiftError(f"the generator's sample must be finite, got {vector}")
+        return vector

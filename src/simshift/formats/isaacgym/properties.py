@@ -1,0 +1,66 @@
+"""Which of our parameters each of their properties is."""
+
+from typing import Any
+
+from simshift.formats.isaacgym.rules import Rule
+from simshift.spec.vocabulary import VOCABULARY
+
+# In lower case, as keys are compared.
+GROUPS = {
+    "rigid_body_properties": {"mass": "body_mass_inertia", "invmass": "body_inverse_mass"},
+    "rigid_shape_properties": {
+        "friction": "geom_friction",
+        "rolling_friction": "geom_friction_roll",
+        "torsion_friction": "geom_friction_spin",
+        "restitution": "geom_restitution",
+        "compliance": "geom_compliance",
+        "thickness": "geom_margin",
+    },
+    "dof_properties": {
+        "lower": "joint_limit_lower",
+        "upper": "joint_limit_upper",
+        "velocity": "dof_velocity_limit",
+        "effort": "actuator_force_limit",
+        "stiffness": "joint_kp",
+        "damping": "dof_kd",
+        "friction": "dof_friction_load",
+        "armature": "dof_armature",
+    },
+    "tendon_properties": {
+        "stiffness": "tendon_stiffness",
+        "damping": "tendon_damping",
+        "fixed_spring_rest_length": "tendon_rest_length",
+        "fixed_lower_limit": "tendon_limit_lower",
+        "fixed_upper_limit": "tendon_limit_upper",
+    },
+}
+SIM_PARAMS: dict[str, dict[str, Any]] = {
+    "gravity": {"param": "gravity", "component": "all", "per_component": True},
+    "rest_offset": {"param": "geom_margin", "index": "all"},
+}
+COLOUR = {
+    "param": "geom_rgba",
+    "component": ["r", "g", "b"],
+    "operation": "set",
+    "low": 0.0,
+    "high": 1.0,
+    "per_entity": "body",
+    "per_component": True,
+}
+
+
+def index_for(param: str, bodies: list[str]) -> list[str]:
+    """Return the index of a parameter's entities on some bodies. The ground and a floating base's dofs are no actor's."""
+    kind = VOCABULARY[param].kind
+    return [*bodies, *["!body:world"] * (kind in ("body", "geom")), *["!is:free"] * (kind == "dof")]
+
+
+def needs_saturation(param: str, rule: Rule) -> bool:
+    """Whether a bounded range may leave the physical values on some models, at an edge that is itself harmless.
+
+    A Gaussian is truncated instead, and a range that reaches a mass or size of 0 is an error.
+    """
+    domain = VOCABULARY[param].domain
+    if rule.distribution == "gaussian":
+        return False
+    return bool(domain.below or domain.above) or (domain.low == 0 and (rule.range[0] < 0 or domain.high == 1))
