@@ -99,12 +99,14 @@ class GeomMass(VirtualBinding):
         unchanged = values == edit.nominal(own)[:, entities]
         edit.set(own, entities, values)
         edit.set(other, entities, np.where(unchanged, edit.nominal(other)[:, entities], follower))
-        bodies = np.bincount(owners[entities]).nonzero()[0]
-        membership = owners == bodies[:, None]
-        densities = edit.current("geom_density")[:, None, :, 0]
-        changed = (densities != edit.nominal("geom_density")[:, None, :, 0]) & membership
-        matrices = (densities * membership) @ geoms.at_unit_density.reshape(-1, 16)
-        set_inertials(edit, bodies, matrices.reshape(len(matrices), len(bodies), 4, 4), ~changed.any(axis=-1))
+        # A body's geoms lie side by side.
+        addressed = np.bincount(owners[entities], minlength=edit.model.nbody) > 0
+        bodies, siblings = addressed.nonzero()[0], addressed[owners].nonzero()[0]
+        firsts = np.searchsorted(owners[siblings], bodies)
+        densities = edit.current("geom_density")[:, siblings]
+        changed = (densities != edit.nominal("geom_density")[:, siblings])[..., 0]
+        matrices = np.add.reduceat(densities[..., None] * geoms.at_unit_density[siblings], firsts, axis=1)
+        set_inertials(edit, bodies, matrices, ~np.logical_or.reduceat(changed, firsts, axis=1))
 
 
 def weighed_by_geoms(model: mujoco.MjModel, record: Record, source: "Source | None") -> Bools:

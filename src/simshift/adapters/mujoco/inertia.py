@@ -65,12 +65,12 @@ def _in_nominal_frames(edit: Edit, bodies: Ints, matrices: Floats, values: list[
     error = np.abs(pseudo_inertia(mass, centre, quaternion, kept[3]) - matrices)
     sizes = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
     holds = (error <= _ROUNDING * sizes[..., :, None] * sizes[..., None, :]).all(axis=(-2, -1))
-    return [np.where(holds[..., None], old, new) for old, new in zip(kept, values, strict=True)]
+    return [np.where(np.expand_dims(holds, -1), old, new) for old, new in zip(kept, values, strict=True)]
 
 
 def _quaternions(axes: Floats) -> Floats:
-    """Turn (..., 3, 3) rotations into quaternions. SciPy's checks would cost more than the rest of a redraw."""
-    products = (axes.reshape(-1, 9) @ _TO_PRODUCTS).reshape(-1, 4, 4) + _IDENTITY
+    """Turn (worlds, bodies, 3, 3) rotations into quaternions, without SciPy's costly checks."""
+    products = (axes.reshape(len(axes), -1, 9) @ _TO_PRODUCTS).reshape(-1, 4, 4) + _IDENTITY
     # Each row of 4 q q^T is a multiple of q, and the one with the largest diagonal entry is the most exact.
     rows = products[np.arange(len(products)), products.diagonal(axis1=1, axis2=2).argmax(axis=1)]
     return (rows / np.sqrt((rows * rows).sum(axis=1, keepdims=True))).reshape(*axes.shape[:-2], 4)

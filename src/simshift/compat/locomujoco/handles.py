@@ -1,0 +1,52 @@
+"""From `dm_control.mjcf` handles and configuration paths to what the engine takes."""
+
+import os
+from typing import Any
+
+import mujoco
+
+from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
+from simshift.formats.document import Document, FilePath
+from simshift.formats.locomujoco import sections
+from simshift.formats.native import load_shifts
+from simshift.spec.checked import check_shifts
+from simshift.spec.errors import ShiftError, import_extra
+from simshift.spec.shift import ShiftSpec
+
+_MOVE_CENTRES = ("geom_mass", "geom_density", "body_com", "body_pseudo_inertia")
+
+
+def read_shifts(path: FilePath | None, *, any_format: bool = False) -> list[ShiftSpec]:
+    """Return the shifts of a file in the sections of version 0, or in any format. No path or content means none."""
+    if path is None:
+        return []
+    if not isinstance(path, str | os.PathLike):
+        raise ShiftError(f"expected the path of a configuration file or None, got {type(path).__name__}")
+    document = Document.read(path)
+    return load_shifts(path) if any_format and document.data else sections.parse(document)
+
+
+def check_element(element: Any, tag: str) -> None:
+    """Raise `ShiftError` unless `element` is one of `dm_control.mjcf` with this tag."""
+    mjcf = import_extra("dm_control.mjcf", "locomujoco")
+    if not isinstance(element, mjcf.Element) or element.tag != tag:
+        wanted = "a handle from dm_control.mjcf.from_path" if tag == "mujoco" else f"a <{tag}> of dm_control.mjcf"
+        given = f"a <{element.tag}>" if isinstance(element, mjcf.Element) else type(element).__name__
+        raise ShiftError(f"expected {wanted}, got {given}")
+
+
+class Compiled:
+    """A handle's model, fit for some shifts. With `as_written`, its masses are not scaled to a declared total."""
+
+    def __init__(self, handle: Any, shifts: list[ShiftSpec], *, as_written: bool = False) -> None:
+        moves_centres = any(getattr(shift.params, "param", None) in _MOVE_CENTRES for shift in check_shifts(shifts))
+        try:
+            self.spec = mujoco.MjSpec.from_string(handle.to_xml_string(), assets=handle.get_assets())
+            if as_written:
+                self.spec.compiler.settotalmass = -1
+            for body in self.spec.bodies[1:] if moves_centres else ():
+                body.simple = False
+            self.model = self.spec.compile()
+        except ValueError as error:
+            raise ShiftError(f"MuJoCo cannot compile this handle: {error}") from error
+        self.adapter = MujocoDynamicsAdapter(self.model, source=self.spec)
