@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -71,11 +72,17 @@ class Edit:
         table = self.record.nominal[name]
         return table if len(table) == 1 else table[self._worlds]
 
+    def live(self, name: str) -> np.ndarray:
+        """Return a field's values in this edit's worlds as the simulator has them, for reading at once."""
+        table = self.record.virtual[name] if name in self.record.virtual else self._backend.table(name)
+        if len(table) > 1:
+            return table[self._worlds]
+        return table if len(self._worlds) == 1 else table.repeat(len(self._worlds), axis=0)
+
     def current(self, name: str) -> np.ndarray:
         """Return a field's values in this edit's worlds, with the changes made so far."""
         if name not in self.staged:
-            table = self.record.virtual[name] if name in self.record.virtual else self._backend.table(name)
-            before = table.repeat(len(self._worlds), axis=0) if len(table) == 1 else table[self._worlds]
+            before = self.live(name).copy()
             self._before[name], self.staged[name] = before, before.copy()
         return self.staged[name]
 
@@ -92,14 +99,36 @@ class Edit:
             masks[name][rows, columns] = True
         return masks
 
-    def commit(self) -> None:
-        """Write what differs, and refresh the worlds where that is due. A failure undoes the writes."""
+    def in_turns(self) -> list[Callable[[], bool]]:
+        """For an edit that names one world many times: a function for each time, which commits that alone.
+
+        It refuses, with `False`, if the fields are not as the turn before left them.
+        """
+
+        def commit(turn: int) -> bool:
+            edit = Edit(self._backend, self.record, self._worlds[:1])
+            for name, table in self.staged.items():
+                edit._before[name] = table[turn - 1 : turn] if turn else self._before[name][:1]
+                edit.staged[name] = table[turn : turn + 1]
+                if edit.live(name).tobytes() != edit._before[name].tobytes():
+                    return False
+            noted.intersection_update(self.record.touched)
+            edit.cells = [cell for cell in self.cells if cell[0] not in noted]
+            noted.update(edit.commit())
+            return True
+
+        noted: set[str] = set()
+        return [partial(commit, turn) for turn in range(len(self._worlds))]
+
+    def commit(self) -> list[str]:
+        """Write the fields that differ, refresh where that is due, and return their names. A failure undoes it."""
         stale = np.zeros(len(self._worlds), dtype=bool)
         moved = stale.copy()
         changed = []
         for name, after in self.staged.items():
-            differs = (after != self._before[name]).any(axis=(1, 2))
-            if differs.any():
+            unequal = after != self._before[name]
+            if np.count_nonzero(unequal):
+                differs = np.True_ if len(after) == 1 else unequal.any(axis=(1, 2))
                 changed.append(name)
                 # Of the derived constants, only those of flexes read the options.
                 if name in _NEEDS_SET_CONST or (name.startswith("opt.") and self.model.nflex):
@@ -118,6 +147,7 @@ class Edit:
                 if name not in self.record.touched:
                     self.record.touched[name] = np.zeros(self.staged[name].shape[1:], dtype=bool)
                 self.record.touched[name][rows, columns] = True
+        return changed
 
     def _save(self, names: list[str], tables: dict[str, np.ndarray], stale: Bools) -> None:
         for name in names:

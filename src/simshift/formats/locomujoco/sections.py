@@ -113,7 +113,9 @@ def _tag(document: Document, rule: Any, meaning: Property, *keys: object) -> tup
     given = entries(document, rule, "distribution", TAGS, *keys)
     with document.at(*keys):
         if len(given) != 1:
-            raise ShiftError(f"give exactly one of {', '.join(map(repr, meaning.tags))}; got {len(given)}")
+            raise ShiftError(
+                f"give exactly one distribution ({' or '.join(map(repr, meaning.tags))}), got {len(given)}"
+            )
     [(tag, amount)] = given.items()
     with document.at(*keys, tag):
         if tag not in meaning.tags:
