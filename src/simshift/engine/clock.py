@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simshift.engine.streams import Stream, chain, text_key
+from simshift.engine.streams import Stream, chain, root_key
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.schedule import Schedule
@@ -69,6 +69,6 @@ class Clock:
 
     def stream(self, shift: Shift, worlds: Ints, episodes: Ints | None = None) -> Stream:
         """Return a shift's stream for the present episode of each world, or for the given ones."""
-        root = np.array([text_key(f"{shift.seed or 0}|{shift.stream}")], dtype=np.uint64)
+        root = np.array([root_key(shift.seed, shift.stream)], dtype=np.uint64)
         keys = chain(root ^ self.entropy[worlds] if shift.seed is None else root, self.seeds[worlds])
         return Stream(keys).at(self.episodes[worlds] if episodes is None else episodes)

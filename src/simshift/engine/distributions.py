@@ -13,7 +13,7 @@ from simshift.spec.params import Choice, Drawn, Gauss, LogUniform, Uniform
 Interval = tuple[Floats, Floats]
 UNBOUNDED: Interval = (np.array(-np.inf), np.array(np.inf))
 # A draw that rounding errors leave this far below a bucket, in buckets, is in it.
-_ON_THE_EDGE = 1e-9
+ON_THE_EDGE = 1e-9
 
 
 def _uniform(params: Uniform, u: Floats, valid: Interval) -> Floats:
@@ -32,8 +32,13 @@ def _gauss(params: Gauss, u: Floats, valid: Interval) -> Floats:
 
 
 def _choice(params: Choice, u: Floats, valid: Interval) -> Floats:
+    return np.array(params.values)[np.searchsorted(choice_edges(params), u, side="right")]
+
+
+def choice_edges(params: Choice) -> Floats:
+    """Return for each value the share of the weights up to and including its own."""
     edges = np.cumsum(params.weights or np.ones(len(params.values)))
-    return np.array(params.values)[np.searchsorted(edges / edges[-1], u, side="right")]
+    return edges / edges[-1]
 
 
 _QUANTILES: dict[str, Callable[[Any, Floats, Interval], Floats]] = {
@@ -68,18 +73,22 @@ def weaken(params: Drawn, draws: Floats | float, strength: Floats | float) -> Fl
     return np.add(np.multiply(strength, draws), (1 - strength) * (params.operation == "scale"))
 
 
+def bucket_ends(params: Drawn, valid: Interval) -> Interval:
+    """Return the range that buckets divide. A plain Gaussian's reaches two deviations to each side."""
+    low, high = declared_range(params)
+    if isinstance(params, Gauss) and np.isinf(high):
+        return np.maximum(params.mu - 2 * params.sigma, valid[0]), np.minimum(params.mu + 2 * params.sigma, valid[1])
+    return np.asarray(low), np.asarray(high)
+
+
 def snap(params: Drawn, draws: Floats, valid: Interval = UNBOUNDED) -> Floats:
     """Move draws to their buckets, if there are any."""
     if params.buckets is None:
         return draws
-    low, high = declared_range(params)
-    first, last = np.asarray(low), np.asarray(high)
-    if isinstance(params, Gauss) and np.isinf(high):
-        first = np.maximum(params.mu - 2 * params.sigma, valid[0])
-        last = np.minimum(params.mu + 2 * params.sigma, valid[1])
+    first, last = bucket_ends(params, valid)
     if params.rounding == "down":
         width = last - first
-        bucket = np.floor((draws - first) / np.where(width > 0, width, 1.0) * params.buckets + _ON_THE_EDGE)
+        bucket = np.floor((draws - first) / np.where(width > 0, width, 1.0) * params.buckets + ON_THE_EDGE)
         return first + width * np.clip(bucket, 0, params.buckets - 1) / params.buckets
     if params.buckets == 1:
         return np.broadcast_to((first + last) / 2, draws.shape)

@@ -9,6 +9,7 @@ from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.selection import Write
 from simshift.engine.episodes import Episodes, Place
 from simshift.engine.external import Sampler
+from simshift.engine.lookahead import Lookahead
 from simshift.engine.plan import Plan
 from simshift.engine.writing import WritingShift
 from simshift.spec.arrays import Floats, Ints
@@ -45,6 +46,7 @@ class Driver(Episodes):
         self.shifts, self._model = self.plan.shifts, self.adapter.current_model()
         self._on_model = [active for active in self.plan.parameters if not active.selection.parameter.is_state]
         self._on_state = [active for active in self.plan.parameters if active.selection.parameter.is_state]
+        self._lookahead = Lookahead(self.adapter, self.shifts, self._on_model)
         # What each shift read back after `begin`, to see in `settle` what the task's reset has overwritten.
         self._seen = {
             active: np.full((self.adapter.num_worlds, *active.selection.shape), np.nan)
@@ -82,8 +84,10 @@ class Driver(Episodes):
         before = [(holder, name, getattr(holder, name).copy()) for holder in holders for name in holder.STATE]
         is_first, written = not self.running.any(), True
         try:
-            pinned = self.draw(worlds, seeds, pinned)
-            self._write(self._on_model, worlds)
+            is_plain = not (is_first or pinned or self.sampler or self.upcoming)
+            if not is_plain or not self._lookahead.begin(self.clock, worlds, seeds):
+                pinned = self.draw(worlds, seeds, pinned)
+                self._write(self._on_model, worlds)
         except AttributeError:
             # A user's simulator may have no model before its first reset. `settle` writes, or raises, then.
             if not is_first or self.adapter.implements("write"):

@@ -287,7 +287,7 @@ class ParameterShift(WritingShift):
         )
         if self.operation == "scale" and asks_for_change and selection.nominal.size and not np.any(self._extreme_bases):
             of = "" if selection.parameter.kind == "world" else f" of {listing(selection.names)}"
-            remedy = "operation: set" if self.drawn else "mode 'set' (in a drawn mode, operation: set)"
+            remedy = "operation: set or add" if self.drawn else "mode 'set' (in a drawn mode, operation: set)"
             return f"the nominal {selection.parameter.name}{of} is 0, and so is any multiple. Use {remedy}"
         return None
 

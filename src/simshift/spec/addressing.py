@@ -1,7 +1,8 @@
 """Turns `index` and `component` into positions."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -36,12 +37,14 @@ class Owners:
         body_names: Each body's name.
         parents: The position of each body's parent; -1 for none.
         members: Returns the positions of the entities in a class, for "is:CLASS".
+        meanings: What each class is, in words for messages.
     """
 
     bodies: Sequence[int]
     body_names: Sequence[str]
     parents: Sequence[int]
     members: Callable[[str], Sequence[int]] | None = None
+    meanings: Mapping[str, str] = field(default_factory=dict)
 
     def entities_of(self, pattern: str, *, descend: bool) -> list[int]:
         """Return the entities of the matching bodies, and with `descend` those of their descendants."""
@@ -79,9 +82,17 @@ def match_entities(index: Any, names: Sequence[str], kind: str, owners: Owners |
         explicit.update(found if is_explicit else ())
     positions = [position for position in positions or range(len(names)) if position not in excluded]
     if not positions:
-        raise NoEntityError(f"index: no {kind} is left after {listing(filter(is_exclusion, items))}")
+        meanings = owners.meanings.items() if owners else ()
+        told = "".join(f" ({meaning})" for name, meaning in meanings if f"!is:{name}" in items)
+        raise NoEntityError(f"index: no {kind} is left after {listing(filter(is_exclusion, items))}{told}")
     single = not isinstance(index, list) and len(positions) == len(explicit) == 1
     return Match(list(dict.fromkeys(positions)), frozenset(explicit - excluded), single)
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Return a distinct name for each entity; the unnamed and the namesakes carry their position."""
+    counts = Counter(names)
+    return [name if name and counts[name] == 1 else f"{name}#{position}" for position, name in enumerate(names)]
 
 
 def is_exclusion(item: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from simshift.adapters.limits import Limits
 from simshift.adapters.mujoco.binding import Binding
-from simshift.adapters.mujoco.classes import members
+from simshift.adapters.mujoco.classes import MEANINGS, members
 from simshift.adapters.mujoco.edit import Record
 from simshift.adapters.mujoco.entities import entity_names, groups_of, owners_of, subtree, unique_names
 from simshift.adapters.mujoco.rules import ASSET_SHAPES
@@ -44,7 +44,9 @@ def select(
         index, component = None, world_component(parameter, index, component)
     kind = parameter.kind
     owners = replace(
-        owners_of(model, kind), members=lambda name: members(model, record, source, kind, name).nonzero()[0].tolist()
+        owners_of(model, kind),
+        members=lambda name: members(model, record, source, kind, name).nonzero()[0].tolist(),
+        meanings=MEANINGS,
     )
     match = match_entities(index, entity_names(model, kind), kind, owners)
     components = np.array(match_components(component, parameter))
