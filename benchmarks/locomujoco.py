@@ -8,6 +8,7 @@ done ahead in a thread counts. Exits with 1 if a target is missed.
 """
 
 import argparse
+import itertools
 import json
 import sys
 import tempfile
@@ -34,6 +35,8 @@ CONFIGURATION = {
     }
 }
 PEER = "Edit the XML and recompile"
+# Episodes are worked out ahead only between seeds.
+SEEDED = "Redraw in place, with a new seed each time"
 TARGETS = {"Redraw in place": 50, "get_randomized_model": 10, "get_randomized_model, parallel": 10}
 
 
@@ -73,18 +76,18 @@ def main() -> int:
         )
     ours = (randomizer.resample, lambda: serial.get_randomized_model(0), lambda: parallel.get_randomized_model(0))
     contenders = {PEER: recompiler(), **dict(zip(TARGETS, ours, strict=True))}
+    seeds = itertools.count()
+    contenders[SEEDED] = lambda: randomizer.resample(seed=next(seeds))
     repeats = {name: max(1, options.draws // 20) if name == PEER else options.draws for name in contenders}
     with serial, parallel:
         rounds = [
             [microseconds(call, repeats[name]) for name, call in contenders.items()] for _ in range(options.rounds + 1)
         ]
     times = dict(zip(contenders, np.array(rounds[1:]).T, strict=True))
-    ratios = {name: np.median(times[PEER] / times[name]) for name in TARGETS}
+    ratios = {name: np.median(times[PEER] / times[name]) for name in contenders}
     print_machine("Gymnasium's humanoid: each joint's damping and armature, each geom's density and friction")
-    rows = [[PEER, f"{np.median(times[PEER]):,.0f}", "1", ""]]
-    for name, target in TARGETS.items():
-        verdict = "met" if ratios[name] >= target else "MISSED"
-        rows.append([name, f"{np.median(times[name]):,.0f}", f"{ratios[name]:.1f}", f"{target}: {verdict}"])
+    verdicts = {name: f"{target}: {'met' if ratios[name] >= target else 'MISSED'}" for name, target in TARGETS.items()}
+    rows = [[name, f"{np.median(times[name]):,.0f}", f"{ratios[name]:.1f}", verdicts.get(name, "")] for name in times]
     print_table(["Way", "Microseconds", "Times as fast", "Target"], rows)
     return 0 if all(ratios[name] >= target for name, target in TARGETS.items()) else 1
 

@@ -1,0 +1,85 @@
+"""Episodes that are worked out ahead give what resets made one by one give."""
+
+import copy
+
+import numpy as np
+import pytest
+from locomujoco_support import strider
+from support import arrays, differing, shift
+
+from simshift import Randomizer
+from simshift.adapters import MujocoDynamicsAdapter
+
+SHIFTS = [
+    shift("uniform", "geom_density", index="tibia"),
+    shift("gauss", "dof_damping", index=["hip", "knee"], per_entity=True),
+    shift("choice", "body_mass", index="trunk", values=[1, 2]),
+    shift("uniform", "body_mass", index="trunk", operation="add", low=0, high=1, stack=True, name="load"),
+    shift("scale", "gravity", factor=1.1),
+]
+
+
+class OneByOne(MujocoDynamicsAdapter):
+    def write_ahead(self, count, writes):
+        return []
+
+
+class Counting(MujocoDynamicsAdapter):
+    ahead = 0
+
+    def write_ahead(self, count, writes):
+        turns = super().write_ahead(count, writes)
+        self.ahead += len(turns)
+        return turns
+
+
+def edit_by_hand(model, adapter, randomizer):
+    model.dof_damping[0] += 1
+
+
+def rewind(model, adapter, randomizer):
+    state = randomizer.state_dict()
+    for _ in range(6):
+        randomizer.resample()
+    randomizer.load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "interrupt",
+    [
+        edit_by_hand,
+        rewind,
+        lambda model, adapter, randomizer: adapter.apply("geom_mass", factor=2, index="heel"),
+        lambda model, adapter, randomizer: adapter.reset_all(),
+        lambda model, adapter, randomizer: randomizer.restore(),
+        lambda model, adapter, randomizer: randomizer.resample(seed=9),
+        lambda model, adapter, randomizer: randomizer.resample(pins={"load": 0.5}),
+    ],
+    ids=["by hand", "checkpoint", "sibling geom", "reset_all", "restore", "seed", "pin"],
+)
+def test_whatever_comes_between_resets_the_models_are_the_same_bit_for_bit(interrupt):
+    models = strider(), strider()
+    adapters = Counting(models[0]), OneByOne(models[1])
+    randomizers = [Randomizer(adapter, SHIFTS, seed=0) for adapter in adapters]
+    for episode in range(22):
+        for model, adapter, randomizer in zip(models, adapters, randomizers, strict=True):
+            randomizer.resample()
+            if episode == 9:
+                interrupt(model, adapter, randomizer)
+        assert not differing(models[0], arrays(models[1]))
+        np.testing.assert_equal(randomizers[0].state_dict(), randomizers[1].state_dict())
+    assert adapters[0].ahead >= 16
+    adapters[0].reset_all()
+    assert np.array_equal(models[0].body_mass, strider().body_mass)
+
+
+def test_a_copy_goes_on_with_its_own_model():
+    model = strider()
+    randomizer = Randomizer(model, SHIFTS, seed=0)
+    for _ in range(5):
+        randomizer.resample()
+    before, (twin_model, twin) = arrays(model), copy.deepcopy((model, randomizer))
+    twin.resample()
+    assert not differing(model, before)
+    randomizer.resample()
+    assert not differing(twin_model, arrays(model))
