@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from simshift.analysis.evaluation import evaluate
     from simshift.compat.robustrllib import RobustConfig, load_config, make_env
     from simshift.engine.randomizer import Randomizer
+    from simshift.envs.adr import ADR
     from simshift.envs.make import bind_actor, build_pipeline, make_robust, make_robust_vec
     from simshift.envs.task import BatchedTask
     from simshift.formats.native import load_shifts
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from simshift.spec.shift import ShiftSpec
 
 __all__ = [
+    "ADR",
     "BatchedTask",
     "NoEffectWarning",
     "Randomizer",
@@ -33,6 +35,7 @@ __all__ = [
 
 # Names load on first use, so that importing the package loads no simulator or plotting library.
 _HOMES = {
+    "ADR": "envs.adr",
     "BatchedTask": "envs.task",
     "NoEffectWarning": "spec.errors",
     "Randomizer": "engine.randomizer",
@@ -49,7 +52,7 @@ _HOMES = {
     "make_robust": "envs.make",
     "make_robust_vec": "envs.make",
 }
-_SUBMODULES = ("adapters", "compat", "metrics", "policies", "schedule", "shifts", "spec", "testing")
+_SUBMODULES = ("adapters", "compat", "metrics", "newton", "policies", "schedule", "shifts", "spec", "testing")
 
 
 def __getattr__(name: str) -> Any:

@@ -7,10 +7,13 @@ from simshift.adapters import template
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.registry import get_adapter, register_adapter
 from simshift.adapters.table import Row, TableAdapter
+from simshift.spec.errors import import_extra
 
 if TYPE_CHECKING:
     from simshift.adapters.box2d import Box2DDynamicsAdapter
     from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
+    from simshift.adapters.mujoco_warp.adapter import MujocoWarpAdapter  # noqa: F401
+    from simshift.adapters.newton.adapter import NewtonAdapter  # noqa: F401
 
 __all__ = [
     "Box2DDynamicsAdapter",
@@ -24,9 +27,14 @@ __all__ = [
 ]
 
 _HOMES = {"Box2DDynamicsAdapter": "box2d", "MujocoDynamicsAdapter": "mujoco.adapter"}
+# These need an extra, and `import *` must not: each with its module and the extra's name.
+_EXTRAS = {"MujocoWarpAdapter": ("mujoco_warp", "warp"), "NewtonAdapter": ("newton", "newton")}
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _EXTRAS:
+        import_extra(*_EXTRAS[name])
+        return getattr(import_module(f"{__name__}.{_EXTRAS[name][0]}.adapter"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

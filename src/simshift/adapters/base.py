@@ -1,7 +1,7 @@
 """The interface between the engine and a simulator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -139,6 +139,13 @@ class DynamicsAdapter(ABC):
         """For each shift of a list, say how it acts otherwise than it reads. `independent` ones draw per entity."""
         return [[] for _ in reaches]
 
+    def write_ahead(self, count: int, writes: Sequence[Write]) -> list[Callable[[], bool]]:
+        """Prepare `count` successive writes to a single world, whose values lie along the world axis.
+
+        Return a function for each, which makes that write or returns `False` if it is out of date; or none at all.
+        """
+        return []
+
     def reserve(self, demands: Sequence[tuple[Selection, float, bool]]) -> None:
         """Raise `ShiftError` if the simulator cannot hold so many different values.
 
@@ -162,6 +169,11 @@ class DynamicsAdapter(ABC):
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
         """Return the values in use, as (worlds, entities, components)."""
         return single_world.read(self, selection)
+
+    def check_state(self, state: Any) -> None:
+        """Raise `ShiftError` unless `Randomizer.resample` can reset this state. `None` asks for no reset."""
+        if state is not None:
+            raise ShiftError("'state' is for Newton; reset this simulator's state yourself")
 
     def refresh_state(self) -> None:
         """Recompute what follows from the state, after a write to the model."""

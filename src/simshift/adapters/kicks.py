@@ -10,13 +10,13 @@ _NONE = 1e-6
 
 
 def kick_gains(axes: Floats, body: str) -> Floats:
-    """Return the (dofs, 3) matrix from a velocity to a body's sliding dofs, whose (dofs, 3) axes are in the world."""
-    if not len(axes):
+    """Return the (..., dofs, 3) gains from a velocity to a body's sliding dofs, given their axes in the world."""
+    if not axes.size:
         raise ShiftError(
             f"params.body: {body!r} neither floats nor slides in the world, so it cannot be given a velocity. "
             "Kick the robot's root body, or use the mode 'push'"
         )
-    return np.linalg.pinv(axes.T).astype(np.float64)
+    return np.linalg.pinv(axes.swapaxes(-1, -2)).astype(np.float64)
 
 
 def why_kick_is_inert(bodies: Selection, gains: Floats, directions: Floats) -> str | None:

@@ -19,6 +19,8 @@ _Entry = tuple[Callable[[Any], bool], Factory]
 _REGISTERED: list[_Entry] = []
 # Each bundled adapter, with a module that is loaded wherever its simulator is. Asking loads no simulator.
 _BUNDLED = (
+    ("newton", "newton.adapter", "NewtonAdapter"),
+    ("mujoco_warp", "mujoco_warp.adapter", "MujocoWarpAdapter"),
     ("mujoco", "mujoco.adapter", "MujocoDynamicsAdapter"),
     ("gymnasium.envs.box2d", "box2d", "Box2DDynamicsAdapter"),
     ("gymnasium.envs.classic_control", "classic_control", "ClassicControlAdapter"),
@@ -91,8 +93,9 @@ def get_adapter(env: Any, *, data: Any = None) -> DynamicsAdapter:
 
     Args:
         env: A Gymnasium environment, wrapped or not; a vector environment on the fast path; an `MjModel`;
-            a `mujoco.batch.Batch`; or an adapter, which is returned as it is.
-        data: The `MjData` that goes with an `MjModel`.
+            a `mujoco.batch.Batch`; a MuJoCo Warp model; a Newton solver; SAPIEN scenes; or an adapter, which is
+            returned as it is.
+        data: The data that goes with an `MjModel` or a MuJoCo Warp model.
 
     Raises:
         ShiftError: No adapter knows this simulator.

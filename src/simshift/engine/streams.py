@@ -6,6 +6,7 @@ be computed alike in NumPy and in a GPU kernel.
 
 import hashlib
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +16,7 @@ from simshift.spec.arrays import Floats, Keys
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+MIXING_WORDS = (_GOLDEN, _FIRST, _SECOND)
 _12, _27, _30, _31 = (np.uint64(bits) for bits in (12, 27, 30, 31))
 
 
@@ -25,6 +27,12 @@ SEQUENCES = 10**12
 def text_key(text: str) -> int:
     """Hash text to 64 bits, alike in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest(), "big")
+
+
+@lru_cache(maxsize=4096)
+def root_key(seed: int | None, stream: str) -> int:
+    """Return the key from which all of a shift's numbers derive."""
+    return text_key(f"{seed or 0}|{stream}")
 
 
 def chain(keys: Keys, words: ArrayLike) -> Keys:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
-from simshift.adapters.base import Noise
+from simshift.adapters.jointed import JointedAdapter
 from simshift.adapters.kicks import why_kick_is_inert
 from simshift.adapters.limits import Limits
 from simshift.adapters.mujoco import mocap_gain, selecting, state
@@ -23,7 +23,6 @@ from simshift.adapters.mujoco.entities import unique_names
 from simshift.adapters.mujoco.hosts import Host, find_host
 from simshift.adapters.mujoco.source import Source, replace_model, simple_body_error
 from simshift.adapters.mujoco.table import BINDINGS, FIELDS, LACKING, SITUATIONAL, binding_of
-from simshift.adapters.selecting_adapter import SelectingAdapter
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, located
@@ -31,7 +30,7 @@ from simshift.spec.validation import plain
 from simshift.spec.vocabulary import Parameter
 
 
-class MujocoDynamicsAdapter(SelectingAdapter):
+class MujocoDynamicsAdapter(JointedAdapter):
     """Edits a MuJoCo model in place.
 
     Args:
@@ -66,11 +65,14 @@ class MujocoDynamicsAdapter(SelectingAdapter):
             self._backend, task = BatchBackend(batch), getattr(sim, "template", None)
         elif host := find_host(sim):
             self._backend, self._task, task = ModelBackend(host), host.task, host.task
+        self._attach(task, source)
+
+    def _attach(self, task: Any, source: str | os.PathLike[str] | mujoco.MjSpec | None) -> None:
         origin = source or getattr(task, "fullpath", None)
         self._source = None if origin is None else Source(origin)
         self._task_places_bodies = hasattr(task, "init_qpos")
         self.num_worlds = self._backend.num_worlds
-        self.batched = isinstance(self._backend, BatchBackend)
+        self.batched = self._backend.owner is None
         gain = mocap_gain.nominal_gain(task) if task is not None and not self._backend.model.nactuator else None
         if gain is not None:
             self._record.derived.setdefault(mocap_gain.NAME, gain)
@@ -114,15 +116,11 @@ class MujocoDynamicsAdapter(SelectingAdapter):
         mocap_gain.hand_over(self._task, self._record)
         self.refresh_state()
 
-    def inject_state_noise(self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0) -> None:
-        if not all(0 <= sigma < np.inf for sigma in (q_sigma, v_sigma, abs(scale))):
-            raise ShiftError(f"sigmas must be finite and at least 0, got {q_sigma} and {v_sigma} times {scale}")
-        model = self._backend.model
-        noise = [
-            rng.normal(0.0, sigma * abs(scale), (self.num_worlds, size)) if sigma * scale else None
-            for sigma, size in ((q_sigma, model.nq), (v_sigma, model.nv))
-        ]
-        state.perturb(self._backend, self._all_worlds, *noise)
+    def _state_sizes(self) -> tuple[int, int]:
+        return self._backend.model.nq, self._backend.model.nv
+
+    def _perturb(self, worlds: Ints, positions: Floats | None, velocities: Floats | None) -> None:
+        state.perturb(self._backend, worlds, positions, velocities)
 
     def entity_names(self, param: str) -> list[str]:
         return unique_names(self._backend.model, self.parameter(param).kind)
@@ -146,9 +144,6 @@ class MujocoDynamicsAdapter(SelectingAdapter):
             getattr(self._task, name)[worlds] = counts
         else:
             setattr(self._task, name, int(counts[0]))
-
-    def apply_force(self, body: Any, force: Floats) -> None:
-        self.push(self._all_worlds, self.select_bodies(body), np.asarray(force, dtype=np.float64), "apply_force")
 
     def current_model(self) -> object:
         return self._record
@@ -181,7 +176,14 @@ class MujocoDynamicsAdapter(SelectingAdapter):
         binding.install(model, self._record, self.num_worlds, self._source)
         with located(param):
             return selecting.select(
-                model, self._record, parameter, binding, plain(index), component, for_writing=for_writing
+                model,
+                self._record,
+                parameter,
+                binding,
+                plain(index),
+                component,
+                for_writing=for_writing,
+                source=self._source,
             )
 
     def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
@@ -225,6 +227,17 @@ class MujocoDynamicsAdapter(SelectingAdapter):
         edit.commit()
         mocap_gain.hand_over(self._task, edit.record)
 
+    def write_ahead(self, count: int, writes: Sequence[Write]) -> list[Callable[[], bool]]:
+        # Whatever does more in a write than to commit it must see each one.
+        if type(self).write is not MujocoDynamicsAdapter.write or mocap_gain.NAME in self._record.derived:
+            return []
+        try:
+            edit = self._stage(np.zeros(count, dtype=np.intp), writes)
+            check_consistent(edit)
+        except ShiftError:
+            return []
+        return [] if len(constrained_bodies(edit)) else edit.in_turns()
+
     def _stage(self, worlds: Ints, writes: Sequence[Write]) -> Edit:
         edit = Edit(self._backend, self._record, worlds)
         for selection, values in writes:
@@ -234,9 +247,9 @@ class MujocoDynamicsAdapter(SelectingAdapter):
         return edit
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
-        tables = Edit(self._backend, self._record, worlds).current
+        tables = Edit(self._backend, self._record, worlds).live
         rows = binding_of(selection.parameter).get(self._backend.model, tables, selection.entities)
-        return rows[..., selection.components].astype(np.float64)
+        return rows.take(selection.components, axis=-1).astype(np.float64, copy=False)
 
     def refresh_state(self) -> None:
         self._backend.forward(self._all_worlds)
@@ -266,12 +279,6 @@ class MujocoDynamicsAdapter(SelectingAdapter):
         change = np.zeros((len(worlds), self._backend.model.nv))
         change[:, dofs] = velocities @ gains.T
         state.perturb(self._backend, worlds, None, change)
-
-    def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
-        model = self._backend.model
-        positions = noise.normal(model.nq, 0) * q_sigma[:, None] if q_sigma.any() else None
-        velocities = noise.normal(model.nv, 1) * v_sigma[:, None] if v_sigma.any() else None
-        state.perturb(self._backend, worlds, positions, velocities)
 
     def snapshot(self) -> Any:
         # Gymnasium's tasks pickle their constructor's arguments alone, and come back as new.

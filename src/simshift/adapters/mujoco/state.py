@@ -64,17 +64,22 @@ def kicked_dofs(model: mujoco.MjModel, bodies: Selection) -> tuple[Ints, Floats]
     return unique, np.concatenate(gains)[first]
 
 
+def quaternion_columns(model: mujoco.MjModel) -> Ints:
+    """Return the (n, 4) addresses of the quaternions in `qpos`."""
+    firsts = [model.jnt_qposadr[model.jnt_type == kind] + offset for kind, offset in _QUATERNION_OFFSETS.items()]
+    return np.concatenate(firsts)[:, None] + np.arange(4)
+
+
 def perturb(backend: Backend, worlds: Ints, positions: Floats | None, velocities: Floats | None) -> None:
     """Add (worlds, nq) and (worlds, nv) noise to the state. Quaternions stay unit."""
     model = backend.model
     if positions is not None:
         qpos = backend.state("qpos")[worlds] + positions
         noisy = np.reshape(positions.any(axis=1), (-1, 1, 1))
-        for joint_type, offset in _QUATERNION_OFFSETS.items():
-            columns = model.jnt_qposadr[model.jnt_type == joint_type][:, None] + offset + np.arange(4)
-            if columns.size:
-                quaternions = np.ascontiguousarray(qpos[:, columns])
-                qpos[:, columns] /= np.where(noisy, np.linalg.norm(quaternions, axis=-1, keepdims=True), 1.0)
+        columns = quaternion_columns(model)
+        if columns.size:
+            quaternions = np.ascontiguousarray(qpos[:, columns])
+            qpos[:, columns] /= np.where(noisy, np.linalg.norm(quaternions, axis=-1, keepdims=True), 1.0)
         backend.state("qpos")[worlds] = qpos
     if velocities is not None:
         backend.state("qvel")[worlds] += velocities

@@ -1,0 +1,135 @@
+"""The interface between the engine's kernels and a simulator on Warp."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from simshift.adapters.device.arrays import refuse_in_capture, uploaded
+from simshift.adapters.device.disturbances import Disturbances
+from simshift.adapters.device.lanes import Changes, Writer
+from simshift.adapters.device.overflow import Overflows
+from simshift.adapters.jointed import JointedAdapter
+from simshift.adapters.kicks import why_kick_is_inert
+from simshift.adapters.selection import Reach, Selection, Write
+from simshift.spec.arrays import Bools, Floats, Ints
+from simshift.spec.errors import located
+
+
+class DeviceAdapter(JointedAdapter):
+    """An adapter whose writes can be kernels. Masks are Warp arrays with an entry for each world, or one more.
+
+    The handle of pushed bodies is their (worlds, n) positions, and that of kicked ones a `Kicked`.
+    """
+
+    on_warp = True
+    device: Any
+    changes: Changes
+    overflows: Overflows
+
+    @property
+    @abstractmethod
+    def disturbances(self) -> Disturbances:
+        """What is due to the state. All adapters on one simulator share it."""
+
+    @abstractmethod
+    def writer(self, selection: Selection) -> Writer | None:
+        """Return a selection's write as kernels, or `None` if only the host can work it out."""
+
+    @abstractmethod
+    def refresh(self, writers: Sequence[Writer], mask: wp.array) -> None:
+        """Do all that must follow these writers' launches in the masked worlds, once."""
+
+    def refresh_allocates(self) -> bool:
+        """Whether the simulator's own part of `refresh` takes memory from Warp's pool."""
+        return False
+
+    def check_capture(self, writers: Sequence[Writer]) -> None:
+        """Raise `ShiftError` if a graph is being captured and `refresh` cannot take part."""
+        return
+
+    def restart(self, mask: wp.array, state: Any) -> None:
+        """Note that new episodes begin in the masked worlds, after their parameters have been written."""
+        # A reset clears the solver's own flags.
+        self.overflows.note()
+
+    @abstractmethod
+    def deliver_pushes(self) -> None:
+        """Have the simulator apply `disturbances.forces`."""
+
+    @abstractmethod
+    def deliver_changes(self) -> None:
+        """Have the state get the pending changes of position and velocity."""
+
+    def check_delivery(self) -> None:
+        """Warn if the disturbances of earlier steps have not reached the simulator."""
+        return
+
+    def overflowed(self) -> Bools:
+        """Return the worlds in which the solver has ever dropped contacts or constraint rows for want of room."""
+        refuse_in_capture(self.device, "overflowed() needs the host")
+        return self.overflows.worlds()
+
+    def launch(self, writers: Sequence[Writer], mask: wp.array, *, only_if_changed: bool = False) -> None:
+        """Carry out the writes in order, then refresh."""
+        self.changes.clear()
+        for writer in writers:
+            writer.launch(mask, self.changes)
+        if only_if_changed:
+            self._if_changed(lambda: self.refresh(writers, self.changes.worlds))
+        elif writers:
+            self.refresh(writers, mask)
+
+    def _if_changed(self, work: Callable[[], None]) -> None:
+        # CUDA's conditional nodes are recent, and may not allocate. Refreshing what has not changed is only slower.
+        in_cuda_graph = self.device.is_cuda and self.device.is_capturing
+        if in_cuda_graph and (self.refresh_allocates() or not wp.is_conditional_graph_supported()):
+            work()
+        else:
+            with wp.ScopedDevice(self.device):
+                wp.capture_if(self.changes.any, work)
+
+    def mask_of(self, worlds: Ints, into: wp.array | None = None) -> wp.array:
+        """Upload positions as a mask, to a new array or `into` one."""
+        mask = wp.empty(self.num_worlds, dtype=wp.bool, device=self.device) if into is None else into
+        mask.assign(np.isin(self._all_worlds, worlds))
+        return mask
+
+    def spread(self, worlds: Ints, rows: Floats) -> Floats:
+        """Return an array over all worlds, with `rows` in `worlds` and zeros elsewhere."""
+        whole = np.zeros((self.num_worlds, *rows.shape[1:]))
+        whole[worlds] = rows
+        return whole
+
+    def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
+        vectors = self.disturbances.push_vectors(source, bodies.handle)
+        held = vectors.numpy().copy()
+        held[worlds] = forces
+        vectors.assign(held)
+        self.disturbances.sum_pushes()
+        self.deliver_pushes()
+
+    def _write_unplanned(self, selection: Selection, values: Floats) -> None:
+        whole = np.broadcast_to(values, (len(values), *selection.shape))
+        with located(selection.parameter.name):
+            self.prepare([Reach(selection, whole.min(axis=0), whole.max(axis=0))])
+            self.rehearse(np.arange(len(whole)), [Write(selection, whole)])
+        super()._write_unplanned(selection, values)
+
+    def diagnose_kick(self, bodies: Selection, directions: Floats) -> str | None:
+        return why_kick_is_inert(bodies, bodies.handle.gains, directions)
+
+    def kick(self, worlds: Ints, bodies: Selection, velocities: Floats) -> None:
+        vectors = uploaded(self.spread(worlds, velocities), wp.vec3d, self.device)
+        self.disturbances.add_kicks(self.disturbances.upload_kicked(bodies.handle), vectors)
+        self.deliver_changes()
+
+    def _state_sizes(self) -> tuple[int, int]:
+        return self.disturbances.sizes
+
+    def _perturb(self, worlds: Ints, positions: Floats | None, velocities: Floats | None) -> None:
+        changes = [np.zeros((len(worlds), 0)) if change is None else change for change in (positions, velocities)]
+        self.disturbances.add_noise(*(uploaded(self.spread(worlds, own), wp.float64, self.device) for own in changes))
+        self.deliver_changes()

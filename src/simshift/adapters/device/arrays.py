@@ -1,0 +1,28 @@
+"""Warp arrays as plain numbers, whatever vectors or matrices they hold."""
+
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from simshift.spec.errors import ShiftError
+
+
+def flat(array: wp.array) -> wp.array:
+    """Return a view of a float32 array with one axis."""
+    # Views follow no gradient, and Warp refuses one of an array that has any.
+    count = array.size * wp.types.type_size(array.dtype)
+    view = wp.array(ptr=array.ptr, dtype=wp.float32, shape=count, device=array.device)
+    view.owner_array = array
+    return view
+
+
+def uploaded(values: Any, dtype: Any, device: Any) -> wp.array:
+    """Copy host values to a new array on the device."""
+    return wp.array(np.ascontiguousarray(values), dtype=dtype, device=device)
+
+
+def refuse_in_capture(device: Any, what: str, remedy: str = "Call it before or after the capture") -> None:
+    """Raise `ShiftError` if a graph is being captured, in which `what` cannot take part."""
+    if device.is_capturing:
+        raise ShiftError(f"{what}, which a captured graph cannot do. {remedy}.")

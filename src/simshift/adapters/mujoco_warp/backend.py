@@ -1,0 +1,137 @@
+"""A MuJoCo Warp model and its data behind the calls of the MuJoCo adapter's back ends."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import mujoco
+import mujoco_warp
+import numpy as np
+import warp as wp
+
+from simshift.adapters.device.arrays import flat, refuse_in_capture
+from simshift.adapters.mujoco.backends import model_field
+from simshift.spec.arrays import Ints
+
+_STATE_FIELDS = ("qpos",)
+
+
+def _per_world(fields_of: type) -> set[str]:
+    return {field.name for field in dataclasses.fields(fields_of) if getattr(field.type, "shape", ())[:1] == ("*",)}
+
+
+# The fields that may have a value for each world, and those of them that `set_const` writes.
+PER_WORLD = frozenset(_per_world(mujoco_warp.Model) | {f"opt.{name}" for name in _per_world(mujoco_warp.Option)})
+NEEDS_SET_CONST = frozenset(mujoco.MjModel._setconst_inputs)
+DERIVED = tuple(
+    field for field in mujoco.MjModel._setconst_outputs if field in PER_WORLD and field != "tree_sleep_policy"
+)
+
+
+@wp.kernel(enable_backward=False)
+def _restore_others(changed: wp.array[wp.bool], before: wp.array2d[wp.float32], live: wp.array2d[wp.float32]) -> None:
+    world, position = wp.tid()
+    if not changed[world]:
+        live[world, position] = before[world, position]
+
+
+class WarpBackend:
+    """Fields get a row for each world when they are first needed. `model` is the `MjModel` that names things."""
+
+    owner = None
+    splits_steps = False
+
+    def __init__(self, model: Any, data: Any, original: mujoco.MjModel) -> None:
+        self.parameter_holder, self.state_holder = model.body_parentid, data.qpos
+        self.warp_model, self.data, self.model = model, data, copy.copy(original)
+        self.num_worlds: int = data.nworld
+        self.device = data.qpos.device
+        self._scratch: Any = None
+        self._before: dict[str, wp.array] = {}
+        # A graph that was captured too early still points at these. It must not find freed memory there.
+        self._retired: list[wp.array] = vars(model).setdefault("_simshift_retired", [])
+
+    def _place(self, field: str) -> tuple[Any, str]:
+        if field in _STATE_FIELDS:
+            return self.data, field
+        return (self.warp_model.opt, field[4:]) if field.startswith("opt.") else (self.warp_model, field)
+
+    def array(self, field: str) -> wp.array:
+        """Return a field as the simulator holds it now."""
+        return getattr(*self._place(field))
+
+    def width(self, field: str) -> int:
+        """Return how many numbers a row of a field has on the device, which may be fewer than in the `MjModel`."""
+        return int(wp.types.type_size(self.array(field).dtype))
+
+    def expand(self, field: str) -> None:
+        """Give a field a row for each world, with the values that the worlds have now."""
+        array = self.array(field)
+        if len(array) != self.num_worlds:
+            refuse_in_capture(self.device, f"giving each world its own {field} allocates")
+            rows = array.numpy()[np.arange(self.num_worlds) % len(array)]
+            expanded = wp.array(rows, dtype=array.dtype, shape=(self.num_worlds, *array.shape[1:]), device=self.device)
+            # MuJoCo Warp's bridge to JAX goes by this mark.
+            expanded._is_batched = True
+            self._retired.append(array)
+            setattr(*self._place(field), expanded)
+
+    def expand_derived(self) -> None:
+        """Make ready for `refresh_constants`."""
+        if self._scratch is None:
+            for field in (field for field in DERIVED if self.array(field).size):
+                self.expand(field)
+                self._before[field] = wp.empty_like(self._by_world(field))
+            with wp.ScopedDevice(self.device):
+                self._scratch = mujoco_warp.make_data(self.model, nworld=self.num_worlds, nconmax=1, njmax=1)
+
+    def _by_world(self, field: str) -> wp.array:
+        return flat(self.array(field)).reshape((self.num_worlds, -1))
+
+    def refresh_constants(self, changed: wp.array) -> None:
+        """Derive the constants anew in the masked worlds. The others, and the state, keep every bit."""
+        for field, before in self._before.items():
+            wp.copy(before, self._by_world(field))
+        with wp.ScopedDevice(self.device):
+            mujoco_warp.set_const(self.warp_model, self._scratch, restore=False)
+        # It has no mask, and it rounds otherwise than the compiler did.
+        for field, before in self._before.items():
+            wp.launch(_restore_others, before.shape, [changed, before, self._by_world(field)], device=self.device)
+
+    def state(self, field: str) -> np.ndarray:
+        """Return a copy of a state field."""
+        return getattr(self.data, field).numpy().copy()
+
+    def table(self, field: str) -> np.ndarray:
+        """Return a copy of a field. Its world axis may have length 1 for all worlds."""
+        refuse_in_capture(self.device, "reading the model needs the host")
+        if field in _STATE_FIELDS:
+            return self.state(field)[..., None].astype(np.float64)
+        compiled = model_field(self.model, field)
+        if field not in PER_WORLD or not compiled.size:
+            return compiled
+        live = self.array(field).numpy()
+        live = live.reshape(len(live), -1, self.width(field))[
+            np.arange(self.num_worlds if len(live) > 1 else 1) % len(live)
+        ]
+        table = compiled.repeat(len(live), axis=0)
+        held = table[..., : live.shape[-1]]
+        # Where the device holds the compiled number, rounded, the compiled one is meant.
+        np.copyto(held, live, where=held.astype(np.float32) != live)
+        return table
+
+    def save(self, field: str, worlds: Ints, values: np.ndarray) -> None:
+        """Write whole rows of a field."""
+        self.expand(field)
+        array = self.array(field)
+        live = array.numpy().copy()
+        live[worlds] = values[..., : self.width(field)].reshape(len(worlds), *live.shape[1:])
+        array.assign(live)
+
+    def set_const(self, worlds: Ints) -> None:
+        """Refresh the derived constants and leave the state alone."""
+        self.expand_derived()
+        self.refresh_constants(wp.array(np.isin(np.arange(self.num_worlds), worlds), device=self.device))
+
+    def forward(self, worlds: Ints) -> None:
+        """Leave what follows from the state to the next step, since MuJoCo Warp would recompute all worlds."""

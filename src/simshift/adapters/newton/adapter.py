@@ -1,0 +1,298 @@
+"""The Newton adapter."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import newton
+import numpy as np
+import warp as wp
+
+from simshift.adapters.attachments import attachments
+from simshift.adapters.device.adapter import DeviceAdapter
+from simshift.adapters.device.arrays import flat, refuse_in_capture
+from simshift.adapters.device.disturbances import Disturbances
+from simshift.adapters.device.lanes import Changes, Lanes, Writer
+from simshift.adapters.device.overflow import Overflows
+from simshift.adapters.limits import Limits, triangle_margins
+from simshift.adapters.newton import private
+from simshift.adapters.newton.diagnosis import Diagnosis, spans
+from simshift.adapters.newton.needs import Demand, Need
+from simshift.adapters.newton.selecting import select
+from simshift.adapters.newton.solvers import FEATHERSTONE, MUJOCO, SOLVERS, STEEL, Solver, solver_row
+from simshift.adapters.newton.state import States, kicked_dofs
+from simshift.adapters.newton.store import KINEMATIC, MOMENTS, Store, store_of
+from simshift.adapters.newton.table import ARRAYS, BINDINGS, LACKING, SITUATIONAL, sizes_used
+from simshift.adapters.selection import Reach, Selection, Write
+from simshift.spec.arrays import Floats, Ints
+from simshift.spec.errors import (
+    ShiftError,
+    ShiftWarning,
+    UnknownParameterError,
+    UnsupportedError,
+    listing,
+    located,
+    warn,
+)
+from simshift.spec.vocabulary import Parameter
+
+# Inertias are kept in single precision, in which a flat plate may lie just outside the triangle inequality.
+_SINGLE = 1e-6
+
+
+class NewtonAdapter(DeviceAdapter):
+    """Edits a Newton model in place, and tells its solver.
+
+    Args:
+        solver: A `SolverSteel`, `SolverFeatherstone`, `SolverXPBD` or `SolverMuJoCo`.
+
+    `read` has a leading world axis and gives what the solver uses. `set_param` writes all worlds.
+    """
+
+    situational = SITUATIONAL
+
+    def __init__(self, solver: Any, data: Any = None) -> None:
+        if data is not None:
+            raise ShiftError("a Newton solver takes no 'data', since you swap its states; use resample(state=...)")
+        kind = solver_row(type(solver))
+        refuse_in_capture(solver.model.device, "building an adapter reads the model on the host")
+        self._bind(store_of(solver.model, ARRAYS), kind, solver)
+        if kind is MUJOCO and self.num_worlds > 1 and (solver.use_mujoco_cpu or solver.mjw_data.nworld == 1):
+            raise UnsupportedError(
+                "this SolverMuJoCo runs all worlds on one set of parameters; build it with separate_worlds=True "
+                "and use_mujoco_cpu=False"
+            )
+        shared = attachments(solver)
+        if "_simshift" not in shared:
+            shared["_simshift"] = States(solver, kind, self._layout), self._watch_overflows()
+        self._states, self.overflows = shared["_simshift"]
+        self.changes = Changes(self.num_worlds, self.device)
+        self._writers: WeakKeyDictionary[Selection, Writer] = WeakKeyDictionary()
+        self._steps_announced = 0
+
+    def _bind(self, store: Store, kind: Solver, solver: Any) -> None:
+        self._store, self._layout, self._kind, self._solver = store, store.layout, kind, solver
+        self.device, self.num_worlds = store.device, store.layout.num_worlds
+
+    @staticmethod
+    def accepts(sim: Any) -> bool:
+        """Whether `sim` is one of Newton's solvers."""
+        if isinstance(sim, newton.Model):
+            raise ShiftError("pass the solver, not its model: it must be told of every change")
+        return isinstance(sim, newton.solvers.SolverBase)
+
+    def list_params(self) -> list[str]:
+        return [name for name, binding in BINDINGS.items() if self._has(binding.array) and self._honours(binding.array)]
+
+    def _has(self, array: str) -> bool:
+        return array in self._store.nominal
+
+    def _honours(self, array: str) -> bool:
+        return array in self._kind.honours
+
+    def parameter(self, param: str) -> Parameter:
+        binding = BINDINGS.get(param) if isinstance(param, str) else None
+        if binding and not self._honours(binding.array):
+            raise UnknownParameterError(f"param: {self._ignored(repr(param), binding.array)}")
+        if isinstance(param, str) and param in LACKING and not (binding and self._has(binding.array)):
+            raise UnknownParameterError(f"param: this Newton model has no {param!r}; {LACKING[param]}")
+        return super().parameter(param)
+
+    def _ignored(self, what: str, array: str) -> str:
+        others = listing(solver.name for solver in SOLVERS if array in solver.honours)
+        return f"{self._kind.name} ignores {what}; remove the shift, or use one of {others}"
+
+    def entity_names(self, param: str) -> list[str]:
+        return self._layout.find(self.parameter(param).kind, "all").names
+
+    def _select(self, param: str, index: Any, component: Any, *, for_writing: bool) -> Selection:
+        parameter = self.parameter(param)
+        with located(param):
+            selection = select(self._store, parameter, index, component, for_writing=for_writing)
+            for lanes in self._lanes(selection) if for_writing else ():
+                if lanes.offsets.size and not self._honours(lanes.array):
+                    raise UnsupportedError(self._ignored(f"the model's {lanes.array}, which this writes", lanes.array))
+        return selection
+
+    def _lanes(self, selection: Selection) -> list[Lanes]:
+        return BINDINGS[selection.parameter.name].lanes(self._store, selection.handle, selection.components)
+
+    def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
+        limits = Limits.of(selection)
+        if selection.parameter.name in ("geom_size", "geom_size_xyz"):
+            used = selection.components < sizes_used(self._store)[selection.handle][..., None]
+            return replace(limits, low=np.where(used.all(axis=0), limits.low, -np.inf))
+        return limits
+
+    def footprint(self, selection: Selection) -> set[Hashable]:
+        return {(lanes.array, offset) for lanes in self._lanes(selection) for offset in lanes.offsets[0].tolist()}
+
+    def rehearse(self, worlds: Ints, writes: Sequence[Write]) -> None:
+        nominal = self._store.nominal[MOMENTS]
+        moments = nominal.astype(np.float64)
+        for selection, values in writes:
+            for lanes in self._lanes(selection):
+                if lanes.array == MOMENTS:
+                    moments.ravel()[lanes.offsets] = lanes.evaluate(values)
+        broken = (triangle_margins(moments) < -_SINGLE * moments.sum(axis=-1, keepdims=True)).any(axis=-1)
+        for body in (broken & (moments != nominal).any(axis=-1)).nonzero()[0]:
+            name = self._store.model.body_label[body].rpartition("/")[2]
+            raise ShiftError(
+                f"the inertia of {name!r} would be {moments[body].tolist()}, but must obey the triangle inequality"
+            )
+
+    def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
+        diagnosis = Diagnosis(self._store, self._kind, reaches)
+        return [diagnosis.why_inert(reach) for reach in reaches]
+
+    def caution(self, reaches: Sequence[Reach], independent: Sequence[bool] = ()) -> list[list[str]]:
+        diagnosis = Diagnosis(self._store, self._kind, reaches)
+        has_patches = self._kind is STEEL and getattr(self._solver, "friction_anchor_beta", 1.0) != 0
+        texts = [diagnosis.cautions(reach, own, has_patches) for reach, own in zip(reaches, independent, strict=True)]
+        for reach, own_texts in zip(reaches, texts, strict=True):
+            if self._kind is FEATHERSTONE and reach.selection.parameter.name == "body_kinematic":
+                own_texts.append(
+                    "a captured step of this solver keeps the bodies that were kinematic then; do not capture it"
+                )
+        return texts
+
+    def _needs(self, reaches: Sequence[Reach]) -> list[Need]:
+        needs: dict[str, Need] = {}
+        for reach in reaches:
+            for lanes, low, high in spans(self._store, reach):
+                if (low != lanes.nominal).any() or (high != lanes.nominal).any() or lanes.array == KINEMATIC:
+                    rows = lanes.offsets.ravel() // self._store.nominal[lanes.array].shape[1]
+                    demand = Demand(self._store, self._kind, self._solver, lanes.array, rows, low.ravel(), high.ravel())
+                    needs.update({need.reason: need for need in demand.needs()})
+        return list(needs.values())
+
+    def prepare(self, reaches: Sequence[Reach]) -> None:
+        needs = self._needs(reaches)
+        if needs:
+            helps = all(need.can_be_met for need in needs)
+            hint = ". simshift.newton.prepare(model, shifts) sees to this, and returns the solver's options" * helps
+            raise UnsupportedError("; and ".join(need.reason for need in needs) + hint)
+
+    def writer(self, selection: Selection) -> Writer:
+        if selection not in self._writers:
+            lanes = self._lanes(selection)
+            self._writers[selection] = Writer(selection, lanes, self._store.find, self.num_worlds, self.device)
+            for own in lanes:
+                touched = self._store.touched.get(own.array, np.zeros(0, dtype=np.intp))
+                self._store.touched[own.array] = np.union1d(touched, own.offsets)
+        return self._writers[selection]
+
+    def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
+        refuse_in_capture(self.device, "this write takes values from the host")
+        writers = [self.writer(selection) for selection, _ in writes]
+        for writer, (selection, values) in zip(writers, writes, strict=True):
+            rows = np.broadcast_to(values, (len(worlds), *selection.shape)).reshape(len(worlds), -1)
+            writer.values.assign(self.spread(worlds, rows))
+        self.launch(writers, self.mask_of(worlds))
+
+    def _flags(self, writers: Sequence[Writer]) -> int:
+        return self._store.flags({array for writer in writers for array in writer.arrays})
+
+    def refresh(self, writers: Sequence[Writer], mask: wp.array) -> None:
+        self._notify({array for writer in writers for array in writer.arrays}, mask)
+
+    def _notify(self, arrays: set[str], mask: wp.array) -> None:
+        self._store.follow(arrays)
+        if flags := self._store.flags(arrays):
+            masked = {"world_mask": self._states.world_mask(mask)} if self._kind.takes_mask else {}
+            self._solver.notify_model_changed(flags, **masked)
+
+    def refresh_allocates(self) -> bool:
+        return self._kind is MUJOCO
+
+    def check_capture(self, writers: Sequence[Writer]) -> None:
+        if self.device.is_capturing and not self._solver.is_notify_model_changed_graphable(self._flags(writers)):
+            graphable = self._solver.is_notify_model_changed_graphable
+            arrays = sorted({array for writer in writers for array in writer.arrays})
+            names = listing(self._store.model_name(name) for name in arrays if not graphable(self._store.flags([name])))
+            remedy = "Give these shifts to a second Randomizer, and call that one outside the capture"
+            refuse_in_capture(self.device, f"{self._kind.name} reads {names} on the host when it is notified", remedy)
+
+    def reset_all(self) -> None:
+        refuse_in_capture(self.device, "reset_all takes values from the host")
+        for array, offsets in self._store.touched.items():
+            live = flat(self._store.find(array))
+            numbers = live.numpy().copy()
+            numbers[offsets] = self._store.nominal[array].ravel()[offsets]
+            live.assign(numbers)
+        self._notify(set(self._store.touched), self.mask_of(self._all_worlds))
+
+    def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
+        refuse_in_capture(self.device, "reading copies values to the host")
+        readers = private.READERS[self._kind]
+
+        def in_use(array: str) -> np.ndarray:
+            return readers[array](self._solver, self._store) if array in readers else self._store.table(array)
+
+        values = BINDINGS[selection.parameter.name].get(self._store, in_use, selection.handle)
+        return values[worlds][..., selection.components].astype(np.float64)
+
+    def check_state(self, state: Any) -> None:
+        model = self._store.model
+        if state is not None and not (
+            isinstance(state, newton.State) and state.joint_coord_count == model.joint_coord_count
+        ):
+            raise ShiftError(f"state must be a newton.State of this model, the next step's input; got {state!r}")
+
+    def restart(self, mask: wp.array, state: Any) -> None:
+        super().restart(mask, state)
+        self._states.restart(mask, state)
+
+    def _watch_overflows(self) -> Overflows:
+        flags, remedy = None, "build the solver with a larger njmax and nconmax"
+        if self._kind is STEEL:
+            flags = self._solver.constraint_overflow
+            remedy = "build the solver with a larger articulation_constraint_max and free_body_constraint_max"
+        elif self._kind is MUJOCO and not self._solver.use_mujoco_cpu:
+            flags = self._solver.mjw_data.overflow
+        return Overflows(flags, remedy, self.num_worlds, self.device)
+
+    @property
+    def disturbances(self) -> Disturbances:
+        return self._states.disturbances
+
+    def require(self, method: str) -> None:
+        if method not in ("apply_force", "kick", "inject_state_noise"):
+            raise UnsupportedError("you step a Newton solver yourself, so choose the number of its steps yourself too")
+        self._states.pushes |= method == "apply_force"
+        self._states.perturbs |= method != "apply_force"
+        self._states.wrap_step()
+
+    def deliver_pushes(self) -> None:
+        return
+
+    def deliver_changes(self) -> None:
+        return
+
+    def check_delivery(self) -> None:
+        self._steps_announced += not self.device.is_capturing
+        if self._steps_announced == 3 and not self._states.steps_seen:
+            warn(
+                ShiftWarning(
+                    "pushes, kicks and state noise reach Newton through solver.step, which has not been called since "
+                    "the Randomizer was built. If you launch a graph that was captured before that, capture it again."
+                )
+            )
+
+    def select_bodies(self, index: Any) -> Selection:
+        try:
+            return select(self._store, self.parameter("body_com"), index, None, for_writing=True)
+        except ShiftError as error:
+            error.args = (str(error).replace("index", "params.body", 1),)
+            raise
+
+    def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:
+        rows = bodies.handle[0]
+        if (self._layout.moving_bodies[rows] & (self._store.nominal[KINEMATIC][rows, 0] == 0)).any():
+            return None
+        return f"{listing(bodies.names)} is fixed or kinematic. Push another body"
+
+    def select_kicked(self, index: Any) -> Selection:
+        bodies = self.select_bodies(index)
+        return replace(bodies, handle=kicked_dofs(self._layout, bodies.handle, bodies.names))

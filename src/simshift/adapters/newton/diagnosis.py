@@ -1,0 +1,115 @@
+"""Finds valid shifts that cannot change a Newton simulation, or that change it less than they seem to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from simshift.adapters.device.lanes import Lanes
+from simshift.adapters.newton.solvers import MUJOCO, STEEL, Solver
+from simshift.adapters.newton.store import Store
+from simshift.adapters.newton.table import BINDINGS, NO_OTHER_LIMIT, sizes_used
+from simshift.adapters.selection import Reach
+from simshift.spec.arrays import Bools, Floats, Ints
+from simshift.spec.errors import listing
+
+_MU = "shape_material_mu"
+_MASS_PARAMS = ("body_mass", "body_mass_inertia", "body_inverse_mass", "body_inertia", "body_inertia_xyz", "body_com")
+
+
+def spans(store: Store, reach: Reach) -> list[tuple[Lanes, Floats, Floats]]:
+    """Return a reach's lanes, each with the least and greatest numbers that it writes."""
+    selection = reach.selection
+    found = []
+    for lanes in BINDINGS[selection.parameter.name].lanes(store, selection.handle, selection.components):
+        if lanes.offsets.size:
+            ends = [np.broadcast_to(lanes.evaluate(end[None]), lanes.offsets.shape) for end in (reach.low, reach.high)]
+            found.append((lanes, np.minimum(*ends), np.maximum(*ends)))
+    return found
+
+
+class Diagnosis:
+    """Judges each shift of a list by world 0, given what the others can do."""
+
+    def __init__(self, store: Store, kind: Solver, reaches: Sequence[Reach]) -> None:
+        self._store, self._layout, self._kind = store, store.layout, kind
+        self._spans = [span for reach in reaches for span in spans(store, reach)]
+
+    def _extremes(self, array: str) -> tuple[Floats, Floats]:
+        """The least and greatest values of an array with one column, under all the shifts."""
+        low = self._store.nominal[array][:, 0].astype(np.float64)
+        high = low.copy()
+        for lanes, least, greatest in self._spans:
+            if lanes.array == array:
+                low[lanes.offsets], high[lanes.offsets] = least, greatest
+        return low, high
+
+    def why_inert(self, reach: Reach) -> str | None:
+        """Return the reason and the remedy, or `None` if the shift can act."""
+        selection = reach.selection
+        if not reach.changed.any():
+            return None
+        param, rows, names = selection.parameter.name, selection.handle[0], listing(selection.names)
+        if param in _MASS_PARAMS and not self._layout.moving_bodies[rows].any():
+            return f"no joint lets {names} move. Address a body that can"
+        if param in ("actuator_force_limit", "dof_velocity_limit") and reach.low.min() >= NO_OTHER_LIMIT / 100:
+            return f"{names} has no such limit, which Newton spells as {NO_OTHER_LIMIT:g}. Use operation: set"
+        if param == "actuator_force_limit" and self._kind is STEEL and not self._has_gain(rows):
+            return f"Steel limits a drive's force but not control.joint_f, and {names} has no drive. Clip it yourself"
+        if param == "joint_spring_ref" and not self._extremes("joint_stiffness")[1][rows].any():
+            return f"the spring of {names} has no stiffness. Add a shift that sets 'joint_stiffness'"
+        if param.startswith("geom_size") and selection.components.min() >= sizes_used(self._store)[rows].max():
+            return f"the shape of {names} has no such size. Address component x"
+        if param == "geom_friction" and self._kind is MUJOCO and not selection.components.any():
+            return self._why_friction_hidden(rows, names)
+        return None
+
+    def _has_gain(self, dofs: Ints) -> bool:
+        return any(self._extremes(array)[1][dofs].any() for array in ("joint_target_ke", "joint_target_kd"))
+
+    def _counterparts(self, shapes: Ints) -> Ints:
+        """The ground for moving shapes and the moving shapes for the ground, unless a shift addresses any of them."""
+        layout = self._layout
+        moves: Bools = layout.moving_bodies[layout.ints("shape_body")]
+        others = layout.colliding_shapes & (layout.worlds("shape") <= 0) & ~np.isin(moves, moves[shapes])
+        low, high = self._extremes(_MU)
+        nominal = self._store.nominal[_MU][:, 0]
+        return others.nonzero()[0][: 0 if ((low != nominal) | (high != nominal))[others].any() else None]
+
+    def _shape_names(self, shapes: Ints) -> str:
+        return listing(self._store.model.shape_label[shape].rpartition("/")[2] for shape in shapes)
+
+    def _why_friction_hidden(self, shapes: Ints, names: str) -> str | None:
+        others, nominal = self._counterparts(shapes), self._store.nominal[_MU][:, 0]
+        priorities = getattr(getattr(self._store.model, "mujoco", None), "geom_priority", None)
+        if not len(others) or (priorities is not None and priorities.numpy().any()):
+            return None
+        if max(self._extremes(_MU)[1][shapes].max(), nominal[shapes].max()) > nominal[others].min():
+            return None
+        return (
+            f"a contact takes the larger friction of its two shapes, so {self._shape_names(others)} hides this change "
+            f"to {names}. Put both in 'index', or write index: all"
+        )
+
+    def cautions(self, reach: Reach, independent: bool, has_patches: bool) -> list[str]:
+        """Say how a shift of friction acts otherwise than it reads."""
+        selection = reach.selection
+        if selection.parameter.name != "geom_friction" or 0 not in selection.components or not reach.changed.any():
+            return []
+        shapes, texts = selection.handle[0], []
+        others = self._counterparts(shapes)
+        if self._kind.averages and len(others):
+            low, high = self._extremes(_MU)
+            own = low[shapes].min(), high[shapes].max()
+            mixed = (own[0] + low[others].min()) / 2, (own[1] + high[others].max()) / 2
+            texts.append(
+                f"a contact takes the mean friction of its two shapes, so against {self._shape_names(others)} "
+                f"{own[0]:.3g} to {own[1]:.3g} acts as {mixed[0]:.3g} to {mixed[1]:.3g}. For the whole range put both "
+                "sides in 'index', with one floor in each world"
+            )
+        bodies = self._layout.ints("shape_body")[shapes]
+        if has_patches and independent and len(np.unique(bodies)) < len(bodies):
+            texts.append(
+                "Steel gives each material of a body friction rows of its own, so per_entity multiplies them and the "
+                "solver may drop some. Draw once for each body (per_entity: body), or watch the adapter's overflowed()"
+            )
+        return texts

@@ -1,0 +1,98 @@
+"""Kernels for the model arrays that follow a parameter in a way that lanes cannot express.
+
+Each compares a value with the one that it last applied, so it leaves all other rows alone.
+"""
+
+import newton
+import warp as wp
+
+KINEMATIC = wp.constant(int(newton.BodyFlags.KINEMATIC))
+_DYNAMIC = wp.constant(int(newton.BodyFlags.DYNAMIC))
+_SPHERE, _CAPSULE, _BOX, _ELLIPSOID, _CYLINDER, _CONE = (
+    wp.constant(int(getattr(newton.GeoType, name)))
+    for name in ("SPHERE", "CAPSULE", "BOX", "ELLIPSOID", "CYLINDER", "CONE")
+)
+
+
+@wp.kernel(enable_backward=False)
+def follow_moments(
+    moments: wp.array[wp.vec3],
+    applied: wp.array[wp.vec3],
+    nominal_moments: wp.array[wp.vec3],
+    axes: wp.array[wp.mat33],
+    nominal_inertia: wp.array[wp.mat33],
+    nominal_inverse: wp.array[wp.mat33],
+    inertia: wp.array[wp.mat33],
+    inverse: wp.array[wp.mat33],
+) -> None:
+    body = wp.tid()
+    own = moments[body]
+    if own == applied[body]:
+        return
+    applied[body] = own
+    if own == nominal_moments[body]:
+        inertia[body] = nominal_inertia[body]
+        inverse[body] = nominal_inverse[body]
+        return
+    inertia[body] = axes[body] * wp.diag(own) * wp.transpose(axes[body])
+    inverse[body] = wp.mat33(0.0)
+    if wp.min(own) > 0.0:
+        inverse[body] = axes[body] * wp.diag(wp.cw_div(wp.vec3(1.0), own)) * wp.transpose(axes[body])
+
+
+@wp.kernel(enable_backward=False)
+def follow_kinematic(switches: wp.array[wp.float32], applied: wp.array[wp.float32], flags: wp.array[wp.int32]) -> None:
+    body = wp.tid()
+    if switches[body] != applied[body]:
+        applied[body] = switches[body]
+        flags[body] = (flags[body] & ~(KINEMATIC | _DYNAMIC)) | wp.where(switches[body] >= 0.5, KINEMATIC, _DYNAMIC)
+
+
+@wp.kernel(enable_backward=False)
+def follow_orientation(
+    quaternions: wp.array[wp.vec4],
+    applied: wp.array[wp.vec4],
+    nominal: wp.array[wp.vec4],
+    transforms: wp.array[wp.transform],
+) -> None:
+    shape = wp.tid()
+    own = quaternions[shape]
+    if own == applied[shape] or wp.length(own) == 0.0:
+        return
+    applied[shape] = own
+    if not own == nominal[shape]:  # noqa: SIM201 (Warp has no != for vectors)
+        own = wp.normalize(own)
+    position = wp.transform_get_translation(transforms[shape])
+    transforms[shape] = wp.transform(position, wp.quat(own[1], own[2], own[3], own[0]))
+
+
+@wp.kernel(enable_backward=False)
+def follow_size(
+    sizes: wp.array[wp.vec3],
+    applied: wp.array[wp.vec3],
+    types: wp.array[wp.int32],
+    radii: wp.array[wp.float32],
+    lower: wp.array[wp.vec3],
+    upper: wp.array[wp.vec3],
+) -> None:
+    shape = wp.tid()
+    size = sizes[shape]
+    if size == applied[shape]:
+        return
+    applied[shape] = size
+    kind = types[shape]
+    half = size
+    if kind == _SPHERE:
+        half = wp.vec3(size[0])
+        radii[shape] = size[0]
+    elif kind == _BOX:
+        radii[shape] = wp.length(size)
+    elif kind == _ELLIPSOID:
+        radii[shape] = wp.max(size)
+    elif kind == _CAPSULE or kind == _CYLINDER or kind == _CONE:  # noqa: SIM109
+        half = wp.vec3(size[0], size[0], size[1] + wp.where(kind == _CAPSULE, size[0], 0.0))
+        radii[shape] = size[0] + size[1]
+    else:
+        return
+    lower[shape] = -half
+    upper[shape] = half
