@@ -70,14 +70,16 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "humanoid.yaml"
         path.write_text(json.dumps(CONFIGURATION))
-        randomizer = Randomizer(mujoco.MjModel.from_xml_path(str(HUMANOID)), load_shifts(path), seed=0)
+        randomizer, reseeded = (
+            Randomizer(mujoco.MjModel.from_xml_path(str(HUMANOID)), load_shifts(path), seed=0) for _ in range(2)
+        )
         serial, parallel = (
             DomainRandomizationHandler([mjcf.from_path(str(HUMANOID))], path, ahead, seed=0) for ahead in (False, True)
         )
     ours = (randomizer.resample, lambda: serial.get_randomized_model(0), lambda: parallel.get_randomized_model(0))
     contenders = {PEER: recompiler(), **dict(zip(TARGETS, ours, strict=True))}
     seeds = itertools.count()
-    contenders[SEEDED] = lambda: randomizer.resample(seed=next(seeds))
+    contenders[SEEDED] = lambda: reseeded.resample(seed=next(seeds))
     repeats = {name: max(1, options.draws // 20) if name == PEER else options.draws for name in contenders}
     with serial, parallel:
         rounds = [
