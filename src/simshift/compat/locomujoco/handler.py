@@ -20,40 +20,37 @@ from simshift.spec.validation import check_seed, check_whole
 
 
 class _Supply:
-    """The models of one handle. Each is a function of its number, whoever makes it and when."""
+    """The models of one handle, made one after the other: in the caller's thread or in a single worker."""
 
-    def __init__(self, handle: Any, shifts: list[ShiftSpec], seed: int | None, first: int, stride: int) -> None:
+    def __init__(self, handle: Any, shifts: list[ShiftSpec], seed: int | None, position: int) -> None:
         check_element(handle, "mujoco")
         compiled = Compiled(handle, shifts)
         self._model, self._randomizer = compiled.model, Randomizer(compiled.adapter, shifts, seed)
-        self._is_seeded, self._next, self._stride = seed is not None, (seed or 0) + first, stride
-        self._start()
+        self._start(secrets.randbits(63) if seed is None else seed + position)
 
-    def _start(self) -> None:
+    def _start(self, seed: int) -> None:
         self._process = os.getpid()
+        self._seeds = iter([seed])
         self._worker: ThreadPoolExecutor | None = None
         self._ordered: deque[Future[mujoco.MjModel]] = deque()
-        if not self._is_seeded:
-            self._next = secrets.randbits(62)
 
-    def _make(self, number: int) -> mujoco.MjModel:
-        self._randomizer.resample(seed=number)
+    def _make(self) -> mujoco.MjModel:
+        self._randomizer.resample(seed=next(self._seeds, None))
         return copy.copy(self._model)
 
     def order(self, count: int) -> None:
         """Have `count` models ready or on their way."""
         if self._process != os.getpid():
-            # A forked process has no worker, and must not repeat its siblings' unseeded draws.
-            self._start()
+            # A forked process has no worker, and must not repeat its siblings' draws.
+            self._start(secrets.randbits(63))
         while len(self._ordered) < count:
             self._worker = self._worker or ThreadPoolExecutor(1, "simshift-locomujoco")
-            self._ordered.append(self._worker.submit(self._make, self._next + len(self._ordered) * self._stride))
+            self._ordered.append(self._worker.submit(self._make))
 
     def take(self, ahead: int) -> mujoco.MjModel:
         """Return the next model, and leave `ahead` more on order."""
         self.order(ahead and ahead + 1)
-        number, self._next = self._next, self._next + self._stride
-        return self._ordered.popleft().result() if self._ordered else self._make(number)
+        return self._ordered.popleft().result() if self._ordered else self._make()
 
     def close(self) -> None:
         """End the worker, and drop the models that nobody has taken."""
@@ -70,7 +67,7 @@ class DomainRandomizationHandler:
         domain_rand_conf_path: A file in any format that `load_shifts` reads, or `None`.
         parallel: Whether a thread for each handle prepares models ahead. The draws are the same either way.
         N_worker_per_xml: How many models each handle then keeps ready.
-        seed: Makes the draws repeatable.
+        seed: Makes the draws repeatable. A forked copy of the handler goes on unseeded.
 
     Raises:
         ShiftError: The file is invalid, or does not suit one of the handles.
@@ -95,7 +92,7 @@ class DomainRandomizationHandler:
             shifts = read_shifts(domain_rand_conf_path, any_format=True)
             for position, handle in enumerate(handles):
                 with located(f"xml_handles[{position}]"):
-                    self._supplies.append(_Supply(handle, shifts, seed, position, len(handles)))
+                    self._supplies.append(_Supply(handle, shifts, seed, position))
         for supply in self._supplies if parallel else ():
             supply.order(self._ahead)
 
