@@ -43,7 +43,7 @@ def noise(**params):
 def shared_file(relative):
     path = ROOT.parent / "shared" / "data" / relative
     if not path.exists():
-        pytest.skip(f"needs RobustRLlib's files in {path.parent}")
+        pytest.skip(f"needs other projects' files in {path.parent}")
     return path
 
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from simshift.compat.robustrllib import RobustConfig, load_config, make_env
     from simshift.engine.randomizer import Randomizer
     from simshift.envs.adr import ADR
+    from simshift.envs.external import ExternalSamples
     from simshift.envs.make import bind_actor, build_pipeline, make_robust, make_robust_vec
     from simshift.envs.task import BatchedTask
     from simshift.formats.native import load_shifts
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ADR",
     "BatchedTask",
+    "ExternalSamples",
     "NoEffectWarning",
     "Randomizer",
     "RobustConfig",
@@ -37,6 +39,7 @@ __all__ = [
 _HOMES = {
     "ADR": "envs.adr",
     "BatchedTask": "envs.task",
+    "ExternalSamples": "envs.external",
     "NoEffectWarning": "spec.errors",
     "Randomizer": "engine.randomizer",
     "RobustConfig": "compat.robustrllib",
