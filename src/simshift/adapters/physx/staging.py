@@ -44,7 +44,7 @@ def stage(catalogues: Sequence[Catalogue], worlds: Ints, writes: Sequence[Write]
 
 
 def _touched(values: Floats) -> Ints:
-    return (~np.isnan(values)).any(axis=1).nonzero()[0]
+    return np.flatnonzero((~np.isnan(values)).any(axis=1))
 
 
 def check(catalogue: Catalogue, staged: Staged, *, live: bool) -> None:

@@ -59,7 +59,7 @@ def _floats(body: Any) -> bool:
 
 def _sliders(link: Any) -> list[Any]:
     """The joints by which a link slides in the world: those before the first that turns."""
-    chain = []
+    chain: list[Any] = []
     while link is not None:
         chain = ([link.joint] if link.joint.dof else []) + chain
         link = link.parent
