@@ -196,8 +196,8 @@ class ParameterShift(WritingShift):
         return self.unbounded or self.saturates
 
     @property
-    def per_entity(self) -> bool:
-        return bool(self.drawn and self.drawn.per_entity)
+    def per_entity(self) -> bool | str:
+        return self.drawn.per_entity if self.drawn else False
 
     @property
     def variety(self) -> float:

@@ -82,12 +82,12 @@ class Plan:
         ]
 
         self._find_inert()
-        adapter.reserve([(active.selection, active.variety, active.per_entity) for active in self.parameters])
+        adapter.reserve([(active.selection, active.variety, bool(active.per_entity)) for active in self.parameters])
         for active in self.parameters:
             with located(active.shift.title):
                 adapter.prepare([active.reach()])
         cautions = adapter.caution(
-            [active.reach() for active in self.parameters], [active.per_entity for active in self.parameters]
+            [active.reach() for active in self.parameters], [active.per_entity is True for active in self.parameters]
         )
         for active, texts in zip(self.parameters, cautions, strict=True):
             active.warnings += map(ShiftWarning, texts)

@@ -43,7 +43,7 @@ class WritingShift(ActiveShift):
         """Return the range of the values."""
 
     @property
-    def per_entity(self) -> bool:
+    def per_entity(self) -> bool | str:
         """Whether the entities of one world draw independently."""
         return False
 
