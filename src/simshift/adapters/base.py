@@ -162,9 +162,14 @@ class DynamicsAdapter(ABC):
         return
 
     def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
-        """Carry out the writes in order, then refresh what is derived."""
-        for selection, values in writes:
-            single_world.write(self, selection, values)
+        """Carry out the writes in order, then refresh what is derived. If one fails, none may remain."""
+        with single_world.all_or_nothing(self, [selection for selection, _ in writes]):
+            for selection, values in writes:
+                single_world.write(self, selection, values)
+
+    def _undoing(self) -> list[Callable[[], object]]:
+        """Return the steps that bring back whatever a write changes and `read` does not show."""
+        return []
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
         """Return the values in use, as (worlds, entities, components)."""
@@ -177,6 +182,14 @@ class DynamicsAdapter(ABC):
 
     def refresh_state(self) -> None:
         """Recompute what follows from the state, after a write to the model."""
+        return
+
+    def has_diverged(self) -> bool:
+        """Whether a single world's simulator has failed since `clear_divergence`, even if its numbers look sound."""
+        return False
+
+    def clear_divergence(self) -> None:
+        """Forget that, before a reset."""
         return
 
     def current_model(self) -> object:

@@ -1,11 +1,15 @@
 """The engine's view of an adapter that has only `get_nominal`, `set_param` and perhaps a few more."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from simshift.adapters.selection import Selection
+from simshift.adapters.undo import take_back
 from simshift.spec.addressing import match_components, match_entities
 from simshift.spec.arrays import Floats
 from simshift.spec.errors import NoEntityError, ShiftError, ShiftWarning, UnsupportedError
@@ -114,19 +118,55 @@ def read(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
 
 def write(adapter: "DynamicsAdapter", selection: Selection, values: Floats) -> None:
     """Write the selected values through `adapter.set_param`, keeping the other components."""
-    param, rows = selection.parameter.name, selection.nominal_rows.copy()
-    # Without `read`, the other components are as we last wrote them.
-    last = vars(adapter).setdefault("_last_written", {})
-    partial = len(selection.components) < selection.parameter.width
-    if partial and adapter.implements("read"):
-        rows = _read_rows(adapter, selection)
-    elif partial:
-        rows[0] = [last.get((param, name), row) for name, row in zip(selection.names, rows[0], strict=True)]
+    is_whole = len(selection.components) == selection.parameter.width
+    rows = selection.nominal_rows.copy() if is_whole else _rows_in_force(adapter, selection)
     rows[..., selection.components] = values
-    last.update({(param, name): row.copy() for name, row in zip(selection.names, rows[0], strict=True)})
     for part in selection.handle:
-        value = rows[0, part.rows].reshape(part.shape)
-        adapter.set_param(param, value if value.ndim else float(value), part.key)
+        _write_part(adapter, selection, part, rows)
+
+
+def _rows_in_force(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
+    if adapter.implements("read"):
+        return _read_rows(adapter, selection)
+    # Without `read`, the values are as we last wrote them.
+    last, param = vars(adapter).get("_last_written", {}), selection.parameter.name
+    nominal = zip(selection.names, selection.nominal_rows[0], strict=True)
+    return np.array([[last.get((param, name), row) for name, row in nominal]])
+
+
+def _write_part(adapter: "DynamicsAdapter", selection: Selection, part: Part, rows: Floats) -> None:
+    param, own = selection.parameter.name, rows[0, part.rows]
+    last = vars(adapter).setdefault("_last_written", {})
+    last.update({(param, name): row.copy() for name, row in zip(selection.names[part.rows], own, strict=True)})
+    value = own.reshape(part.shape)
+    adapter.set_param(param, value if value.ndim else float(value), part.key)
+
+
+@contextmanager
+def all_or_nothing(adapter: "DynamicsAdapter", selections: Sequence[Selection]) -> Iterator[None]:
+    """If the writes inside fail, give the selections their earlier values again. The outermost call does that."""
+    if vars(adapter).get("_is_writing"):
+        yield
+        return
+    steps = adapter._undoing()
+    for selection in selections:
+        # A simulator that builds its model in reset has nothing to read, and nothing to lose, before that.
+        with suppress(AttributeError, LookupError, TypeError):
+            rows = _rows_in_force(adapter, selection)
+            steps += [partial(_write_back, adapter, selection, part, rows) for part in selection.handle]
+    vars(adapter)["_is_writing"] = True
+    try:
+        yield
+    except BaseException as error:
+        take_back(error, steps)
+        raise
+    finally:
+        del vars(adapter)["_is_writing"]
+
+
+def _write_back(adapter: "DynamicsAdapter", selection: Selection, part: Part, rows: Floats) -> None:
+    if not np.array_equal(_rows_in_force(adapter, selection)[0, part.rows], rows[0, part.rows]):
+        _write_part(adapter, selection, part, rows)
 
 
 def select_bodies(adapter: "DynamicsAdapter", index: Any) -> Selection:

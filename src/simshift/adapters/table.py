@@ -1,6 +1,7 @@
 """An adapter that is one table of getters and setters."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from simshift.adapters.attachments import attachments
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.limits import Limits
-from simshift.adapters.single_world import not_built
+from simshift.adapters.single_world import all_or_nothing, not_built
 from simshift.spec.addressing import Match, match_entities
 from simshift.spec.errors import ShiftError, located
 
@@ -99,8 +100,24 @@ class TableAdapter(DynamicsAdapter):
             selection = self.select(param, match.positions if self.table[param].entities else None, "all")
             values = np.broadcast_to(selection.fit(value, "value"), (1, *selection.shape))
             Limits.of(selection).check(values, "this value")
-        for position, row in zip(match.positions, values[0].tolist(), strict=True):
-            self._set(param, position, row if self._memory.nominal[param].ndim > 1 else row[0])
+        with all_or_nothing(self, [selection]):
+            for position, row in zip(match.positions, values[0].tolist(), strict=True):
+                self._set(param, position, row if self._memory.nominal[param].ndim > 1 else row[0])
+
+    def _undoing(self) -> list[Callable[[], object]]:
+        # Where two names reach the same number, only the same writes in the same order lead to the same state.
+        earlier = dict(self._memory.written)
+        return [partial(self._replay, earlier)]
+
+    def _replay(self, earlier: dict[tuple[str, int], Any]) -> None:
+        written = self._memory.written
+        if list(written.items()) == list(earlier.items()):
+            return
+        for param, position in [key for key in written if key not in earlier]:
+            self._set(param, position, self._memory.nominal[param][position].tolist())
+            del written[param, position]
+        for (param, position), value in earlier.items():
+            self._set(param, position, value)
 
     def reset_all(self) -> None:
         for param, position in list(self._memory.written):

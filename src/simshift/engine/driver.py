@@ -79,24 +79,23 @@ class Driver(Episodes):
         """
         self.follow_rebuild()
         pinned = self.resolve_pins(pins, worlds)
-        # Pins that are valid one by one can be refused together, and then nothing may have moved on.
-        holders = self.holders().values() if pinned or self.sampler else ()
-        before = [(holder, name, getattr(holder, name).copy()) for holder in holders for name in holder.STATE]
         is_first, written = not self.running.any(), True
-        try:
-            is_plain = not (is_first or pinned or self.sampler or self.upcoming)
-            if not is_plain or not self._lookahead.begin(self.clock, worlds, seeds):
+        is_plain = not (is_first or pinned or self.sampler or self.upcoming)
+        if not is_plain or not self._lookahead.begin(self.clock, worlds, seeds):
+            # If the simulator refuses the values, or pins that are valid one by one, nothing may have moved on.
+            holders: list[Any] = [self, self.clock, *self.shifts]
+            arrays = [getattr(holder, name) for holder in holders for name in holder.STATE]
+            before = [(array, array[worlds]) for array in arrays if array.size]
+            try:
                 pinned = self.draw(worlds, seeds, pinned)
                 self._write(self._on_model, worlds)
-        except AttributeError:
-            # A user's simulator may have no model before its first reset. `settle` writes, or raises, then.
-            if not is_first or self.adapter.implements("write"):
-                raise
-            written = False
-        except ValueError:
-            for holder, name, values in before:
-                setattr(holder, name, values)
-            raise
+            except BaseException as error:
+                # A user's simulator may have no model before its first reset. `settle` writes, or raises, then.
+                written = False
+                if not (isinstance(error, AttributeError) and is_first) or self.adapter.implements("write"):
+                    for array, rows in before:
+                        array[worlds] = rows
+                    raise
         self._pinned = pinned
         self.release(worlds)
         self.forget_placements(worlds)
@@ -154,12 +153,18 @@ class Driver(Episodes):
         """Move the schedules on, give the pushes and kicks that are due, and set the step's length."""
         if self.plan.scheduled:
             moved = np.zeros(len(worlds), dtype=bool)
-            for active in self.plan.scheduled:
-                multipliers = self.clock.multiplier(active.schedule, worlds)
-                moved |= multipliers != active.multipliers[worlds]
-                active.multipliers[worlds] = multipliers
-            if moved.any():
-                self._write(self.plan.rewritten, worlds[moved])
+            before = [(active, active.multipliers[worlds]) for active in self.plan.scheduled]
+            for active, earlier in before:
+                active.multipliers[worlds] = multipliers = self.clock.multiplier(active.schedule, worlds)
+                moved |= multipliers != earlier
+            try:
+                if moved.any():
+                    self._write(self.plan.rewritten, worlds[moved])
+            except BaseException:
+                # Or the next step would take the write for done.
+                for active, earlier in before:
+                    active.multipliers[worlds] = earlier
+                raise
         for push in self.plan.pushes:
             push.apply(self.clock, worlds)
         for kick in self.plan.kicks:

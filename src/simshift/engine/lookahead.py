@@ -55,9 +55,11 @@ class Lookahead:
         if not self._block:
             return False
         draws, write = self._block.pop(0)
+        # Until the write has been made, so that the block is dropped if it is refused or fails.
+        expected, self._expected = self._expected, ()
         if not write():
-            self._expected = ()
             return False
+        self._expected = expected
         clock.start_episodes(worlds)
         for written, values in zip(self._written, draws, strict=True):
             written.draws[0] = values

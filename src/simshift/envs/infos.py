@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from simshift.envs.divergence import DIVERGED
 from simshift.spec.arrays import Bools
 
 
@@ -26,6 +27,15 @@ def add_info(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools) -> d
             )
         info[f"_{key}"] = info[f"_{key}"] | mask if f"_{key}" in info else mask.copy()
     return info
+
+
+def add_outcome(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools, diverged: Bools) -> None:
+    """Add a step's entries for the worlds of `mask`. Those that have diverged get that said in place of them."""
+    if (lost := mask & diverged).any():
+        add_info(info, {DIVERGED: lost}, lost)
+        mask = mask & ~lost
+    if mask.any():
+        add_info(info, entries, mask)
 
 
 def add_final(info: dict[str, Any], observations: np.ndarray, entries: Mapping[str, Any], mask: Bools) -> None:

@@ -1,6 +1,6 @@
 """The fast path: a Gymnasium vector environment on `mujoco.batch`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -13,7 +13,9 @@ from mujoco.batch import Batch
 
 from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
 from simshift.engine.driver import Driver
-from simshift.envs.infos import add_final, add_info
+from simshift.envs import forks
+from simshift.envs.divergence import copied, has_nan, in_any, is_finite
+from simshift.envs.infos import add_final, add_info, add_outcome
 from simshift.envs.layer import Layer
 from simshift.envs.resets import reset_mask, world_seeds
 from simshift.envs.task import BatchedTask, Info, WorldRandom
@@ -52,6 +54,9 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         self.max_episode_steps = max_episode_steps
         self._generators: list[np.random.Generator | None] = [None] * num_envs
         self._ended = np.zeros(num_envs, dtype=bool)
+        self._diverged = np.zeros(num_envs, dtype=bool)
+        # A task whose very first observation holds NaN or infinity means something by them.
+        self._observes_finite = np.ones(num_envs, dtype=bool)
         self._build()
         for warning in self._episodes.warnings:
             warn(warning)
@@ -102,7 +107,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         worlds, seeds = mask.nonzero()[0], world_seeds(seed, self.num_envs)
         chosen = [self._episodes.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]
         self._reset_worlds(worlds, chosen, (options or {}).get("shifts"))
-        self._observations[mask] = self.task.observe(self._sim)[mask]
+        self._observations[mask] = self._observe(mask)[mask]
         return self._observations.copy(), add_info({}, self._reset_info(), mask)
 
     def step(self, actions: np.ndarray) -> Step:
@@ -119,45 +124,75 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         actions = self._check_actions(actions)
         task, sim, driver = self.task, self._sim, self._episodes
         waiting, stepping = self._ended.copy(), ~self._ended
-        worlds = stepping.nonzero()[0]
+        worlds = sound = stepping.nonzero()[0]
+        diverged = np.zeros(self.num_envs, dtype=bool)
+        if has_nan(actions):
+            diverged, actions = in_any(np.isnan(actions)), np.where(np.isnan(actions), 0, actions)
+            sound = worlds[~diverged[worlds]]
         driver.before_step(worlds)
         task.act(sim, actions)
-        sim._step(worlds)
+        diverged |= sim._step(sound)
 
         rewards, entries = self._reward(actions)
         driver.finish_step(worlds)
         rewards = np.where(stepping, rewards, 0.0).astype(np.float64, copy=False)
         terminated = task.terminated(sim) & stepping
         truncated = (driver.clock.steps >= (self.max_episode_steps or np.inf)) & stepping
+        restarting = waiting if self.autoreset_mode == AutoresetMode.NEXT_STEP and waiting.any() else None
+        if restarting is not None:
+            entries = copied(entries)
+            self._reset_worlds(restarting.nonzero()[0])
+        observations = self._observe(restarting)
+        if not (is_finite(observations) and is_finite(rewards)):
+            diverged |= ~np.isfinite(rewards) | (in_any(~np.isfinite(observations)) & self._observes_finite)
+        diverged &= stepping
+        if diverged.any():
+            self._diverged |= diverged
+            rewards[diverged], terminated[diverged], truncated[diverged] = 0.0, True, False
+        self._show(observations)
+
         ended = terminated | truncated
         self._ended |= ended
         info: dict[str, Any] = {}
-        restarting = None
         if self.autoreset_mode == AutoresetMode.SAME_STEP and ended.any():
-            add_final(info, task.observe(sim), {**entries, "shifts": driver.draws()}, ended)
-            restarting, stepping = ended, ~ended
-        elif ended.any():
-            driver.release(ended.nonzero()[0])
-            add_info(info, {"shifts": driver.draws()}, ended)
-        if self.autoreset_mode == AutoresetMode.NEXT_STEP and waiting.any():
-            restarting = waiting
-        if stepping.any():
-            add_info(info, entries, stepping)
+            add_final(info, self._observations, {"shifts": driver.draws()}, ended)
+            add_outcome(info["final_info"], entries, ended, diverged)
+            add_outcome(info, entries, ~ended, diverged)
+            restarting = ended
+            self._reset_worlds(ended.nonzero()[0])
+            self._show(self._observe(ended))
+        else:
+            if ended.any():
+                driver.release(ended.nonzero()[0])
+                add_info(info, {"shifts": driver.draws()}, ended)
+            add_outcome(info, entries, stepping, diverged)
         if restarting is not None:
-            self._reset_worlds(restarting.nonzero()[0])
             add_info(info, self._reset_info(), restarting)
-        self._observations[...] = task.observe(sim)
         if driver.plan.noises:
             driver.after_step((~waiting & ~ended).nonzero()[0])
         return self._observations.copy(), rewards, terminated, truncated, info
 
+    def _observe(self, begun: Bools | None) -> np.ndarray:
+        """Return the task's observations. `begun` are the worlds that have just been reset."""
+        observations = np.asarray(self.task.observe(self._sim))
+        if begun is not None:
+            self._observes_finite[begun] = ~in_any(~np.isfinite(observations[begun]))
+        return observations
+
+    def _show(self, observations: np.ndarray) -> None:
+        """Take new observations, except in worlds that have diverged, which keep their last sound one."""
+        shown = ~self._diverged if self._diverged.any() else ...
+        self._observations[shown] = observations[shown]
+
     def get_model(self, world: int) -> mujoco.MjModel:
         """Return a copy of one world's model, with its shifted values."""
-        return self.batch.get_model(self._check_world(world))
+        world = self._check_world(world)
+        return self.batch.get_model(world)
 
     def get_data(self, world: int) -> mujoco.MjData:
         """Return a copy of one world's state, with all that follows from it."""
-        data = self.batch.get_data(self._check_world(world))
+        world = self._check_world(world)
+        data = self.batch.get_data(world)
         mujoco.mj_forward(self.get_model(world), data)
         return data
 
@@ -195,7 +230,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         self.task.reset(self._sim, worlds, WorldRandom(generators))
         self._episodes.settle(worlds, watch_model=False)
         self._sim._start(worlds)
-        self._ended[worlds] = False
+        self._ended[worlds] = self._diverged[worlds] = False
 
     def _reset_info(self) -> dict[str, Any]:
         return {**self.task.reset_info(self._sim), "shifts": self._episodes.draws()}
@@ -205,8 +240,13 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         return result if isinstance(result, tuple) else (result, {})
 
     def _check_open(self) -> None:
+        """Refuse a closed environment. In a forked child, move the worlds to threads of its own."""
         if self.closed:
             raise gymnasium.error.ClosedEnvironmentError("this environment is closed")
+        if forks.has_lost_threads(self.batch):
+            upcoming = self._episodes.upcoming
+            self.__setstate__(self.__getstate__())
+            self._episodes.upcoming = upcoming
 
     def _check_actions(self, actions: Any) -> np.ndarray:
         self._check_open()
@@ -218,9 +258,15 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         return actions
 
     def _check_world(self, world: int) -> int:
+        self._check_open()
         if not isinstance(world, int | np.integer) or not 0 <= world < self.num_envs:
             raise ShiftError(f"there is no world {world!r}; positions run from 0 to {self.num_envs - 1}")
         return int(world)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from the state of an environment with the same shifts, seed and number of worlds."""
+        self._check_open()
+        super().load_state_dict(state)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in vars(self).items() if key not in ("_sim", "_episodes", "batch")}

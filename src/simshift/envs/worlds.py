@@ -4,9 +4,11 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco.batch import DATA_FIELDS, Batch
+from mujoco.batch import DATA_FIELDS, Batch, SimulationError
 
-from simshift.spec.arrays import Floats, Ints
+from simshift.adapters.mujoco.stability import diverged_worlds
+from simshift.envs import forks
+from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.errors import ShiftError, unknown
 
 _NEEDS_OWN_DATA = mujoco.mjtEnableBit.mjENBL_SLEEP | mujoco.mjtEnableBit.mjENBL_IPC
@@ -26,6 +28,7 @@ class Worlds:
     ) -> None:
         persistent = contact_forces or bool(model.opt.enableflags & _NEEDS_OWN_DATA) or model.nplugin > 0
         self.batch = Batch(model, count, threads or 0, persistent)
+        forks.watch(self.batch)
         self.model = self.batch.get_model(0)
         self.frame_skip = np.full(count, frame_skip)
         self._outputs: list[str] = []
@@ -75,19 +78,27 @@ class Worlds:
         if self._scratch is not None:
             self.cfrc_ext[worlds] = 0.0 if self._sensed_forces is None else self._sensed_forces[worlds]
 
-    def _step(self, worlds: Ints) -> None:
+    def _step(self, worlds: Ints) -> Bools:
+        """Step some worlds. Return which of all worlds have diverged since their reset."""
         batch, data = self.batch, self._scratch
         counts = self.frame_skip[worlds]
         for count in set(counts.tolist()):
-            batch.step(worlds[counts == count], count)
+            try:
+                batch.step(worlds[counts == count], count)
+            except SimulationError as error:
+                # The other worlds have completed their step.
+                if not diverged_worlds(batch)[error.ids].all():
+                    raise
+        diverged = diverged_worlds(batch)
         if data is not None:
             model, forces = self._scratch_model or self.model, data.cfrc_ext
-            for world in worlds.tolist():
+            for world in worlds[~diverged[worlds]].tolist():
                 if self._scratch_model is not None:
                     batch.get_model(world, model)
                 batch.get_data(world, data)
                 mujoco.mj_rnePostConstraint(model, data)
                 self.cfrc_ext[world] = forces
+        return diverged
 
     def _save(self) -> dict[str, Any]:
         derived = [*self._outputs, "cfrc_ext"] if self._scratch is not None else self._outputs

@@ -13,12 +13,14 @@ from simshift.engine.checkpoint import load_state, save_state
 from simshift.engine.driver import Driver
 from simshift.engine.episodes import Place
 from simshift.envs import hooks
+from simshift.envs.divergence import DIVERGED, copied, has_nan, is_finite
 from simshift.envs.layer import Layer, Options, inherited_seed, layers_of, shifts_of, stack_of
 from simshift.spec.arrays import Floats
 from simshift.spec.checked import check_shifts
 from simshift.spec.errors import warn
 from simshift.spec.validation import check_seed
 
+Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 ONLY_WORLD = np.arange(1)
 _CARRIED = ("_np_random", "_np_random_seed", "goal")
 
@@ -31,6 +33,9 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
     """
 
     _episodes: Driver
+    _last_observation: Any = None
+    # A task whose very first observation holds NaN or infinity means something by them.
+    _observes_finite = True
 
     def __init__(
         self, env: gymnasium.Env[Any, Any], shifts: Any, seed: int | None = None, place: Place | None = None
@@ -77,34 +82,56 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         seed = driver.clock.seed_for(0, check_seed(seed))
         pins, options = self._take_pins(options, ONLY_WORLD)
         driver.begin(ONLY_WORLD, [seed], pins)
+        driver.adapter.clear_divergence()
         with self._in_charge(), ExitStack() as stack:
             # Right after the task's own reset, so that wrappers in between see the final observation.
             stack.enter_context(hooks.after(self._task, "reset", self._settle))
             if rebuilder := driver.adapter.rebuilder():
                 stack.enter_context(hooks.after(*rebuilder, lambda result: (driver.follow_rebuild(), result)[1]))
             observation, info = self.env.reset(seed=seed, options=options)
+        self._last_observation, self._observes_finite = copied(observation), is_finite(observation)
         return observation, self._with_draws(info)
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Step:
         """Step the task. The last step of an episode reports its draws in `info["shifts"]`."""
         driver = self._episodes
         if self._relieved or not driver.running[0]:
             return self.env.step(action)
         driver.before_step(ONLY_WORLD)
         try:
-            if self._inner:
-                with self._in_charge():
-                    observation, reward, terminated, truncated, info = self.env.step(action)
-            else:
-                observation, reward, terminated, truncated, info = self.env.step(action)
+            result = self._sound_step(action)
         finally:
             driver.finish_step(ONLY_WORLD)
+        if result is None:
+            result = copied(self._last_observation), 0.0, True, False, {DIVERGED: True}
+        observation, reward, terminated, truncated, info = result
         if terminated or truncated:
             driver.release(ONLY_WORLD)
             info = self._with_draws(info)
         else:
             driver.after_step(ONLY_WORLD)
         return observation, reward, terminated, truncated, info
+
+    def _sound_step(self, action: Any) -> Step | None:
+        """Return the task's step, or `None` if the world has diverged."""
+        if has_nan(action):
+            return None
+        adapter = self._episodes.adapter
+        try:
+            if self._inner:
+                with self._in_charge():
+                    result = self.env.step(action)
+            else:
+                result = self.env.step(action)
+        except Exception:
+            # dm_control raises where MuJoCo only warns.
+            if adapter.has_diverged():
+                return None
+            raise
+        if adapter.has_diverged() or not is_finite(result[1]) or (self._observes_finite and not is_finite(result[0])):
+            return None
+        self._last_observation = copied(result[0])
+        return result
 
     def _settle(self, result: tuple[Any, dict[str, Any]]) -> tuple[Any, dict[str, Any]]:
         """Write again what the task's reset has overwritten, and then describe the task again if it allows that."""

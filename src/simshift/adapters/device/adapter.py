@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -73,14 +74,25 @@ class DeviceAdapter(JointedAdapter):
         return self.overflows.worlds()
 
     def launch(self, writers: Sequence[Writer], mask: wp.array, *, only_if_changed: bool = False) -> None:
-        """Carry out the writes in order, then refresh."""
+        """Carry out the writes in order, then refresh. A failure undoes them."""
         self.changes.clear()
-        for writer in writers:
-            writer.launch(mask, self.changes)
-        if only_if_changed:
-            self._if_changed(lambda: self.refresh(writers, self.changes.worlds))
-        elif writers:
-            self.refresh(writers, mask)
+        launched = []
+        try:
+            for part in (part for writer in writers for part in writer.parts):
+                part.launch(mask, self.changes)
+                launched.append(part)
+            if only_if_changed:
+                self._if_changed(lambda: self.refresh(writers, self.changes.worlds))
+            elif writers:
+                self.refresh(writers, mask)
+        except BaseException:
+            # In a capture nothing has run.
+            if not self.device.is_capturing:
+                for part in reversed(launched):
+                    part.undo(mask)
+                with suppress(Exception):
+                    self.refresh(writers, mask)
+            raise
 
     def _if_changed(self, work: Callable[[], None]) -> None:
         # CUDA's conditional nodes are recent, and may not allocate. Refreshing what has not changed is only slower.

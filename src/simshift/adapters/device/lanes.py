@@ -10,6 +10,9 @@ from simshift.adapters.device.arrays import flat, uploaded
 from simshift.adapters.selection import Selection
 from simshift.spec.arrays import Floats, Ints
 
+# The array in which an adapter keeps each body's `body_scale`, which no simulator has a place for.
+SIZES = "body_scale"
+
 
 class Lanes(NamedTuple):
     """Some numbers of one array. Each becomes `intercept + slope * value ** power` for one of a selection's values.
@@ -21,6 +24,8 @@ class Lanes(NamedTuple):
         cells: (lanes,) positions of the values in a world's flattened (entities, components).
         nominal: With `intercept` and `slope`, fit to broadcast against `offsets`.
         power: For all lanes, or for each.
+        sized_by: For moments of inertia that follow a mass: the positions in `SIZES` of their bodies' sizes, whose
+            square multiplies them.
     """
 
     array: str
@@ -30,6 +35,7 @@ class Lanes(NamedTuple):
     intercept: Floats | float = 0.0
     slope: Floats | float = 1.0
     power: Ints | int = 1
+    sized_by: Ints | None = None
 
     def evaluate(self, values: Floats) -> Floats:
         """Return the numbers for (worlds, entities, components) values, on the host."""
@@ -46,7 +52,10 @@ def _scatter(
     cells: wp.array[wp.int32],
     powers: wp.array[wp.int32],
     terms: wp.array2d[wp.vec3d],
+    sized_by: wp.array2d[wp.int32],
+    sizes: wp.array[wp.float32],
     target: wp.array[wp.float32],
+    before: wp.array2d[wp.float32],
     changed: wp.array[wp.bool],
     any_changed: wp.array[wp.int32],
 ) -> None:
@@ -60,11 +69,24 @@ def _scatter(
         if powers[lane] != 1:
             value = wp.pow(value, wp.float64(powers[lane]))
         result = term[1] + term[2] * value
+    if sized_by.shape[0] > 0:
+        size = wp.float64(sizes[sized_by[world, lane]])
+        result = result * size * size
     number = wp.float32(result)
+    before[world, lane] = target[offsets[world, lane]]
     if target[offsets[world, lane]] != number:
         target[offsets[world, lane]] = number
         changed[world] = True
         any_changed[0] = 1
+
+
+@wp.kernel(enable_backward=False)
+def _put_back(
+    mask: wp.array[wp.bool], offsets: wp.array2d[wp.int32], before: wp.array2d[wp.float32], target: wp.array[wp.float32]
+) -> None:
+    world, lane = wp.tid()
+    if mask[world]:
+        target[offsets[world, lane]] = before[world, lane]
 
 
 class Changes:
@@ -88,6 +110,7 @@ class Writer:
 
     Attributes:
         values: (worlds, entities * components); what the next launch writes.
+        parts: What to launch, in order.
         arrays: The names of the arrays that it writes.
     """
 
@@ -99,25 +122,39 @@ class Writer:
         num_worlds: int,
         device: Any,
     ) -> None:
-        self._find, self._device = find, device
         nominal = selection.nominal.reshape(len(selection.nominal), -1)
         self.nominal = uploaded(nominal, wp.float64, device)
         self.values = wp.zeros((num_worlds, nominal.shape[1]), dtype=wp.float64, device=device)
-        self._tables = [(own.array, self._upload(own)) for own in lanes if own.offsets.size]
-        self.arrays = frozenset(array for array, _ in self._tables)
+        self.parts = [_Part(own, self, find, device) for own in lanes if own.offsets.size]
+        self.arrays = frozenset(part.array for part in self.parts)
 
-    def _upload(self, lanes: Lanes) -> list[wp.array]:
-        shape = lanes.offsets.shape
-        terms = np.stack([np.broadcast_to(term, shape) for term in (lanes.nominal, lanes.intercept, lanes.slope)], -1)
-        return [
-            uploaded(lanes.offsets, wp.int32, self._device),
-            uploaded(lanes.cells, wp.int32, self._device),
-            uploaded(np.broadcast_to(lanes.power, shape[1]), wp.int32, self._device),
-            uploaded(terms[:1] if (terms == terms[:1]).all() else terms, wp.vec3d, self._device),
+
+class _Part:
+    """The lanes of a writer that go to one array."""
+
+    def __init__(self, lanes: Lanes, writer: Writer, find: Callable[[str], wp.array], device: Any) -> None:
+        self.array, self._find, self._device, self._shape = lanes.array, find, device, lanes.offsets.shape
+        terms = np.stack(
+            [np.broadcast_to(term, self._shape) for term in (lanes.nominal, lanes.intercept, lanes.slope)], -1
+        )
+        self._offsets, self._before = uploaded(lanes.offsets, wp.int32, device), wp.empty(self._shape, device=device)
+        self._inputs = [
+            writer.values,
+            writer.nominal,
+            self._offsets,
+            uploaded(lanes.cells, wp.int32, device),
+            uploaded(np.broadcast_to(lanes.power, self._shape[1]), wp.int32, device),
+            uploaded(terms[:1] if (terms == terms[:1]).all() else terms, wp.vec3d, device),
+            None if lanes.sized_by is None else uploaded(lanes.sized_by, wp.int32, device),
+            flat(find(SIZES)),
         ]
 
     def launch(self, mask: wp.array, changes: Changes) -> None:
-        """Write `values` in the masked worlds."""
-        for array, table in self._tables:
-            arguments = [mask, self.values, self.nominal, *table, flat(self._find(array)), changes.worlds, changes.any]
-            wp.launch(_scatter, table[0].shape, arguments, device=self._device)
+        """Write the writer's values in the masked worlds."""
+        outputs = [flat(self._find(self.array)), self._before, changes.worlds, changes.any]
+        wp.launch(_scatter, self._shape, [mask, *self._inputs, *outputs], device=self._device)
+
+    def undo(self, mask: wp.array) -> None:
+        """Take the last launch back."""
+        arguments = [mask, self._offsets, self._before, flat(self._find(self.array))]
+        wp.launch(_put_back, self._shape, arguments, device=self._device)

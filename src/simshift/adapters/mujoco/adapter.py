@@ -145,6 +145,14 @@ class MujocoDynamicsAdapter(JointedAdapter):
         else:
             setattr(self._task, name, int(counts[0]))
 
+    def has_diverged(self) -> bool:
+        owner = self._backend.owner
+        return owner is not None and (data := owner.data) is not None and owner.watch.has_diverged(data)
+
+    def clear_divergence(self) -> None:
+        if (owner := self._backend.owner) and owner.data is not None:
+            owner.watch.clear(owner.data)
+
     def current_model(self) -> object:
         return self._record
 

@@ -11,10 +11,11 @@ import numpy as np
 from mujoco.batch import DATA_FIELDS
 
 from simshift.adapters.mujoco.backends import Backend
+from simshift.adapters.undo import take_back
 from simshift.spec.arrays import Bools, Floats, Ints
 
 # The list that mujoco.batch's documentation points to; it follows the installed version.
-_NEEDS_SET_CONST = frozenset(mujoco.MjModel._setconst_inputs)
+NEEDS_SET_CONST = frozenset(mujoco.MjModel._setconst_inputs)
 
 # Reads a field by name, as (worlds, rows, columns).
 Tables = Callable[[str], np.ndarray]
@@ -131,17 +132,15 @@ class Edit:
                 differs = np.True_ if len(after) == 1 else unequal.any(axis=(1, 2))
                 changed.append(name)
                 # Of the derived constants, only those of flexes read the options.
-                if name in _NEEDS_SET_CONST or (name.startswith("opt.") and self.model.nflex):
+                if name in NEEDS_SET_CONST or (name.startswith("opt.") and self.model.nflex):
                     stale |= differs
                 if name in DATA_FIELDS or self._backend.splits_steps:
                     moved |= differs
         try:
-            self._save(changed, self.staged, stale)
-        except BaseException:
-            self._save(changed, self._before, stale)
+            self._save(changed, self.staged, stale, moved)
+        except BaseException as error:
+            take_back(error, [partial(self._save, changed, self._before, stale, moved)])
             raise
-        if moved.any():
-            self._backend.forward(self._worlds[moved])
         for name, rows, columns in self.cells:
             if name in changed and name not in DATA_FIELDS:
                 if name not in self.record.touched:
@@ -149,7 +148,7 @@ class Edit:
                 self.record.touched[name][rows, columns] = True
         return changed
 
-    def _save(self, names: list[str], tables: dict[str, np.ndarray], stale: Bools) -> None:
+    def _save(self, names: list[str], tables: dict[str, np.ndarray], stale: Bools, moved: Bools) -> None:
         for name in names:
             if name in self.record.virtual:
                 self.record.virtual[name][self._worlds] = tables[name]
@@ -157,3 +156,5 @@ class Edit:
                 self._backend.save(name, self._worlds, tables[name])
         if stale.any():
             self._backend.set_const(self._worlds[stale])
+        if moved.any():
+            self._backend.forward(self._worlds[moved])

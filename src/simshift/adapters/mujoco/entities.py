@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from simshift.spec.addressing import Owners
+from simshift.spec.addressing import Owners, distinct
 from simshift.spec.arrays import Bools, Ints
 
 _OBJECTS = {
@@ -64,11 +64,7 @@ def entity_names(model: mujoco.MjModel, kind: str) -> list[str]:
 
 def unique_names(model: mujoco.MjModel, kind: str) -> list[str]:
     """Return a distinct name for each entity; the unnamed and the namesakes carry their position."""
-    names = entity_names(model, kind)
-    _, group, counts = np.unique(names, return_inverse=True, return_counts=True)
-    return [
-        name if name and counts[group[position]] == 1 else f"{name}#{position}" for position, name in enumerate(names)
-    ]
+    return distinct(entity_names(model, kind))
 
 
 def owners_of(model: mujoco.MjModel, kind: str) -> Owners:

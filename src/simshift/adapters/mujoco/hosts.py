@@ -1,8 +1,11 @@
 """Where each family of environments keeps its MuJoCo model, and the little else that we need of it."""
 
+from functools import cached_property
 from typing import Any
 
 import mujoco
+
+from simshift.adapters.mujoco.stability import Watch
 
 
 class Host:
@@ -27,6 +30,11 @@ class Host:
     @property
     def data(self) -> mujoco.MjData | None:
         return self.task.data
+
+    @cached_property
+    def watch(self) -> Watch:
+        """What tells whether `data` has diverged."""
+        return Watch()
 
     @property
     def substeps_attribute(self) -> str | None:

@@ -17,22 +17,19 @@ from simshift.adapters.attachments import attachments
 from simshift.adapters.device.adapter import DeviceAdapter
 from simshift.adapters.device.arrays import flat, refuse_in_capture, uploaded
 from simshift.adapters.device.disturbances import Disturbances, Kicked, StateLayout
-from simshift.adapters.device.lanes import Changes, Lanes, Writer
+from simshift.adapters.device.lanes import SIZES, Changes, Lanes, Writer
 from simshift.adapters.device.overflow import Overflows
 from simshift.adapters.mujoco import state
 from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
-from simshift.adapters.mujoco.binding import VirtualBinding
-from simshift.adapters.mujoco.table import binding_of
+from simshift.adapters.mujoco.edit import NEEDS_SET_CONST
+from simshift.adapters.mujoco.table import BINDINGS
 from simshift.adapters.mujoco_warp import gates
-from simshift.adapters.mujoco_warp.backend import NEEDS_SET_CONST, PER_WORLD, WarpBackend
+from simshift.adapters.mujoco_warp.backend import PER_WORLD, WarpBackend
 from simshift.adapters.mujoco_warp.original import describes, find_original
 from simshift.adapters.mujoco_warp.tracing import Traced, trace
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnsupportedError
-
-# The one parameter without a field of its own whose write does not depend on earlier ones.
-_SCALE = "body_scale"
 
 
 @wp.kernel(enable_backward=False)
@@ -93,6 +90,8 @@ class MujocoWarpAdapter(DeviceAdapter, MujocoDynamicsAdapter):
         self.overflows = self._shared.setdefault(
             "overflows", Overflows(data.overflow, remedy, self.num_worlds, self.device)
         )
+        BINDINGS[SIZES].install(self._backend.model, self._record, self.num_worlds, None)
+        self._shared.setdefault(SIZES, uploaded(self._record.virtual[SIZES][..., 0], wp.float32, self.device))
         self.changes = Changes(self.num_worlds, self.device)
         self._writers: WeakKeyDictionary[Selection, Writer | None] = WeakKeyDictionary()
 
@@ -105,15 +104,12 @@ class MujocoWarpAdapter(DeviceAdapter, MujocoDynamicsAdapter):
     def _on_host(self) -> Iterator[None]:
         """Lend the host the bodies' sizes, which kernels write too and the model has no field for."""
         refuse_in_capture(self.device, "this call needs the host")
-        scales = self._shared.get(_SCALE)
-        if scales is not None:
-            self._record.virtual[_SCALE][..., 0] = scales.numpy()
+        self._record.virtual[SIZES][..., 0] = self._find(SIZES).numpy()
         yield
-        if scales is not None:
-            scales.assign(self._record.virtual[_SCALE][..., 0])
+        self._find(SIZES).assign(self._record.virtual[SIZES][..., 0])
 
     def _find(self, field: str) -> wp.array:
-        return self._shared[_SCALE] if field == _SCALE else self._backend.array(field)
+        return self._shared[SIZES] if field == SIZES else self._backend.array(field)
 
     def require(self, method: str) -> None:
         if method == "set_substeps":
@@ -156,25 +152,20 @@ class MujocoWarpAdapter(DeviceAdapter, MujocoDynamicsAdapter):
         return self._writers[selection]
 
     def _lanes(self, selection: Selection) -> list[Lanes] | None:
-        binding, record = binding_of(selection.parameter), self._record
-        if isinstance(binding, VirtualBinding) and binding.field != _SCALE:
+        traced = None if selection.parameter.is_state else trace(self._backend.model, self._record, selection)
+        # The host keeps the other values that the model has no field for, and must see each write of them.
+        if traced is None or traced.keys() & self._record.virtual.keys() - {SIZES}:
             return None
-        worlds = np.arange(max(len(record.nominal[field]) for field in binding.fields))
-        traced = trace(selection, lambda values: self._stage(worlds, [Write(selection, values)]), len(worlds))
-        if traced is None:
-            return None
-        if _SCALE in traced and _SCALE not in self._shared:
-            self._shared[_SCALE] = uploaded(record.virtual[_SCALE][..., 0], wp.float32, self.device)
         self._expand(traced)
-        return [self._laid_out(field, own) for field, own in traced.items() if field in PER_WORLD or field == _SCALE]
+        return [self._laid_out(field, own) for field, own in traced.items() if field in PER_WORLD or field == SIZES]
 
     def _laid_out(self, field: str, traced: Traced) -> Lanes:
-        record, array = self._record, self._find(field)
+        record, array, worlds = self._record, self._find(field), self._all_worlds[:, None]
         record.touched.setdefault(field, np.zeros(record.nominal[field].shape[1:], dtype=bool))[traced.places] = True
         (rows, columns), width = traced.places, wp.types.type_size(array.dtype)
-        offsets = self._all_worlds[:, None] * (array.size // self.num_worlds * width) + rows * width + columns
-        parts: list[Any] = [part[..., columns < width] for part in (offsets, *traced[1:])]
-        return Lanes(field, *parts)
+        offsets = worlds * (array.size // self.num_worlds * width) + rows * width + columns
+        parts: list[Any] = [part[..., columns < width] for part in (offsets, *traced[1:-1])]
+        return Lanes(field, *parts)._replace(sized_by=worlds * array.shape[1] + rows if traced.sized.any() else None)
 
     def refresh(self, writers: Sequence[Writer], mask: wp.array) -> None:
         if any(writer.arrays & NEEDS_SET_CONST for writer in writers):

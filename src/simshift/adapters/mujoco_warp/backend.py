@@ -22,7 +22,6 @@ def _per_world(fields_of: type) -> set[str]:
 
 # The fields that may have a value for each world, and those of them that `set_const` writes.
 PER_WORLD = frozenset(_per_world(mujoco_warp.Model) | {f"opt.{name}" for name in _per_world(mujoco_warp.Option)})
-NEEDS_SET_CONST = frozenset(mujoco.MjModel._setconst_inputs)
 DERIVED = tuple(
     field for field in mujoco.MjModel._setconst_outputs if field in PER_WORLD and field != "tree_sleep_policy"
 )

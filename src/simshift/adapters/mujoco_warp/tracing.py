@@ -1,13 +1,17 @@
 """Learns a selection's lanes by watching the MuJoCo adapter stage its write: that alone knows where things live."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
+import mujoco
 import numpy as np
 
-from simshift.adapters.mujoco.edit import Edit
+from simshift.adapters.device.lanes import SIZES
+from simshift.adapters.mujoco.edit import Edit, Record
+from simshift.adapters.mujoco.table import binding_of
 from simshift.adapters.selection import Selection
-from simshift.spec.arrays import Floats, Ints
+from simshift.spec.arrays import Bools, Floats, Ints
 
 _STEP = 1.5
 _CLOSE = 1e-9
@@ -18,6 +22,7 @@ class Traced(NamedTuple):
 
     Attributes:
         places: The row and the column of each.
+        sized: Which of them grow with the square of their body's size too.
     """
 
     places: tuple[Ints, ...]
@@ -26,46 +31,68 @@ class Traced(NamedTuple):
     intercept: Floats
     slope: Floats
     power: Ints
+    sized: Bools
 
 
-def trace(selection: Selection, stage: Callable[[Floats], Edit], num_worlds: int) -> dict[str, Traced] | None:
-    """Return the lanes by field, or `None` if some number follows several values, or one in another way.
+class _Bench:
+    """Stages a selection's values on the nominal model, in as many worlds as have nominals of their own."""
 
-    `stage` stages (worlds, entities, components) values in the `num_worlds` worlds whose nominals may differ.
-    """
-    nominal = np.broadcast_to(selection.nominal, (num_worlds, *selection.shape)).reshape(num_worlds, -1)
-    probe = np.where(nominal == 0, 0.37, nominal * 1.1)
-    first = stage(probe.reshape(num_worlds, *selection.shape))
-    places = {field: mask.nonzero() for field, mask in first.masks().items() if mask.any()}
+    def __init__(self, model: mujoco.MjModel, record: Record, selection: Selection) -> None:
+        self._model, self._record, self._selection = model, record, selection
+        self._binding = binding_of(selection.parameter)
+        count = max(len(record.nominal[field]) for field in self._binding.fields)
+        self.nominal = np.broadcast_to(selection.nominal, (count, *selection.shape)).reshape(count, -1)
+        masks = self._stage(self.nominal).masks()
+        self.places = {field: mask.nonzero() for field, mask in masks.items() if mask.any()}
 
-    def written(values: Floats) -> Floats:
-        staged = stage(values.reshape(num_worlds, *selection.shape)).staged
-        return np.hstack([staged[field][:, rows, columns] for field, (rows, columns) in places.items()], dtype=float)
+    def _stage(self, values: Floats, sizes: float = 1.0, others: float = 1.0) -> Edit:
+        nominal, selection = self._record.nominal, self._selection
+        virtual = {name: nominal[name] * (sizes if name == SIZES else others) for name in self._record.virtual}
+        backend: Any = SimpleNamespace(model=self._model, table=lambda name: nominal[name] * others)
+        edit = Edit(backend, replace(self._record, virtual=virtual), np.arange(len(values)))
+        self._binding.put(edit, selection.entities, selection.components, values.reshape(-1, *selection.shape))
+        return edit
 
-    if not places:
+    def written(self, values: Floats, sizes: float = 1.0, others: float = 1.0) -> Floats:
+        """Return the numbers that (worlds, cells) values give, once bodies' sizes and all else are scaled."""
+        staged = self._stage(values, sizes, others).staged
+        return np.hstack([staged[field][:, rows, columns] for field, (rows, columns) in self.places.items()])
+
+
+def trace(model: mujoco.MjModel, record: Record, selection: Selection) -> dict[str, Traced] | None:
+    """Return the lanes by field, or `None` if some number follows several values, or one in another way."""
+    if not len(selection.entities):
         return {}
-    start = written(probe)
+    bench = _Bench(model, record, selection)
+    probe = np.where(bench.nominal == 0, 0.37, bench.nominal * 1.1)
+    start = bench.written(probe)
     cells = np.full(start.shape[1], -1)
     for cell in range(probe.shape[1]):
-        follows = (written(np.where(np.arange(probe.shape[1]) == cell, probe * _STEP, probe)) != start).any(axis=0)
+        nudged = np.where(np.arange(probe.shape[1]) == cell, probe * _STEP, probe)
+        follows = (bench.written(nudged) != start).any(axis=0)
         if (cells[follows] >= 0).any():
             return None
         cells[follows] = cell
     cells = cells.clip(0)
-    once, twice = written(probe * _STEP) - start, written(probe * _STEP**2) - start
+    intercept, slope, power = _fit(probe[:, cells], *(bench.written(probe * _STEP**times) for times in range(3)))
+    sized = (bench.written(probe, sizes=_STEP) != start).any(axis=0)
+    for factor, sizes, others in ((0.3, 1.0, 1.0), (4.0, _STEP, 1.01)):
+        expected = (intercept + slope * (probe[:, cells] * factor) ** power) * np.where(sized, sizes**2, 1.0)
+        if not np.allclose(bench.written(probe * factor, sizes, others), expected, 1e-6, _CLOSE * np.abs(start)):
+            return None
+    edges = np.cumsum([len(rows) for rows, _ in bench.places.values()])[:-1]
+    wholes = (cells, bench.written(bench.nominal), intercept, slope, power, sized)
+    parts = (np.split(whole, edges, axis=-1) for whole in wholes)
+    return {field: Traced(bench.places[field], *own) for field, *own in zip(bench.places, *parts, strict=True)}
+
+
+def _fit(values: Floats, start: Floats, once: Floats, twice: Floats) -> tuple[Floats, Floats, Ints]:
+    """Return intercept, slope and power, from the numbers at `values` and at one and two steps above them."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        powers = np.where(once != 0, np.log(twice / once - 1) / np.log(_STEP), -np.inf).max(axis=0)
+        powers = np.where(once != start, np.log((twice - once) / (once - start)) / np.log(_STEP), -np.inf).max(axis=0)
     power = np.rint(np.where(np.isfinite(powers) & (np.abs(powers) > 0.5), powers, 1)).astype(np.intp)
-    base = probe[:, cells] ** power
-    slope = once / (base * (_STEP**power - 1))
+    slope = (once - start) / (values**power * (_STEP**power - 1))
     # What rounding leaves of a slope of 1 or an intercept of 0 would keep a value of 0 from giving 0.
     slope = np.where(np.abs(np.abs(slope) - 1) < _CLOSE, np.sign(slope), slope)
-    intercept = start - slope * base
-    intercept[np.abs(intercept) <= _CLOSE * np.abs(start)] = 0.0
-    for factor in (0.3, 4.0):
-        expected = intercept + slope * (probe[:, cells] * factor) ** power
-        if not np.allclose(written(probe * factor), expected, rtol=1e-6, atol=_CLOSE * np.abs(start)):
-            return None
-    edges = np.cumsum([len(rows) for rows, _ in places.values()])[:-1]
-    parts = (np.split(whole, edges, axis=-1) for whole in (cells, written(nominal), intercept, slope, power))
-    return {field: Traced(places[field], *own) for field, *own in zip(places, *parts, strict=True)}
+    intercept = start - slope * values**power
+    return np.where(np.abs(intercept) <= _CLOSE * np.abs(start), 0.0, intercept), slope, power

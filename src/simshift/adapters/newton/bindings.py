@@ -88,7 +88,9 @@ class Mass(Binding):
             for array, power in (("body_mass", 1), ("body_inv_mass", -1))
         ]
         if MOMENTS in self.also:
-            moments = lanes_for(store, MOMENTS, rows, np.arange(3), _each(rows))
+            moments = lanes_for(store, MOMENTS, rows, np.arange(3), _each(rows))._replace(
+                sized_by=rows.repeat(3, axis=1)
+            )
             lanes.append(in_proportion(moments, store.nominal[self.array][rows, 0].astype(np.float64), sign))
         return lanes
 

@@ -8,12 +8,13 @@ import numpy as np
 import warp as wp
 
 from simshift.adapters.device.arrays import uploaded
+from simshift.adapters.device.lanes import SIZES
 from simshift.adapters.newton import followers
 from simshift.adapters.newton.layout import Layout
 from simshift.spec.arrays import Floats, Ints
 
 # Parameters that the model has no array for. We keep one, and each stands for the model's array beside it.
-MOMENTS, KINEMATIC, ORIENTATION, SCALE = "our:moments", "our:kinematic", "our:orientation", "our:scale"
+MOMENTS, KINEMATIC, ORIENTATION, SCALE = "our:moments", "our:kinematic", "our:orientation", SIZES
 _STANDS_FOR = {MOMENTS: "body_inertia", KINEMATIC: "body_flags", ORIENTATION: "shape_transform", SCALE: "body_mass"}
 
 _STORES: WeakKeyDictionary[Any, "Store"] = WeakKeyDictionary()

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from simshift.adapters.physx.catalogue import Catalogue, catalogue_of
 from simshift.adapters.physx.table import PARTS, TABLE
 from simshift.adapters.selecting_adapter import SelectingAdapter
 from simshift.adapters.selection import Reach, Selection, Write
+from simshift.adapters.undo import take_back
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, listing
 from simshift.spec.vocabulary import Parameter
@@ -30,6 +32,15 @@ def _scenes_of(sim: Any) -> list[Any]:
         return [sim.scene]
     held = {id(value): value for value in getattr(sim, "__dict__", {}).values() if isinstance(value, kind)}
     return list(held.values()) if len(held) == 1 else []
+
+
+def _in_use(catalogue: Catalogue, staged: staging.Staged) -> staging.Staged:
+    """Return the present values of the parts that are about to be written."""
+    present = {field: np.full_like(values, np.nan) for field, values in staged.items()}
+    for field, values in staged.items():
+        parts = np.flatnonzero(~np.isnan(values).all(axis=1))
+        present[field][parts] = catalogue.read(field, parts)
+    return present
 
 
 class PhysxAdapter(SelectingAdapter):
@@ -124,8 +135,15 @@ class PhysxAdapter(SelectingAdapter):
         edits = list(zip(worlds, staging.stage(self._catalogues, worlds, writes), strict=True))
         for world, staged in edits:
             staging.check(self._catalogues[world], staged, live=True)
-        for world, staged in edits:
-            staging.commit(self._catalogues[world], staged)
+        undoing = []
+        try:
+            for world, staged in edits:
+                catalogue = self._catalogues[world]
+                undoing.append(partial(staging.commit, catalogue, _in_use(catalogue, staged)))
+                staging.commit(catalogue, staged)
+        except BaseException as error:
+            take_back(error, undoing)
+            raise
 
     def implements(self, method: str) -> bool:
         return method in ("apply_force", "inject_state_noise") or super().implements(method)

@@ -1,6 +1,5 @@
 """Resolves an address on some scenes to a `Selection`, and says where a shift of it cannot matter."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from simshift.adapters.obstacles import Obstacle, sift, world_component
 from simshift.adapters.physx.catalogue import Catalogue, is_dynamic
 from simshift.adapters.physx.table import PARTS, TABLE
 from simshift.adapters.selection import Reach, Selection
-from simshift.spec.addressing import Owners, match_components, match_entities
+from simshift.spec.addressing import Owners, distinct, match_components, match_entities
 from simshift.spec.errors import UnsupportedError, listing
 from simshift.spec.vocabulary import Parameter
 
@@ -36,7 +35,7 @@ def select(
             obstacles[position] = _IMMOVABLE
         elif binding.field == "limits" and not np.isfinite(first.nominal["limits"][position]).all():
             obstacles[position] = _UNLIMITED
-    names, bodies = _distinct(first.names[part]), _distinct(first.names["body"])
+    names, bodies = distinct(first.names[part]), distinct(first.names["body"])
     kept, warnings = sift(match, obstacles, names)
     entities = np.array(match.positions)[kept]
     rows = np.stack([catalogue.nominal[binding.field][entities[:, None], binding.columns] for catalogue in catalogues])
@@ -53,12 +52,6 @@ def select(
         tuple(warnings),
         groups=groups | ({"joint": chosen} if part == "joint" else {}),
     )
-
-
-def _distinct(names: list[str]) -> list[str]:
-    """The unnamed and the namesakes carry their position."""
-    counts = Counter(names)
-    return [name if name and counts[name] == 1 else f"{name}#{position}" for position, name in enumerate(names)]
 
 
 def _members(name: str) -> list[int]:

@@ -78,7 +78,9 @@ def _layers(document: Document, under: tuple[str, ...], above: tuple[Path, ...])
                 raise ShiftError(f"defaults: there is no file {str(file)!r}; copy it there")
         else:
             # What it holds would go under another key than 'task'.
-            document.warn(f"there is no file {'/'.join((*group, file.name))!r}, so it is not read", "defaults", position)
+            document.warn(
+                f"there is no file {'/'.join((*group, file.name))!r}, so it is not read", "defaults", position
+            )
     return layers
 
 

@@ -50,7 +50,7 @@ COLOUR = {
 
 
 def index_for(param: str, bodies: list[str]) -> list[str]:
-    """Return the index of a parameter's entities on some bodies. The ground and a floating base's dofs are no actor's."""
+    """Return the index of a parameter's entities on some bodies. No actor has the ground or a free base's dofs."""
     kind = VOCABULARY[param].kind
     return [*bodies, *["!body:world"] * (kind in ("body", "geom")), *["!is:free"] * (kind == "dof")]
 

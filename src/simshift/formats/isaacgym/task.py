@@ -206,7 +206,9 @@ class _Reader:
         for key in keys:
             if not isinstance(value, dict):
                 return None
-            value = value[key] if key in value else {_folded(own): item for own, item in value.items()}.get(_folded(key))
+            value = (
+                value[key] if key in value else {_folded(own): item for own, item in value.items()}.get(_folded(key))
+            )
         return value
 
     def _keys(self, keys: Keys, known: Collection[str] | None = None) -> dict[str, Any]:
