@@ -1,96 +1,57 @@
-"""Train the bundled Hopper policies: Stable-Baselines3 PPO on simshift's vector environment.
+"""Train Hopper with Stable-Baselines3's PPO on simshift's vector environment. Needs the extra `sb3`.
 
     python examples/train_hopper.py nominal --out hopper-nominal.npz
     python examples/train_hopper.py randomized --out hopper-randomized.npz
+    python examples/train_hopper.py adr --out hopper-adr.npz
 
-Both get the same settings, seed and number of steps; only the shifts differ. Each keeps the checkpoint
-with the best mean return on its own training distribution. Needs the extra `sb3`.
+All get the same settings, seed and number of steps; only the shifts differ. Beside the `.npz` file come
+Stable-Baselines3's own archive and its observation statistics, which `simshift evaluate` reads as well.
 """
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode, VectorEnv
 from stable_baselines3 import PPO
 from stable_baselines3.common.utils import FloatSchedule
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
 
 import simshift
-from simshift.policies import MlpPolicy
+from simshift.sb3 import Bridge, export_policy
 
-SHIFTS = {"nominal": [], "randomized": Path(__file__).with_name("hopper_shifts.yaml")}
-WORLDS, ROLLOUT = 32, 256
+SHIFTS = Path(__file__).with_name("hopper_shifts.yaml")
+WORLDS = 32
 # Far from the standard grid's seeds, which start at 10,000.
 VALIDATION = {"episodes": 32, "seed": 500_000}
+# ADR moves the ranges of the same four shifts, from none at all up to 50% each way. A short run ends only a few
+# thousand episodes, so its queues are short.
+ADR_RANGE = {"init_range": [1.0, 1.0], "limits": [0.5, 1.5], "delta": 0.04}
+ADR_SETTINGS = {"thresholds": (300, 600), "queue_length": 4}
 
 
-class Bridge(VecEnv):
-    """A same-step Gymnasium vector environment as a Stable-Baselines3 one."""
-
-    def __init__(self, envs: VectorEnv) -> None:
-        self.envs = envs
-        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
-
-    def reset(self) -> np.ndarray:
-        return self.envs.reset()[0]
-
-    def step_async(self, actions: np.ndarray) -> None:
-        self.actions = actions
-
-    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        observations, rewards, terminated, truncated, info = self.envs.step(self.actions)
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for world in (terminated | truncated).nonzero()[0]:
-            infos[world] = {
-                "terminal_observation": info["final_obs"][world],
-                "TimeLimit.truncated": not terminated[world],
-            }
-        return observations, rewards, terminated | truncated, infos
-
-    def close(self) -> None:
-        self.envs.close()
-
-    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        return [getattr(self.envs, attr_name) for _ in self._get_indices(indices)]
-
-    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        setattr(self.envs, attr_name, value)
-
-    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
-        return [getattr(self.envs, method_name)(*args, **kwargs)] * len(list(self._get_indices(indices)))
-
-    def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
-        return [False for _ in self._get_indices(indices)]
-
-
-def export(model: PPO, envs: VecNormalize) -> MlpPolicy:
-    """Return the deterministic policy, with its observation statistics, as a NumPy network."""
-    layers = [*model.policy.mlp_extractor.policy_net[::2], model.policy.action_net]
-    return MlpPolicy(
-        weights=[layer.weight.detach().numpy().T.copy() for layer in layers],
-        biases=[layer.bias.detach().numpy().copy() for layer in layers],
-        observation_mean=envs.obs_rms.mean.copy(),
-        observation_std=np.sqrt(envs.obs_rms.var + envs.epsilon),
-        observation_clip=envs.clip_obs,
-        action_low=envs.action_space.low,
-        action_high=envs.action_space.high,
-    )
-
-
-def train(kind: str, steps: int, checkpoints: int, seed: int, threads: int | None, out: Path) -> None:
-    shifts = simshift.load_shifts(SHIFTS[kind]) if SHIFTS[kind] else []
+def train(
+    kind: str,
+    steps: int,
+    checkpoints: int,
+    keep: str,
+    rollout: int,
+    batch: int,
+    seed: int,
+    threads: int | None,
+    out: Path,
+) -> None:
+    shifts = [] if kind == "nominal" else simshift.load_shifts(SHIFTS)
+    adr = simshift.ADR(shifts, {shift.name: ADR_RANGE for shift in shifts}, **ADR_SETTINGS) if kind == "adr" else None
     worlds = simshift.make_robust_vec(
-        "Hopper-v5", WORLDS, shifts, seed, num_threads=threads, autoreset_mode=AutoresetMode.SAME_STEP
+        "Hopper-v5", WORLDS, adr.shifts if adr else shifts, seed, num_threads=threads, autoreset_mode="SameStep"
     )
-    envs = VecNormalize(Bridge(worlds), gamma=0.995)
+    envs = VecNormalize(Bridge(adr.wrap(worlds) if adr else worlds), gamma=0.995)
     model = PPO(
         "MlpPolicy",
         envs,
-        n_steps=ROLLOUT,
-        batch_size=512,
+        n_steps=rollout,
+        batch_size=batch,
         n_epochs=10,
         gamma=0.995,
         policy_kwargs={"log_std_init": -0.7},
@@ -102,23 +63,33 @@ def train(kind: str, steps: int, checkpoints: int, seed: int, threads: int | Non
     for checkpoint in range(checkpoints):
         model.lr_schedule = FloatSchedule(6e-4 * (1 - checkpoint / checkpoints))
         model.learn(steps // checkpoints, reset_num_timesteps=False)
-        policy = export(model, envs)
-        results = simshift.evaluate("Hopper-v5", {kind: policy}, validation, num_threads=threads)
-        score = results["policies"][kind]["conditions"][kind]["return_mean"]
-        print(f"{model.num_timesteps:>9,} steps: validation return {score:6.0f}", flush=True)
-        if score > best:
+        policy, news, score = export_policy(model), f"{model.num_timesteps:>9,} steps", 0.0
+        if keep == "best":
+            results = simshift.evaluate("Hopper-v5", {kind: policy}, validation, num_threads=threads)
+            score = results["policies"][kind]["conditions"][kind]["return_mean"]
+            news += f", validation return {score:6.0f}"
+        for name, (low, high) in adr.ranges.items() if adr else ():
+            news += f", {name} {low:.2f} to {high:.2f}"
+        print(news, flush=True)
+        if score >= best:
             best = score
+            out.parent.mkdir(parents=True, exist_ok=True)
             policy.save(out)
+            model.save(out.with_suffix(".zip"))
+            envs.save(out.with_suffix(".pkl"))
     envs.close()
-    print(f"Kept the checkpoint with validation return {best:.0f} in {out}")
+    print(f"Kept the {keep} checkpoint in {out}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("kind", choices=SHIFTS)
+    parser.add_argument("kind", choices=["nominal", "randomized", "adr"])
     parser.add_argument("--out", type=Path, required=True, help="the .npz file to write")
-    parser.add_argument("--steps", type=int, default=20 * 25 * WORLDS * ROLLOUT)
-    parser.add_argument("--checkpoints", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=4_096_000)
+    parser.add_argument("--checkpoints", type=int, default=20, help="the learning rate falls at each")
+    parser.add_argument("--keep", choices=["best", "last"], default="best", help="best: on the training shifts")
+    parser.add_argument("--rollout", type=int, default=256, help="steps of each world between updates")
+    parser.add_argument("--batch", type=int, default=512)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, help="for the physics; by default one for each core")
     torch.set_num_threads(1)

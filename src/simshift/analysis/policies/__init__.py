@@ -1,0 +1,1 @@
+"""Users' policies: their formats, and how they are called on many worlds."""
