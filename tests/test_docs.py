@@ -45,7 +45,8 @@ def test_links():
 
 
 def test_the_parameter_table_is_current():
-    pytest.importorskip("Box2D", reason="needs the extra 'box2d'")
+    for module in ("Box2D", "newton", "sapien"):
+        pytest.importorskip(module, reason="needs the extra 'test-all'")
     generator = runpy.run_path(str(ROOT / "docs" / "generate.py"))
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run python docs/generate.py"
 
