@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from simshift.analysis.check.command import check
     from simshift.analysis.evaluation import evaluate
     from simshift.compat.robustrllib import RobustConfig, load_config, make_env
     from simshift.engine.randomizer import Randomizer
@@ -27,6 +28,7 @@ __all__ = [
     "ShiftWarning",
     "bind_actor",
     "build_pipeline",
+    "check",
     "evaluate",
     "load_config",
     "load_shifts",
@@ -48,6 +50,7 @@ _HOMES = {
     "ShiftWarning": "spec.errors",
     "bind_actor": "envs.make",
     "build_pipeline": "envs.make",
+    "check": "analysis.check.command",
     "evaluate": "analysis.evaluation",
     "load_config": "compat.robustrllib",
     "load_shifts": "formats.native",

@@ -8,6 +8,7 @@ import numpy as np
 
 import simshift.adapters.single_world as single_world
 from simshift.adapters.limits import Limits
+from simshift.adapters.motion import Motion
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, unknown, warn
@@ -250,6 +251,12 @@ class DynamicsAdapter(ABC):
     def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
         """Add Gaussian noise to the state of some worlds, each with its own deviations."""
         self.inject_state_noise(noise.generator(), float(q_sigma[0]), float(v_sigma[0]))
+
+    def motion(self, timestep: float) -> Motion:
+        """Return what steps this simulator where no task does. `timestep` is for one that has none of its own."""
+        raise UnsupportedError(
+            f"{type(self).__name__} cannot step its simulator; give a Gymnasium environment with it instead"
+        )
 
     def snapshot(self) -> Any:
         """Return what a copy of the environment needs beyond what the environment itself pickles."""

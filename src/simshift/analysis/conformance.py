@@ -11,6 +11,7 @@ import numpy as np
 
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.registry import forget_adapter, get_adapter
+from simshift.analysis.observations import numbers_of
 from simshift.envs.make import build_pipeline
 from simshift.spec.arrays import Floats
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning
@@ -98,7 +99,7 @@ class _Trial:
         rows = []
         for action in self._actions:
             observation, reward, terminated, truncated, _ = env.step(copy.deepcopy(action))
-            rows.append(np.append(_numbers(observation), float(reward)).astype(np.float64))
+            rows.append(np.append(numbers_of(observation), float(reward)).astype(np.float64))
             if terminated or truncated:
                 break
         return np.concatenate(rows)
@@ -229,13 +230,6 @@ _DEAD = "the motion does not change. Does set_param write where the simulator re
 _LOST = "the shift is lost at reset. If the model is rebuilt there, look it up anew at each call; do not keep it."
 _COMPOUNDS = "factors compound. get_nominal must return a copy of the value from before the first write."
 _INEXACT = "reset_all is not exact. It must write the stored nominal back, and renew what is derived from it."
-
-
-def _numbers(observation: Any) -> np.ndarray:
-    if isinstance(observation, dict | tuple):
-        parts = observation.values() if isinstance(observation, dict) else observation
-        return np.concatenate([_numbers(part) for part in parts])
-    return np.ravel(observation)
 
 
 def _equal(first: list[Floats], second: list[Floats]) -> bool:

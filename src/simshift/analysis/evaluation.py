@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from typing import Any
 
 from simshift.analysis import results as tables
-from simshift.analysis.actor import Actor
 from simshift.analysis.folder import ResultFolder
 from simshift.analysis.metrics import REFERENCE_RETURNS
-from simshift.analysis.policy_sources import BUNDLED, BUNDLED_TASK, named_policies
+from simshift.analysis.policies.actor import Actor
+from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, named_policies
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.rollout import Episode, Stage
 from simshift.formats.card import Card, CardLike, load_card

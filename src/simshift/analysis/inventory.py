@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.registry import get_adapter
+from simshift.analysis.mjcf import Robot, is_mjcf
 from simshift.envs.make import make_task
 from simshift.spec.errors import ShiftError
 from simshift.spec.vocabulary import Parameter
@@ -23,14 +23,8 @@ class Entry:
 
 def inventory(task: str, params: Sequence[str] = ()) -> list[Entry]:
     """List the given parameters, or all, of a registered task or an MJCF file."""
-    if Path(task).suffix.lower() in (".xml", ".mjcf"):
-        import mujoco
-
-        try:
-            model = mujoco.MjModel.from_xml_path(task)
-        except ValueError as error:
-            raise ShiftError(f"{task}: {str(error).strip()}") from None
-        return _entries(get_adapter(model, data=mujoco.MjData(model)), params)
+    if is_mjcf(task):
+        return _entries(get_adapter(Robot(task)), params)
     with closing(make_task(task, {})) as env:
         return _entries(get_adapter(env), params)
 

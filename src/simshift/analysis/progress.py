@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 
 @contextmanager
-def progress_bar(total: int, shown: bool) -> Iterator[Callable[[str], None]]:
+def progress_bar(total: int, shown: bool, unit: str = "episodes") -> Iterator[Callable[[str], None]]:
     """Yield a function that counts one episode and says what is being played."""
     if not shown:
         yield lambda description: None
@@ -16,7 +16,7 @@ def progress_bar(total: int, shown: bool) -> Iterator[Callable[[str], None]]:
     columns = (
         BarColumn(bar_width=24),
         MofNCompleteColumn(),
-        "episodes",
+        unit,
         TimeElapsedColumn(),
         TextColumn("{task.description}", markup=False),
     )

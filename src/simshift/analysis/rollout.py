@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from simshift.analysis.actor import Actor
+from simshift.analysis.policies.actor import Actor
 from simshift.envs.cards import make_from_card
 from simshift.envs.layer import layers_of
 from simshift.envs.make import bind_actor, make_robust_vec

@@ -86,10 +86,34 @@ class ParameterShift(ParameterValues):
         ends = zip(fields, distributions.declared_range(self.drawn), self.drawn.support, strict=True)
         return [(f"params.{field if end == own else 'clip'} = {end:g}", end) for field, end, own in ends]
 
-    def reach(self, *, declared: bool = False) -> Reach:
-        """Return the range of the values. With `declared`, a distribution that gives way counts as its centre."""
-        ends = [draws for _, draws in self._declared_draws()]
-        if isinstance(self.drawn, Gauss) and self.unbounded and not declared:
+    def quantiles(self, shares: Floats) -> Floats:
+        """Return the (shares, *draw_shape) draws below which those shares lie. A Gaussian's ends are at 0.5%."""
+        assert self.drawn
+        drawn, inset = self.drawn, 0.005 if self.unbounded else 0.0
+        u = np.broadcast_to((inset + (1 - 2 * inset) * shares)[:, None, None], (len(shares), *self._grid))
+        if isinstance(drawn, Choice):
+            # Each value counts, however rare.
+            values = sorted(value for at, value in enumerate(drawn.values) if not drawn.weights or drawn.weights[at])
+            drawn, u = drawn.model_copy(update={"values": values, "weights": None}), u * (1 - 1e-12)
+        strength = np.full((1, 1, 1), max(self.range_schedule.extremes)) if self.range_schedule else None
+        return distributions.draw(self.shift.spec.mode, drawn, u, self._valid, strength).reshape(-1, *self.draw_shape)
+
+    @property
+    def is_frozen_at_nominal(self) -> bool:
+        """Whether its range is read only when its schedule is still 0."""
+        schedule = self.range_schedule
+        only_at_first = self.drawn and schedule and (schedule.clock == "episode" or self.drawn.resample == "once")
+        return bool(schedule and only_at_first and not schedule(0))
+
+    def reach(self, *, declared: bool = False, draws: Sequence[Floats] | None = None) -> Reach:
+        """Return the range of the values, or that of some `draws`.
+
+        With `declared`, a distribution that gives way counts as its centre.
+        """
+        ends = [own for _, own in self._declared_draws()]
+        if draws is not None:
+            ends = [own.reshape(1, *self._grid) for own in draws]
+        elif isinstance(self.drawn, Gauss) and self.unbounded and not declared:
             spread = _GAUSS_REACH * self.drawn.sigma
             ends = [np.clip(self.drawn.mu + side * spread, *self._valid) for side in (-1, 1)]
         if declared and self.saturates:
@@ -98,7 +122,7 @@ class ParameterShift(ParameterValues):
             ends = [
                 distributions.weaken(self.drawn, end, by) for end in ends for by in (*self.range_schedule.extremes, 1.0)
             ]
-        values = np.concatenate([values for draws in ends for values in self._at_extremes(draws)])
+        values = np.concatenate([values for end in ends for values in self._at_extremes(end)])
         extremes = np.stack([values.min(axis=0), values.max(axis=0)])
         return Reach(self.selection, *(extremes if declared else self._mended(extremes, np.zeros(2, np.intp))))
 

@@ -82,6 +82,16 @@ def load_grid(source: GridLike) -> Grid:
     return _parse_grid(source, "eval")
 
 
+def is_grid(source: Any) -> bool:
+    """Whether a file, a mapping or a list is a grid, and not a list of shifts."""
+    if isinstance(source, str | os.PathLike):
+        with located(str(source)):
+            source = read_document(source)
+    if isinstance(source, list | tuple) and source:
+        return isinstance(source[0], Mapping) and not {"target", "mode"} & fold_keys(source[0], "a shift").keys()
+    return isinstance(source, Mapping) and any(str(key).strip().lower() in ("grid", "sweeps") for key in source)
+
+
 def standard_grid() -> Grid:
     """RobustRLlib's 25 MuJoCo conditions: nominal, and three axes scaled by 10% to 40% each way."""
     axes = {

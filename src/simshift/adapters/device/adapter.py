@@ -73,6 +73,10 @@ class DeviceAdapter(JointedAdapter):
         refuse_in_capture(self.device, "overflowed() needs the host")
         return self.overflows.worlds()
 
+    def take_overflows(self) -> Bools:
+        """As `overflowed`, since the last call of this."""
+        return self.overflows.take()
+
     def launch(self, writers: Sequence[Writer], mask: wp.array, *, only_if_changed: bool = False) -> None:
         """Carry out the writes in order, then refresh. A failure undoes them."""
         self.changes.clear()
@@ -90,6 +94,7 @@ class DeviceAdapter(JointedAdapter):
             if not self.device.is_capturing:
                 for part in reversed(launched):
                     part.undo(mask)
+                self.changes.clear()
                 with suppress(Exception):
                     self.refresh(writers, mask)
             raise

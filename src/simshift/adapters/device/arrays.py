@@ -1,5 +1,6 @@
 """Warp arrays as plain numbers, whatever vectors or matrices they hold."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,3 +27,20 @@ def refuse_in_capture(device: Any, what: str, remedy: str = "Call it before or a
     """Raise `ShiftError` if a graph is being captured, in which `what` cannot take part."""
     if device.is_capturing:
         raise ShiftError(f"{what}, which a captured graph cannot do. {remedy}.")
+
+
+class Replayed:
+    """Calls `work` once, which loads its kernels, and from then on launches it as a graph."""
+
+    def __init__(self, device: Any, work: Callable[[], None]) -> None:
+        self._device, self._work, self._graph = device, work, None
+
+    def __call__(self) -> None:
+        if self._graph is not None:
+            wp.capture_launch(self._graph)
+            return
+        with wp.ScopedDevice(self._device):
+            self._work()
+            with wp.ScopedCapture(device=self._device) as capture:
+                self._work()
+        self._graph = capture.graph

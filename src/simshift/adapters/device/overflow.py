@@ -46,6 +46,14 @@ class Overflows:
         self.note()
         return self._seen.numpy().copy()
 
+    def take(self) -> Bools:
+        """Return those worlds, and forget them."""
+        worlds = self.worlds()
+        self._seen.zero_()
+        if self._flags is not None:
+            self._flags.zero_()
+        return worlds
+
     def warn_once(self) -> None:
         """Warn, the first time that there are any."""
         if not self._warned and (worlds := self.worlds()).any():

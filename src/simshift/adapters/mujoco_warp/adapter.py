@@ -25,6 +25,7 @@ from simshift.adapters.mujoco.edit import NEEDS_SET_CONST
 from simshift.adapters.mujoco.table import BINDINGS
 from simshift.adapters.mujoco_warp import gates
 from simshift.adapters.mujoco_warp.backend import PER_WORLD, WarpBackend
+from simshift.adapters.mujoco_warp.motion import WarpMotion
 from simshift.adapters.mujoco_warp.original import describes, find_original
 from simshift.adapters.mujoco_warp.tracing import Traced, trace
 from simshift.adapters.selection import Reach, Selection, Write
@@ -170,6 +171,9 @@ class MujocoWarpAdapter(DeviceAdapter, MujocoDynamicsAdapter):
     def refresh(self, writers: Sequence[Writer], mask: wp.array) -> None:
         if any(writer.arrays & NEEDS_SET_CONST for writer in writers):
             self._backend.refresh_constants(self.changes.worlds)
+
+    def motion(self, timestep: float) -> WarpMotion:
+        return WarpMotion(self._backend)
 
     def refresh_allocates(self) -> bool:
         return True

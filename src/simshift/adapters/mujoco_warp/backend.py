@@ -91,8 +91,13 @@ class WarpBackend:
         """Derive the constants anew in the masked worlds. The others, and the state, keep every bit."""
         for field, before in self._before.items():
             wp.copy(before, self._by_world(field))
-        with wp.ScopedDevice(self.device):
-            mujoco_warp.set_const(self.warp_model, self._scratch, restore=False)
+        try:
+            with wp.ScopedDevice(self.device):
+                mujoco_warp.set_const(self.warp_model, self._scratch, restore=False)
+        except BaseException:
+            for field, before in self._before.items():
+                wp.copy(self._by_world(field), before)
+            raise
         # It has no mask, and it rounds otherwise than the compiler did.
         for field, before in self._before.items():
             wp.launch(_restore_others, before.shape, [changed, before, self._by_world(field)], device=self.device)

@@ -18,6 +18,7 @@ from simshift.adapters.device.overflow import Overflows
 from simshift.adapters.limits import Limits, triangle_margins
 from simshift.adapters.newton import private
 from simshift.adapters.newton.diagnosis import Diagnosis, spans
+from simshift.adapters.newton.motion import NewtonMotion
 from simshift.adapters.newton.needs import Demand, Need
 from simshift.adapters.newton.selecting import select
 from simshift.adapters.newton.solvers import FEATHERSTONE, MUJOCO, SOLVERS, STEEL, Solver, solver_row
@@ -258,11 +259,15 @@ class NewtonAdapter(DeviceAdapter):
         return self._states.disturbances
 
     def require(self, method: str) -> None:
-        if method not in ("apply_force", "kick", "inject_state_noise"):
+        if method == "set_substeps":
             raise UnsupportedError("you step a Newton solver yourself, so choose the number of its steps yourself too")
-        self._states.pushes |= method == "apply_force"
-        self._states.perturbs |= method != "apply_force"
-        self._states.wrap_step()
+        if method in ("apply_force", "kick", "inject_state_noise"):
+            self._states.pushes |= method == "apply_force"
+            self._states.perturbs |= method != "apply_force"
+            self._states.wrap_step()
+
+    def motion(self, timestep: float) -> NewtonMotion:
+        return NewtonMotion(self._solver, self._kind, self._layout, timestep)
 
     def deliver_pushes(self) -> None:
         return

@@ -70,6 +70,8 @@ def follow_orientation(
 def follow_size(
     sizes: wp.array[wp.vec3],
     applied: wp.array[wp.vec3],
+    nominal: wp.array[wp.vec3],
+    nominal_radii: wp.array[wp.float32],
     types: wp.array[wp.int32],
     radii: wp.array[wp.float32],
     lower: wp.array[wp.vec3],
@@ -94,5 +96,8 @@ def follow_size(
         radii[shape] = size[0] + size[1]
     else:
         return
+    # The builder worked in double precision.
+    if size == nominal[shape]:
+        radii[shape] = nominal_radii[shape]
     lower[shape] = -half
     upper[shape] = half

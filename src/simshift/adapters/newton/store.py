@@ -97,7 +97,11 @@ class Store:
             ),
             KINEMATIC: (followers.follow_kinematic, [], ["body_flags"]),
             ORIENTATION: (followers.follow_orientation, [upload(ORIENTATION, wp.vec4)], ["shape_transform"]),
-            "shape_scale": (followers.follow_size, [], bounds),
+            "shape_scale": (
+                followers.follow_size,
+                [upload("shape_scale", wp.vec3), wp.clone(self.model.shape_collision_radius)],
+                bounds,
+            ),
         }
         self._applied = {name: wp.clone(self.find(name)) for name in self._followers}
 

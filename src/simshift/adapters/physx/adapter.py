@@ -12,6 +12,7 @@ from simshift.adapters.base import Noise
 from simshift.adapters.kicks import why_kick_is_inert
 from simshift.adapters.physx import materials, selecting, staging, state
 from simshift.adapters.physx.catalogue import Catalogue, catalogue_of
+from simshift.adapters.physx.motion import PhysxMotion
 from simshift.adapters.physx.table import PARTS, TABLE
 from simshift.adapters.selecting_adapter import SelectingAdapter
 from simshift.adapters.selection import Reach, Selection, Write
@@ -144,6 +145,9 @@ class PhysxAdapter(SelectingAdapter):
         except BaseException as error:
             take_back(error, undoing)
             raise
+
+    def motion(self, timestep: float) -> PhysxMotion:
+        return PhysxMotion(self._scenes, self.current_model())
 
     def implements(self, method: str) -> bool:
         return method in ("apply_force", "inject_state_noise") or super().implements(method)

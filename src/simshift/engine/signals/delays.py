@@ -35,6 +35,10 @@ class DrawnDelay(SignalShift):
     def _delay(self, u: Floats) -> Floats:
         """Turn (worlds, 1) uniform numbers into delays."""
 
+    def quantiles(self, shares: Floats) -> Floats:
+        """Return the episodes' delays below which those shares lie; none if there is one for each step."""
+        return np.zeros(0) if self._each_step else self._delay(shares[:, None] * (1 - 1e-12))
+
     def draw(self, clock: Clock, worlds: Ints) -> Floats:
         return (
             super().draw(clock, worlds) if self._each_step else self._delay(clock.stream(self.shift, worlds).uniform(1))

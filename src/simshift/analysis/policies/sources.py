@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from simshift.analysis.actor import RandomPolicy
-from simshift.analysis.mlp import MlpPolicy
+from simshift.analysis.policies.actor import RandomPolicy
+from simshift.analysis.policies.mlp import MlpPolicy
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError, unknown
 

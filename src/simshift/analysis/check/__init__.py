@@ -1,0 +1,1 @@
+"""`simshift.check`: measures whether each shift changes a simulation."""

@@ -1,0 +1,132 @@
+"""Explains a verdict, and proposes declarations to try instead. Nothing here decides one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from simshift.analysis.check.scans import Stretch
+from simshift.engine.parameters import ParameterShift
+from simshift.engine.writing import WritingShift
+from simshift.spec.checked import Shift
+from simshift.spec.errors import NoEffectWarning
+from simshift.spec.shift import ShiftSpec
+from simshift.spec.validation import fold_keys
+
+# What acts where the other does not, with the same numbers.
+_RELATIVES = {
+    "geom_gap": "geom_margin",
+    "body_pos": "freejoint_pos",
+    "body_pos_xyz": "freejoint_pos",
+    "body_inertia": "body_inertia_xyz",
+    "geom_size": "geom_size_xyz",
+    "geom_friction": "pair_friction",
+}
+# What must be above 0 before the other acts.
+_PREREQUISITES = {
+    "wind": ("air_density", 1.2),
+    "wind_power": ("enable_wind", 1),
+    "turbulence_power": ("enable_wind", 1),
+    "joint_spring_ref": ("joint_stiffness", 1),
+    "tendon_rest_length": ("tendon_stiffness", 1),
+}
+TRY_HARDER = "A --policy, or more --episodes and --steps, may get there"
+
+
+def known_cause(active: Any, horizon: int | None) -> str | None:
+    """Return what the rules know about why a shift cannot act."""
+    for warning in active.warnings:
+        if isinstance(warning, NoEffectWarning):
+            return str(warning)
+    if frozen := [str(warning) for warning in active.warnings if "stays at step 0" in str(warning)]:
+        return frozen[0]
+    schedule = active.shift.schedule
+    if (
+        schedule
+        and schedule.varies_by_episode_step
+        and horizon
+        and not np.ptp(schedule(np.arange(min(horizon, 10**6))))
+    ):
+        return f"its schedule stands still for all {horizon:,} steps. Start it earlier, or use clock: training"
+    if isinstance(active, WritingShift):
+        if active.selection.parameter.is_visual:
+            return "it changes images alone, and the task observes none. Check an environment that observes pixels"
+        if not active.reach().changed.any():
+            return "its values are the nominal ones"
+    return None
+
+
+def situation(active: Any) -> str | None:
+    """Say what must happen in a rollout for a shift to act, if anything must."""
+    name = active.selection.parameter.name if isinstance(active, WritingShift) else ""
+    if "limit" in name:
+        return "the limit is never reached"
+    is_of_contacts = name.startswith(("geom_", "pair_")) and name not in ("geom_mass", "geom_density")
+    return "no contact depends on it" if is_of_contacts or name == "friction" else None
+
+
+def _with(spec: ShiftSpec, **params: Any) -> ShiftSpec:
+    fields = fold_keys(spec.params, "params") | params
+    return replace(spec, params={key: value for key, value in fields.items() if value is not None})
+
+
+def narrowed_to(spec: ShiftSpec, names: Sequence[str]) -> ShiftSpec:
+    """Return the shift on some of its entities."""
+    return _with(spec, index=list(names))
+
+
+def between(spec: ShiftSpec, low: float, high: float) -> ShiftSpec:
+    """Return a drawn shift over part of its range."""
+    low, high = (float(f"{end:.4g}") for end in (low, high))
+    if spec.mode == "choice":
+        fields = fold_keys(spec.params, "params")
+        kept = [low <= float(f"{float(value):.4g}") <= high for value in fields["values"]]
+        lists = {key: fields[key] for key in ("values", "weights") if fields.get(key)}
+        return _with(
+            spec, **{key: [item for item, keep in zip(own, kept, strict=True) if keep] for key, own in lists.items()}
+        )
+    return _with(spec, clip=[low, high]) if spec.mode == "gauss" else _with(spec, low=low, high=high)
+
+
+def without_dead_ends(shift: Shift, ends: tuple[float, float], stretches: Sequence[Stretch]) -> list[ShiftSpec]:
+    """Return the shift without the dead stretches at the ends of its range, if that leaves any."""
+    low = max([ends[0], *(stretch.high for stretch in stretches if stretch.from_bottom)])
+    high = min([ends[1], *(stretch.low for stretch in stretches if stretch.to_top)])
+    # A Gaussian's clip would pile the draws up at the edge.
+    return [between(shift.spec, low, high)] if low < high and (low, high) != ends and shift.spec.mode != "gauss" else []
+
+
+def candidates(active: Any) -> Iterator[list[ShiftSpec]]:
+    """Yield declarations that may do what an inert one was meant to, the least changed first."""
+    spec, schedule = active.shift.spec, active.shift.schedule
+    if schedule and schedule.varies_by_episode_step:
+        yield [replace(spec, schedule=fold_keys(spec.schedule, "schedule") | {"clock": "training"})]
+    if schedule:
+        yield [replace(spec, schedule=None)]
+    if spec.mode in ("push", "kick"):
+        yield [_with(spec, direction="random_x")]
+    if not isinstance(active, ParameterShift):
+        return
+    name = active.selection.parameter.name
+    if name in _PREREQUISITES:
+        needed, value = _PREREQUISITES[name]
+        index = {} if active.selection.parameter.kind == "world" else {"index": active.params.index}
+        yield [ShiftSpec("dynamics", "set", {"param": needed, **index, "value": value}), spec]
+    if (
+        active.drawn
+        and active.drawn.stack is False
+        and active.operation == "scale"
+        and not active.selection.nominal.any()
+    ):
+        yield [_with(spec, operation="set", scheduled=None)]
+    if active.params.component is not None:
+        yield [_with(spec, component=None)]
+    if name in _RELATIVES and name != "geom_friction":
+        yield [_with(spec, param=_RELATIVES[name], component=None)]
+    if active.selection.parameter.kind != "world" and (
+        active.params.index is None or situation(active) is None or name == "geom_friction"
+    ):
+        yield [_with(spec, index="all")]
+    if name == "geom_friction":
+        yield [_with(spec, param=_RELATIVES[name], index="all")]

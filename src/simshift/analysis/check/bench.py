@@ -1,0 +1,127 @@
+"""One list of shifts on the bench: built, played and compared."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from simshift.analysis.check import effects
+from simshift.analysis.check.effects import Effect, Judge
+from simshift.analysis.check.lanes import Lanes, Pins
+from simshift.analysis.check.rollouts import Script, Trace, exploration, play, recording
+from simshift.analysis.check.subjects import Opener
+from simshift.engine.disturbances import Disturbance
+from simshift.envs.make import bind_actor
+from simshift.spec.errors import ShiftError, ShiftWarning, UnsupportedError
+from simshift.spec.shift import ShiftSpec
+
+# Most effects show at once, so a scan first looks at this many episodes and steps.
+_GLANCE = 2, 7
+TWIN, PROBE = "simshift.twin", "simshift.probe"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the rollouts of a check are made."""
+
+    opener: Opener
+    policy: Any
+    seeds: Sequence[int]
+    steps: int
+    costs: Sequence[str] = ()
+
+    @contextmanager
+    def open(self, shifts: Sequence[ShiftSpec]) -> Iterator[Lanes]:
+        """Build the simulator with these shifts. Their warnings stay on them, to explain the verdicts."""
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore", ShiftWarning)
+            with closing(self.opener(shifts)) as lanes:
+                lanes.costs = self.costs
+                if any(map(is_attack, shifts)) and hasattr(self.policy, "actor"):
+                    bind_actor(lanes.env, self.policy.actor)
+                yield lanes
+
+
+def is_attack(spec: ShiftSpec) -> bool:
+    """Whether a shift needs a policy's differentiable actor, and has none of its own."""
+    return (spec.target, spec.mode) == ("observation", "adversarial") and "actor" not in spec.params
+
+
+class Bench:
+    """Rollouts around one list of shifts: its script, its own trace, and the judge of differences from it."""
+
+    def __init__(self, plan: Plan, shifts: Sequence[ShiftSpec]) -> None:
+        self.plan = plan
+        with plan.open(shifts) as lanes:
+            self.script = exploration(lanes.action_space, plan.seeds, plan.steps + 1)
+            if plan.policy is not None:
+                self.script = recording(lanes, plan.policy, self.script)
+            self.trace, repeat = self.play(lanes, [{}], read_back=True)[0], self.play(lanes, [{}])[0]
+        self.judge = Judge(effects.precision_of(self.trace), self.trace, repeat)
+        # Against itself, a judge that allows for no chance.
+        self.repeats = replace(self.judge, repeat=self.trace).effect(repeat, self.trace) is None
+        noise = ShiftSpec("transition", "gauss", {"sigma": self.judge.precision.noise}, name=TWIN)
+        try:
+            self.judge = replace(self.judge, twin=self.trace_of([*shifts, noise]))
+        except UnsupportedError:
+            return
+
+    def play(
+        self, lanes: Lanes, probes: Sequence[Pins], script: Script | None = None, *, read_back: bool = False
+    ) -> list[Trace]:
+        """Play the script under each set of pins. Pushes and kicks begin at once, whatever their interval."""
+        early = {
+            label: np.array(min(1.0, active.rhythm.interval - 1))
+            for label, active in lanes.actives.items()
+            if isinstance(active, Disturbance)
+        }
+        return play(lanes, script or self.script, [early | pins for pins in probes], read_back=read_back)
+
+    def trace_of(self, shifts: Sequence[ShiftSpec]) -> Trace:
+        """Play the script under other shifts."""
+        with self.plan.open(shifts) as lanes:
+            return self.play(lanes, [{}])[0]
+
+    def effect(self, traces: Sequence[Trace], reference: Trace) -> Effect | None:
+        """Return the largest effect among some traces."""
+        return max(filter(None, (self.judge.effect(trace, reference) for trace in traces)), default=None)
+
+    def fault(self, trace: Trace, reference: Trace) -> str | None:
+        """Say how a trace is unstable, unless the reference is as well."""
+        if reference.fault:
+            return None
+        return trace.fault or ("the motion blows up" if effects.blows_up(trace, reference) else None)
+
+    def drifts(self, lanes: Lanes) -> bool:
+        """Whether the same episodes turn out otherwise when they are played again."""
+        first, second = (self.play(lanes, [{}], self.script.shortened(*_GLANCE))[0] for _ in range(2))
+        return self.judge.effect(second, first) is not None
+
+    def differing(
+        self, lanes: Lanes, probes: Sequence[Pins], pairs: Sequence[tuple[int, int]], *, glance: bool = False
+    ) -> list[bool]:
+        """Return which pairs of probes give different rollouts. With `glance`, only their first steps are played."""
+        found = dict.fromkeys(pairs, False)
+        for script in [self.script.shortened(*_GLANCE)] + [self.script] * (not glance):
+            open_pairs = [pair for pair, differs in found.items() if not differs]
+            needed = sorted({probe for pair in open_pairs for probe in pair})
+            if needed:
+                traces = dict(zip(needed, self.play(lanes, [probes[probe] for probe in needed], script), strict=True))
+                found |= {(a, b): self.judge.effect(traces[a], traces[b]) is not None for a, b in open_pairs}
+        return [found[pair] for pair in pairs]
+
+
+def nominal_bench(plan: Plan) -> Bench:
+    """Return the bench without shifts, or refuse a simulation on which nothing can be measured."""
+    bench = Bench(plan, [])
+    if bench.trace.fault:
+        raise ShiftError(f"without any shift, {bench.trace.fault}. Mend the model or its time step first")
+    if not bench.repeats and bench.judge.precision is effects.DOUBLE:
+        raise ShiftError(
+            "equal seeds and actions give different episodes, so no effect can be told from chance. "
+            "Draw all of the task's random numbers from its np_random"
+        )
+    return bench

@@ -1,0 +1,146 @@
+"""`check`: from the user's arguments to the findings."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import mujoco
+
+from simshift.analysis.check import findings as verdicts
+from simshift.analysis.check.bench import Bench, Plan, nominal_bench
+from simshift.analysis.check.examination import Examination
+from simshift.analysis.check.findings import CheckResult, Finding
+from simshift.analysis.check.subjects import card_opener, is_task, opener_for
+from simshift.analysis.policies.sources import named_policies
+from simshift.analysis.progress import progress_bar
+from simshift.formats.card import load_card
+from simshift.formats.grid import Condition, is_grid, load_grid
+from simshift.formats.native import load_shifts
+from simshift.spec.checked import Shift, check_shifts
+from simshift.spec.errors import ShiftError, located
+from simshift.spec.signal_params import OnCost
+from simshift.spec.validation import check_whole
+
+
+def check(
+    task: Any,
+    shifts: Any,
+    *,
+    policy: Any = None,
+    episodes: int = 8,
+    steps: int = 200,
+    seed: int = 0,
+    strict: bool = False,
+    data: Any = None,
+    timestep: float = 0.002,
+    num_threads: int | None = None,
+    progress: bool = False,
+) -> CheckResult:
+    """Measure whether each shift changes the simulation, alone and within the list, and stays stable.
+
+    Args:
+        task: A registered task, a task card, an MJCF path, an `MjModel`, a `Batch`, a `BatchedTask`, a Gymnasium
+            environment or a function that makes one. Or a Newton solver, a MuJoCo Warp model or SAPIEN scenes:
+            these are stepped in place, and left at their nominal values.
+        shifts: Specs, their dict form, the path of a shift file, or a grid.
+        policy: As for `evaluate`. By default the actions are random.
+        episodes: The rollouts of each comparison.
+        steps: The most control steps in each.
+        seed: The first episode's.
+        strict: Whether partial findings fail too.
+        data: The data that goes with a MuJoCo Warp model.
+        timestep: The length of a Newton solver's physics step, in seconds.
+        num_threads: For the fast path; by default one for each core.
+        progress: Whether to show a progress bar on standard error.
+
+    Returns:
+        The findings. The result is true if every shift acts and is stable.
+
+    Raises:
+        ShiftError: An input is invalid, or the simulation is unstable or random without any shift.
+    """
+    conditions = _conditions(shifts)
+    seeds = range(check_whole("seed", seed), seed + check_whole("episodes", episodes, least=2))
+    if not (isinstance(timestep, int | float) and 0 < timestep < 1):
+        raise ShiftError(f"timestep must be a number of seconds between 0 and 1, got {timestep!r}")
+    policies = [] if policy is None else list(named_policies(policy).values())
+    if len(policies) > 1:
+        raise ShiftError("check takes one policy; give only one")
+    checked = [check_shifts(condition.shifts) for condition in conditions]
+    costs = sorted({shift.params.info_key for own in checked for shift in own if isinstance(shift.params, OnCost)})
+    opener = opener_for(task, data, timestep, num_threads)
+    plan = Plan(opener, next(iter(policies), None), seeds, check_whole("steps", steps, least=2), costs)
+    plans = [_plan_for(plan, task, condition, num_threads) for condition in conditions]
+    for condition, own in zip(conditions, plans, strict=True):
+        with located(condition.name.strip() and f"condition {condition.name!r}"), own.open(condition.shifts):
+            pass
+
+    findings = []
+    with _quiet_mujoco(), progress_bar(2 * sum(map(len, checked)), progress, "checks") as advance:
+        nominal = nominal_bench(plan)
+        for condition, own, its_shifts in zip(conditions, plans, checked, strict=True):
+            for finding in _examine(nominal, own, condition, its_shifts, advance):
+                findings.append(replace(finding, condition=condition.name.strip() or None))
+    return CheckResult(findings, strict)
+
+
+def _conditions(source: Any) -> list[Condition]:
+    if is_grid(source):
+        conditions = [condition for condition in load_grid(source).conditions if not condition.is_nominal]
+    else:
+        specs = load_shifts(source) if isinstance(source, str | os.PathLike) else source
+        own = [shift.spec for shift in check_shifts(specs)]
+        conditions = [Condition.model_construct(name=" ", shifts=own)] if own else []
+    if not conditions:
+        raise ShiftError("there is no shift to check; declare at least one")
+    return conditions
+
+
+def _plan_for(plan: Plan, task: Any, condition: Condition, threads: int | None) -> Plan:
+    if not (condition.env_kwargs or condition.env_id):
+        return plan
+    if not is_task(task):
+        raise ShiftError(f"condition {condition.name!r} has 'env_kwargs' or 'env_id', which need a registered task")
+    card = load_card(task)
+    card = card.model_copy(update={"env_id": condition.env_id or card.env_id})
+    with located(f"condition {condition.name!r}"):
+        return replace(plan, opener=card_opener(card, condition.env_kwargs, threads))
+
+
+def _examine(
+    nominal: Bench, plan: Plan, condition: Condition, shifts: Sequence[Shift], advance: Callable[[str], None]
+) -> Iterator[Finding]:
+    if plan is not nominal.plan and not condition.env_id:
+        yield _judge_arguments(nominal, plan, condition.env_kwargs or {})
+    if shifts:
+        yield from Examination(nominal if plan is nominal.plan else nominal_bench(plan), shifts, advance).run()
+
+
+def _judge_arguments(nominal: Bench, plan: Plan, arguments: Mapping[str, Any]) -> Finding:
+    """A grid may shift a task through its constructor, where a value can be ignored just as well."""
+    finding = Finding(f"env_kwargs[{','.join(arguments)}]", verdicts.LIVE, acts_alone=True)
+    with plan.open([]) as lanes, nominal.plan.open([]) as plain:
+        if (lanes.action_space, lanes.horizon) != (plain.action_space, plain.horizon):
+            return finding
+        trace = nominal.play(lanes, [{}])[0]
+    if trace.widths != nominal.trace.widths:
+        return finding
+    if fault := nominal.fault(trace, nominal.trace):
+        return replace(finding, verdict=verdicts.UNSTABLE, cause=fault)
+    if effect := nominal.effect([trace], nominal.trace):
+        return replace(finding, effect=effect.size, acts_on=effect.part)
+    cause = "the task gives the same rollouts with these arguments as without"
+    return replace(finding, verdict=verdicts.INERT, acts_alone=False, cause=cause)
+
+
+@contextmanager
+def _quiet_mujoco() -> Iterator[None]:
+    """MuJoCo would print each warning, and log it to a file in the working directory. They become findings."""
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)

@@ -1,0 +1,255 @@
+"""Takes a list of shifts through the measurements, each alone and then within the list, to its verdicts."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from simshift.analysis.check import advice, effects, scans
+from simshift.analysis.check import findings as verdicts
+from simshift.analysis.check.bench import Bench, is_attack
+from simshift.analysis.check.findings import Finding
+from simshift.analysis.check.hastening import hastened
+from simshift.analysis.check.lanes import Lanes
+from simshift.analysis.check.rollouts import Trace, can_read_back
+from simshift.engine.parameters import ParameterShift
+from simshift.engine.writing import WritingShift
+from simshift.spec.checked import Shift, check_shifts
+from simshift.spec.errors import NoEffectWarning, ShiftError, listing
+from simshift.spec.shift import ShiftSpec
+
+_ENDS = (0.0, 1.0)
+_MISREAD = "the simulator does not have the drawn value after a reset"
+_DRIFTS = "equal seeds give other rollouts each time, so the value compounds or drifts from reset to reset"
+
+
+class Examination:
+    """Args:
+    nominal: The bench without shifts.
+    advance: Called twice for each shift, with its label.
+    """
+
+    def __init__(self, nominal: Bench, shifts: Sequence[Shift], advance: Callable[[str], None]) -> None:
+        self._nominal, self._plan, self._advance = nominal, nominal.plan, advance
+        self._shifts = {shift.label: shift for shift in shifts}
+        with self._plan.open([shift.spec for shift in shifts]) as lanes:
+            self._declared, self._horizon = lanes.actives, lanes.horizon
+            self._skipped = [str(warning) for layer in lanes.layers for warning in layer.warnings]
+            self._cells = {
+                label: lanes.driver.adapter.footprint(active.selection)
+                for label, active in self._declared.items()
+                if isinstance(active, WritingShift)
+            }
+        self._specs: dict[str, ShiftSpec] = {}
+
+    def run(self) -> list[Finding]:
+        """Return a finding for each shift."""
+        findings = {label: self._alone(shift) for label, shift in self._shifts.items()}
+        whole = self._stable_list(findings)
+        for label, finding in findings.items():
+            if label in self._specs:
+                self._within(whole, finding)
+            self._advance(label)
+        return list(findings.values())
+
+    def _list(self, label: str = "", instead: Sequence[ShiftSpec] = ()) -> list[ShiftSpec]:
+        return [spec for own, kept in self._specs.items() for spec in (instead if own == label else [kept])]
+
+    def _alone(self, shift: Shift) -> Finding:
+        """Measure a shift without the others. Unless that settles its verdict, it joins the list."""
+        label = shift.label
+        self._advance(label)
+        if label not in self._declared:
+            cause = next(text for text in self._skipped if text.startswith(shift.title))
+            return Finding(label, verdicts.SKIPPED, cause=cause.removeprefix(f"{shift.title}: ").rstrip("."))
+        if is_attack(shift.spec) and not hasattr(self._plan.policy, "actor"):
+            return Finding(label, verdicts.NOT_EXERCISED, cause="an attack needs a --policy with an 'actor'")
+        finding, variants = Finding(label, verdicts.LIVE, acts_alone=False), hastened(shift, self._horizon)
+        chosen = variants[0]
+        for spec in variants:
+            try:
+                with self._plan.open([spec]) as lanes:
+                    acts = self._measure_alone(lanes, finding)
+            except ShiftError:
+                # Valid only beside another shift, as a lower limit that follows its upper one.
+                finding.acts_alone = None
+                break
+            if finding.verdict == verdicts.UNSTABLE:
+                return finding
+            if acts and not finding.acts_alone:
+                finding.acts_alone, chosen = True, spec
+        self._specs[label] = chosen
+        return finding
+
+    def _measure_alone(self, lanes: Lanes, finding: Finding) -> bool:
+        bench, active = self._nominal, lanes.actives[finding.label]
+        traces = bench.play(lanes, [{}], read_back=True) + self._at_ends(bench, lanes, active)
+        if can_read_back(lanes, active):
+            finding.reads_back = finding.reads_back is not False and not any(trace.misread for trace in traces)
+        if fault := next(filter(None, (bench.fault(trace, bench.trace) for trace in traces)), None):
+            self._unstable(finding, fault, lanes, active)
+        elif bench.drifts(lanes):
+            finding.verdict, finding.cause = verdicts.UNSTABLE, _DRIFTS
+        return bench.effect(traces, bench.trace) is not None
+
+    @staticmethod
+    def _at_ends(bench: Bench, lanes: Lanes, active: Any) -> list[Trace]:
+        probes = scans.pins_across(active, _ENDS)
+        return bench.play(lanes, probes, read_back=True) if probes else []
+
+    def _unstable(self, finding: Finding, fault: str, lanes: Lanes, active: Any) -> None:
+        bench, label = self._nominal, finding.label
+        finding.verdict, finding.cause, finding.acts_alone = verdicts.UNSTABLE, fault, True
+        probes = scans.pins_across(active, np.linspace(0, 1, 9))
+        if not probes:
+            finding.cause += ". Make the shift smaller, or the time step shorter"
+            return
+        draws = np.array([np.mean(pins[label]) for pins in probes])
+        bad = np.array([bench.fault(trace, bench.trace) is not None for trace in bench.play(lanes, probes)])
+        if bad.any():
+            finding.cause += f" with draws of {', '.join(f'{draw:.3g}' for draw in np.unique(draws[bad]))}"
+        finding.cause += ". Narrow the range, or make the time step shorter"
+        good = np.flatnonzero(~bad)
+        if bad.any() and len(good) > 1 and np.ptp(good) == len(good) - 1:
+            self._propose(bench, finding, [[advice.between(self._shifts[label].spec, *draws[good[[0, -1]]])]], [])
+
+    def _stable_list(self, findings: dict[str, Finding]) -> Bench:
+        """Return the bench of the list, less the shifts that make it unstable together."""
+        whole, reference = Bench(self._plan, self._list()) if self._specs else self._nominal, self._nominal.trace
+        fault = whole.fault(whole.trace, reference)
+        if fault is None:
+            return whole
+        blamed = [label for label in self._specs if not whole.fault(whole.trace_of(self._list(label)), reference)]
+        for label in blamed or list(self._specs):
+            others = listing(other for other in blamed or findings if other != label) or "the other shifts"
+            findings[label].verdict = verdicts.UNSTABLE
+            findings[label].cause = f"together with {others}, {fault}. Narrow their ranges"
+            del self._specs[label]
+        return self._stable_list(findings)
+
+    def _within(self, whole: Bench, finding: Finding) -> None:
+        label = finding.label
+        try:
+            without = whole.trace_of(self._list(label))
+        except ShiftError:
+            # Another shift is valid only beside this one.
+            without = whole.trace_of([])
+        with self._plan.open(self._list()) as lanes:
+            active = lanes.actives[label]
+            ends = self._at_ends(whole, lanes, active)
+            effect = whole.effect([whole.trace, *ends], without)
+            if fault := next(filter(None, (whole.fault(trace, without) for trace in ends)), None):
+                finding.verdict = verdicts.UNSTABLE
+                finding.cause = f"at an end of its range and beside the other shifts, {fault}. Narrow the range"
+                return
+            if effect is not None:
+                finding.effect, finding.acts_on = effect
+                # Draws for each entity may matter although equal ones for all do not.
+                if not ends or whole.effect(ends[:1], ends[1]) or not whole.effect([whole.trace], ends[0]):
+                    self._scan_range(whole, lanes, active, finding)
+        if effect is None:
+            self._explain_silence(whole, finding, all(effects.identical(own, without) for own in [whole.trace, *ends]))
+            return
+        if isinstance(active, ParameterShift) and len(active.selection.names) > 1:
+            self._scan_entities(whole, active, finding)
+        if finding.reads_back is False:
+            self._add_caveat(finding, f"it acts, but {_MISREAD}")
+
+    @staticmethod
+    def _add_caveat(finding: Finding, text: str) -> None:
+        finding.verdict, finding.cause = verdicts.PARTIAL, ". ".join(filter(None, (finding.cause, text)))
+
+    def _scan_range(self, whole: Bench, lanes: Lanes, active: Any, finding: Finding) -> None:
+        stretches = scans.dead_stretches(whole, lanes, active)
+        if not stretches:
+            return
+        finding.inert_ranges = [[stretch.low, stretch.high] for stretch in stretches]
+        spans = " and ".join(f"from {low:.3g} to {high:.3g}" for low, high in finding.inert_ranges)
+        self._add_caveat(finding, f"all draws {spans} give the same rollouts")
+        shift = self._shifts[finding.label]
+        low, high = (float(np.mean(pins[finding.label])) for pins in scans.pins_across(active, _ENDS))
+        options = [narrower for narrower in [advice.without_dead_ends(shift, (low, high), stretches)] if narrower]
+        if isinstance(active, ParameterShift):
+            if cause := self._cause_of(finding.label, advice.between(shift.spec, *finding.inert_ranges[0])):
+                self._add_caveat(finding, f"There, {cause}")
+            elif reason := advice.situation(active):
+                self._add_caveat(finding, f"There, {reason}, or another value decides")
+        finding.corrected = [spec.to_dict() for spec in options[0]] if options else []
+
+    def _scan_entities(self, whole: Bench, active: ParameterShift, finding: Finding) -> None:
+        label, names, shift = finding.label, active.selection.names, self._shifts[finding.label]
+        later = self._later_overlaps(label)
+        try:
+            with self._plan.open(self._list(label, [self._specs[label], scans.probe_for(active)])) as lanes:
+                dead = scans.dead_entities(whole, lanes, active)
+        except ShiftError as error:
+            self._add_caveat(finding, f"its entities could not be tried one by one ({error})")
+            return
+        if not dead:
+            return
+        finding.inert_entities = [names[entity] for entity in dead]
+        cause = self._cause_of(label, advice.narrowed_to(shift.spec, finding.inert_entities))
+        if later:
+            cause = cause or f"the later shift {listing(later)} writes some of the same numbers"
+        reason = advice.situation(active)
+        why = cause or (reason and f"{reason} in these rollouts")
+        self._add_caveat(
+            finding, f"it changes nothing on {listing(finding.inert_entities)}" + (f": {why}" if why else "")
+        )
+        rest = [name for name in names if name not in finding.inert_entities]
+        # An entity that these rollouts do not exercise may matter in others.
+        if rest and (later or not reason) and not finding.corrected:
+            self._propose(whole, finding, [[advice.narrowed_to(shift.spec, rest)]], None)
+
+    def _cause_of(self, label: str, part: ShiftSpec) -> str | None:
+        """Ask the rules about a part of a shift."""
+        with suppress(ShiftError):
+            (spec, *_), others = hastened(check_shifts([part])[0], self._horizon), self._specs
+            spec.name = label
+            with self._plan.open([spec if own == label else kept for own, kept in others.items()]) as lanes:
+                return next((str(w) for w in lanes.actives[label].warnings if isinstance(w, NoEffectWarning)), None)
+        return None
+
+    def _later_overlaps(self, label: str) -> list[str]:
+        labels = list(self._specs)
+        later = [
+            other for other in labels[labels.index(label) + 1 :] if not getattr(self._declared[other], "beneath", 0)
+        ]
+        return [other for other in later if self._cells.get(label, set()) & self._cells.get(other, set())]
+
+    def _explain_silence(self, whole: Bench, finding: Finding, is_exact: bool) -> None:
+        active, later = self._declared[finding.label], self._later_overlaps(finding.label)
+        finding.verdict, finding.cause = verdicts.INERT, advice.known_cause(active, self._horizon)
+        if finding.acts_alone and (later or "overrides" in (finding.cause or "")):
+            finding.verdict = verdicts.OVERRIDDEN
+            by = f"the later shift {listing(later)} writes over it; remove one, or give the later 'stack: true'"
+            finding.cause = by if later else finding.cause
+            return
+        if finding.acts_alone:
+            finding.cause = finding.cause or "it acts alone, but not beside the other shifts"
+        elif finding.reads_back is False:
+            finding.cause = finding.cause or _MISREAD
+        elif finding.cause is None and not is_exact:
+            finding.cause = "it changes only rounding errors: the motion does not depend on this value"
+        elif finding.cause is None and (reason := advice.situation(active)):
+            finding.verdict = verdicts.NOT_EXERCISED
+            finding.cause = f"{reason} in these rollouts. {advice.TRY_HARDER}"
+            return
+        finding.cause = finding.cause or "the rollouts are the same in every bit, with the shift and without"
+        self._propose(whole, finding, list(advice.candidates(active)), None)
+
+    def _propose(
+        self, bench: Bench, finding: Finding, options: Sequence[list[ShiftSpec]], rest: list[ShiftSpec] | None
+    ) -> None:
+        """Note the first option that acts and is stable, in place of the shift or else beside `rest`."""
+        for option in options:
+            with suppress(ShiftError):
+                specs = [hastened(shift, self._horizon)[0] for shift in check_shifts(option)]
+                specs[-1].name = finding.label
+                # What an option adds in front only makes the shift possible, and is no effect of it.
+                lists = [self._list(finding.label, own) if rest is None else own for own in (specs, specs[:-1])]
+                with_it, without = map(bench.trace_of, lists)
+                if bench.effect([with_it], without) and not bench.fault(with_it, without):
+                    finding.corrected = [spec.to_dict() for spec in option]
+                    return
