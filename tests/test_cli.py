@@ -34,7 +34,7 @@ def test_the_main_job(run, tmp_path):
     conditions = results["policies"]["hopper-randomized"]["conditions"]
     assert (len(conditions), next(iter(conditions))) == (25, "nominal")
     row = next(line for line in table.splitlines() if line.startswith("gear_0.6"))
-    assert f"{conditions['gear_0.6']['return_mean']:.0f} +/-" in row
+    assert f"{conditions['gear_0.6']['return_mean']:,.0f}" in row
     assert "50/50" in progress
     assert (tmp_path / "simshift-results" / "returns.png").read_bytes().startswith(b"\x89PNG")
 

@@ -12,7 +12,8 @@ from support import shift
 
 import simshift
 from simshift import NoEffectWarning, ShiftError, evaluate, make_robust
-from simshift.analysis import metrics, rollout
+from simshift.analysis import metrics
+from simshift.analysis.study import stage
 from simshift.policies import MlpPolicy, load_policy
 
 RANDOM = [
@@ -57,7 +58,7 @@ def plain_loop(task, policy, shifts, episodes, **arguments):
 @pytest.mark.filterwarnings("ignore:.*out of date")
 @pytest.mark.parametrize("task", ["Hopper-v5", "Hopper-v4"])
 def test_returns_equal_a_plain_loops(task, monkeypatch):
-    monkeypatch.setattr(rollout, "_MOST_WORLDS", 3)
+    monkeypatch.setattr(stage, "_MOST_WORLDS", 3)
     policy = load_policy("hopper-nominal")
     results = evaluate(task, policy, GRID[3:], episodes=5)
     assert results["fast_path"] == (task == "Hopper-v5")
@@ -143,7 +144,13 @@ def test_metrics():
 def test_the_files(tmp_path):
     results = evaluate("Hopper-v5", [lean, "hopper-nominal"], GRID, 2, tmp_path / "new" / "run")
     folder = tmp_path / "new" / "run"
-    assert sorted(path.name for path in folder.iterdir()) == ["episodes.csv", "results.json", "returns.png"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "episodes.csv",
+        "report.html",
+        "results.json",
+        "returns.png",
+        "study.db",
+    ]
     assert json.loads((folder / "results.json").read_text()) == results
     assert (results["format"], results["task"], list(results["policies"])) == (
         1,
@@ -218,7 +225,7 @@ def test_a_failed_write_leaves_the_old_results_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", fill_the_disk)
     with pytest.raises(ShiftError, match="No space left"):
         evaluate("Hopper-v5", lean, GRID[:1], 2, tmp_path, overwrite=True)
-    assert contents(tmp_path) == before
+    assert contents(tmp_path) | {"study.db": None} == before | {"study.db": None}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from simshift.analysis.check.command import check
-    from simshift.analysis.evaluation import evaluate
+    from simshift.analysis.report.command import report
+    from simshift.analysis.sampling import sample
+    from simshift.analysis.study.evaluation import evaluate
+    from simshift.analysis.study.limits import limits
+    from simshift.analysis.study.replay import replay
+    from simshift.analysis.study.sensitivity import sensitivity
+    from simshift.analysis.study.worst_case import worst_case
     from simshift.compat.robustrllib import RobustConfig, load_config, make_env
     from simshift.engine.randomizer import Randomizer
     from simshift.envs.adr import ADR
@@ -30,11 +36,17 @@ __all__ = [
     "build_pipeline",
     "check",
     "evaluate",
+    "limits",
     "load_config",
     "load_shifts",
     "make_env",
     "make_robust",
     "make_robust_vec",
+    "replay",
+    "report",
+    "sample",
+    "sensitivity",
+    "worst_case",
 ]
 
 # Names load on first use, so that importing the package loads no simulator or plotting library.
@@ -51,12 +63,18 @@ _HOMES = {
     "bind_actor": "envs.make",
     "build_pipeline": "envs.make",
     "check": "analysis.check.command",
-    "evaluate": "analysis.evaluation",
+    "evaluate": "analysis.study.evaluation",
     "load_config": "compat.robustrllib",
     "load_shifts": "formats.native",
     "make_env": "compat.robustrllib",
     "make_robust": "envs.make",
     "make_robust_vec": "envs.make",
+    "limits": "analysis.study.limits",
+    "replay": "analysis.study.replay",
+    "report": "analysis.report.command",
+    "sample": "analysis.sampling",
+    "sensitivity": "analysis.study.sensitivity",
+    "worst_case": "analysis.study.worst_case",
 }
 _SUBMODULES = ("adapters", "compat", "metrics", "newton", "policies", "schedule", "shifts", "spec", "testing")
 

@@ -1,5 +1,14 @@
 """The metrics that `simshift.evaluate` reports, for returns from anywhere."""
 
 from simshift.analysis.metrics import condition_metrics, cvar, normalize, summary_metrics
+from simshift.analysis.statistics import confidence_interval, iqm, paired_difference
 
-__all__ = ["condition_metrics", "cvar", "normalize", "summary_metrics"]
+__all__ = [
+    "condition_metrics",
+    "confidence_interval",
+    "cvar",
+    "iqm",
+    "normalize",
+    "paired_difference",
+    "summary_metrics",
+]

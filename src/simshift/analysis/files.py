@@ -25,3 +25,11 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
         for draft in drafts.values():
             if draft.exists():
                 draft.unlink()
+
+
+def make_folder(path: Path) -> None:
+    """Create a folder with its parents, unless it exists."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ShiftError(f"cannot create {path}: {error.strerror}") from None

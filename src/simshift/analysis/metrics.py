@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simshift.analysis.statistics import tail_mean
 from simshift.spec.errors import ShiftError
 
 # The returns that score 0 and 100, as RobustRLlib's task cards give them.
@@ -22,9 +23,12 @@ REFERENCE_RETURNS = {
 
 def cvar(returns: ArrayLike, alpha: float = 0.1) -> float:
     """Return the mean of the worst share `alpha` of the returns, and of at least one."""
-    ordered = np.sort(np.asarray(returns, dtype=np.float64))
-    # Rounded first: 0.07 * 100 is a little above 7 in floating point.
-    return float(ordered[: max(1, math.ceil(round(alpha * len(ordered), 9)))].mean())
+    return float(tail_mean(np.asarray(returns, dtype=np.float64), alpha))
+
+
+def threshold(nominal: Any, share: float) -> Any:
+    """Return the least mean return that keeps a share of the nominal, which may be negative."""
+    return nominal - (1 - share) * np.abs(nominal)
 
 
 def normalize(value: float, random_score: float, expert_score: float) -> float:

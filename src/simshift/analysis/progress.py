@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from simshift.analysis.drawing import label
+
 
 @contextmanager
-def progress_bar(total: int, shown: bool, unit: str = "episodes") -> Iterator[Callable[[str], None]]:
-    """Yield a function that counts one episode and says what is being played."""
+def progress_bar(total: int, shown: bool, unit: str = "episodes") -> Iterator[Callable[..., None]]:
+    """Yield a function that takes what is being done, and how many more units are done: by default one."""
     if not shown:
-        yield lambda description: None
+        yield lambda description, count=1: None
         return
     columns = (
         BarColumn(bar_width=24),
@@ -22,5 +24,6 @@ def progress_bar(total: int, shown: bool, unit: str = "episodes") -> Iterator[Ca
     )
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
-        yield lambda description: bar.update(task, advance=1, description=description)
-        bar.update(task, description="")
+        yield lambda description, count=1: bar.update(task, advance=count, description=label(description))
+        # The total was an upper bound.
+        bar.update(task, description="", total=bar.tasks[0].completed)

@@ -1,88 +1,94 @@
-"""Prints results and inventories."""
+"""Prints what the commands find."""
 
-import math
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+import numpy as np
 
-from simshift.analysis.folder import EPISODES, PLOT, RESULTS
+from simshift.cli.printing import print_table, print_text, printable
 
 if TYPE_CHECKING:
+    from simshift.analysis.check.findings import CheckResult
     from simshift.analysis.inventory import Entry
+    from simshift.analysis.sampling import Sample
 
-# Text in a pipe or a file is not folded to fit a screen.
-_PIPE_WIDTH = 1000
-
-
-def _console() -> Console:
-    """Names come from users' files, so nothing in them is read as markup."""
-    return Console(markup=False, emoji=False, highlight=False, width=None if Console().is_terminal else _PIPE_WIDTH)
+_MOST_ENTITIES = 8
 
 
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+def print_study(results: Mapping[str, Any], out: Path) -> None:
+    """Print a study's main table, and then its conclusions, which so stay on the screen."""
+    from simshift.analysis.report.command import describe
+    from simshift.analysis.study.folder import EPISODES, REPORT, RESULTS
+
+    section = describe(results)
+    tables = {table.name: table for table in section.tables}
+    print_text(section.title)
+    for table in (tables["mean"], tables["summary"]) if results["kind"] == "evaluate" else section.tables:
+        print(f"\n{table.caption}")
+        print_table(table.columns, table.rows, left=1 if results["kind"] == "evaluate" else 2)
+    print()
+    for text in (*section.conclusions, *(own for own in section.cautions if own not in results["warnings"])):
+        print_text(text, "- ", "  ")
+    print(printable(f"Report: {out / REPORT}").join(["\n", ""]))
+    print(printable(f"Data: {out / RESULTS}, {out / EPISODES}"))
 
 
-def _table(columns: Sequence[str], rows: Sequence[Sequence[str] | None]) -> Table:
-    """Build a table. A row of `None` is a gap."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for position, column in enumerate(columns):
-        table.add_column(_printable(column), justify="right" if position else "left", overflow="fold")
-    for row in rows:
-        if row is None:
-            table.add_section()
-        else:
-            table.add_row(*map(_printable, row))
-    return table
+def print_findings(result: "CheckResult") -> None:
+    """Print each shift's verdict, and below the table the causes and corrections."""
+    findings = result.findings
+    names = [": ".join(filter(None, (own.condition, own.label))) for own in findings]
+    rows = [
+        [name, own.verdict, "" if own.effect is None else f"{_percent(own.effect)} of the {own.acts_on}"]
+        for name, own in zip(names, findings, strict=True)
+    ]
+    print_table(["shift", "verdict", "effect"], rows, left=3)
+    for name, own in zip(names, findings, strict=True):
+        if own.cause:
+            print()
+            print_text(f"{name} is {own.verdict}: {own.cause}.", rest="    ")
+        for position, spec in enumerate(own.corrected):
+            print("    Write instead:\n" * (not position) + f"    - {json.dumps(spec, default=repr)}")
+    failed = sum(not own.passes(result.strict) for own in findings)
+    warned = sum(own.passes(result.strict) and not own.passes(strict=True) for own in findings)
+    outcome = f"{failed} of {len(findings)} shifts fail" if failed else "Every shift acts and is stable"
+    print(f"\n{outcome}{f'; {warned} with a warning' * bool(warned)}.")
 
 
-def print_results(results: dict[str, Any], out: Path) -> None:
-    """Print each condition's mean return for each policy, with the conditions of an axis by severity."""
-    policies = results["policies"]
-    conditions = next(iter(policies.values()))["conditions"]
-    groups: dict[str | None, list[str]] = {}
-    for name, result in conditions.items():
-        groups.setdefault(result.get("axis", result.get("channel")), []).append(name)
-    everything = [result for policy in policies.values() for result in policy["conditions"].values()]
-    digits = 0 if max(abs(result.get("return_mean", 0)) for result in everything) >= 100 else 2
-    width = max(len(f"{result.get('return_std', 0):.{digits}f}") for result in everything)
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
-    def cell(result: dict[str, Any]) -> str:
-        if "skipped" in result:
-            return "skipped"
-        return f"{result['return_mean']:.{digits}f} +/- {result['return_std']:{width}.{digits}f}"
 
+def print_samples(samples: Sequence["Sample"]) -> None:
+    """Print each shift's distribution beside its nominal."""
     rows: list[list[str] | None] = []
-    for names in groups.values():
-        for name in sorted(names, key=lambda name: conditions[name].get("severity", 0)):
-            rows.append([name, *(cell(policy["conditions"][name]) for policy in policies.values())])
-        rows.append(None)
-    for title, key in (("mean of all", "return_mean_avg"), ("worst", "worst_case_return")):
-        rows.append([title, *(f"{policy['summary'].get(key, math.nan):.{digits}f}" for policy in policies.values())])
-
-    console = _console()
-    console.print(f"{results['task']}: mean return +/- standard deviation over {results['episodes']} episodes\n")
-    console.print(_table(["condition", *policies], rows))
-    for reason in dict.fromkeys(result["skipped"] for result in everything if "skipped" in result):
-        console.print(f"\nSkipped, and left out of the last two rows: {reason}", soft_wrap=True)
-    console.print(f"\nPlot: {out / PLOT}\nData: {out / RESULTS}, {out / EPISODES}", soft_wrap=True)
+    for own in samples:
+        quantiles = np.quantile(own.values, [0, 0.05, 0.5, 0.95, 1], axis=0)
+        for column, name in enumerate(own.names[:_MOST_ENTITIES]):
+            numbers = [f"{value:.4g}" for value in (own.nominal[column], *quantiles[:, column])]
+            rows.append([*(("", "") if column else (own.label, own.quantity)), name, *numbers])
+        if len(own.names) > _MOST_ENTITIES:
+            rows.append(["", "", f"and {len(own.names) - _MOST_ENTITIES} more"])
+    print_table(["shift", "quantity", "of", "nominal", "least", "5%", "median", "95%", "greatest"], rows, left=3)
+    for own in samples:
+        if (schedule := own.schedule) is not None and schedule.type != "constant":
+            when = f"every {schedule.period:g} steps" if schedule.type == "sine" else f"by step {schedule.t1:g}"
+            clock = "of each episode" if schedule.clock == "episode" else "of training"
+            print_text(f"{own.label}: the multiplier goes from {schedule.start:g} to {schedule.end:g} {when} {clock}.")
 
 
 def print_inventory(entries: Sequence["Entry"]) -> None:
     """Print each parameter with its unit, then its entities with their nominal values."""
-    console = _console()
     for entry in (entry for entry in entries if entry.nominals):
         parameter = entry.parameter
         parts = f" ({', '.join(entry.components)})" if entry.components else ""
         unit = f" [{parameter.unit}]" if parameter.unit else ""
-        console.print(f"{parameter.name}{unit}{parts}: {parameter.meaning}", style="bold")
+        print_text(f"{parameter.name}{unit}{parts}: {parameter.meaning}")
         width = max(map(len, entry.nominals))
         for name, values in entry.nominals.items():
             numbers = " ".join(f"{value:.6g}" for value in values)
-            console.print(f"    {_printable(name):{width}}{'  ' if name else ''}{numbers}")
+            print(f"    {printable(name):{width}}{'  ' if name else ''}{numbers}")
     if unused := [entry.parameter.name for entry in entries if not entry.nominals]:
-        console.print(f"\nNothing in this model takes: {', '.join(unused)}")
+        print()
+        print_text(f"Nothing in this model takes: {', '.join(unused)}")

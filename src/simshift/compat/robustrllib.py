@@ -12,10 +12,10 @@ from pydantic import BeforeValidator
 from simshift.envs.cards import make_from_card
 from simshift.envs.make import make_robust
 from simshift.formats.card import CardLike, load_card
-from simshift.formats.document import FilePath, check_format, read_document
+from simshift.formats.document import Document, FilePath, check_format
 from simshift.formats.native import FORMAT, parse_shift_list
 from simshift.spec.checked import ShiftsLike
-from simshift.spec.errors import ShiftError, located, unknown
+from simshift.spec.errors import ShiftError, unknown
 from simshift.spec.params import Uniform
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import Arguments, Declaration, Whole
@@ -52,8 +52,9 @@ class RobustConfig:
 
 def load_config(path: FilePath) -> RobustConfig:
     """Read a YAML or JSON file with the keys `env_id`, `shifts`, `seed` and `make_kwargs`."""
-    with located(str(path)):
-        return RobustConfig.from_dict(read_document(path))
+    document = Document.read(path)
+    with document.at():
+        return RobustConfig.from_dict(document.data)
 
 
 def make_env(

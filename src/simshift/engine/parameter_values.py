@@ -15,11 +15,10 @@ from simshift.engine.writing import WritingShift
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError
-from simshift.spec.params import Drawn, ParameterParams
+from simshift.spec.params import FIXED_KEYS, FIXED_MODES, Drawn, ParameterParams
 from simshift.spec.schedule import Schedule
 
-# The fixed modes: the key that holds their number, and the operation that applies it.
-_FIXED = {"scale": ("factor", "scale"), "set": ("value", "set"), "translate": ("offset", "add")}
+_OPERATIONS = {mode: operation for operation, mode in FIXED_MODES.items()}
 
 
 class ParameterValues(WritingShift):
@@ -47,7 +46,7 @@ class ParameterValues(WritingShift):
             self._cell_keys, shape = draw_layout(self.drawn, self.selection)
             self._grid = self._cell_keys.shape
         else:
-            self._key, self.operation = _FIXED[shift.spec.mode]
+            self._key, self.operation = FIXED_KEYS[shift.spec.mode], _OPERATIONS[shift.spec.mode]
             number = getattr(params, self._key)
             self.selection = adapter.select_for(number, params.param, params.index, params.component)
             self._fixed = self.selection.fit(number, f"params.{self._key}")

@@ -20,10 +20,14 @@ from simshift.envs.task import BatchedTask
 from simshift.envs.wrapper import RobustWrapper
 from simshift.formats.document import FilePath
 from simshift.formats.native import load_shifts
+from simshift.spec.capacity import check_memory
 from simshift.spec.checked import Shift, ShiftsLike, check_shifts
 from simshift.spec.errors import ShiftError, install_hint, unknown
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed, check_whole
+
+# What even a small task takes, with its wrappers.
+_LEAST_BYTES = 30_000
 
 
 def build_pipeline(env: Any, shifts: ShiftsLike | FilePath, seed: int | None = None) -> Any:
@@ -122,6 +126,7 @@ def make_robust_vec(
     else:
         found = _batched_twin(env_id, make_kwargs)
         if found is None:
+            check_memory(f"{num_envs:,} environments", num_envs * _LEAST_BYTES, "use fewer")
             places = [(world, num_envs) for world in range(num_envs)]
             members = [partial(_make_member, env_id, checked, seed, place, make_kwargs) for place in places]
             envs: VectorEnv[Any, Any, Any] = SyncVectorEnv(members, autoreset_mode=mode)
@@ -131,7 +136,9 @@ def make_robust_vec(
         task, limit = found, found.max_episode_steps
 
     from simshift.envs.vector import RobustVectorEnv
+    from simshift.envs.worlds import check_room
 
+    check_room(task.model, num_envs, task.needs_contact_forces)
     physical, signals = _split(checked)
     envs = RobustVectorEnv(task, num_envs, check_shifts(physical, seed), seed, threads, mode, limit)
     with _closed_on_error(envs):

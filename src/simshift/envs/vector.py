@@ -198,12 +198,15 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
 
     def render(self) -> tuple[Any, ...]:
         """Return a frame of each world, in the `render_mode` that the task was made with."""
+        return self._render(range(self.num_envs))
+
+    def _render(self, worlds: Sequence[int]) -> tuple[Any, ...]:
         template = self.template
         if template is None or self.render_mode is None:
             raise ShiftError("pass render_mode='rgb_array' to make_robust_vec, or render get_model and get_data")
         nominal, frames = Batch(template.model, 1, 1), []
         try:
-            for world in range(self.num_envs):
+            for world in worlds:
                 self.batch.get_model(world, template.model)
                 mujoco.mj_forward(template.model, self.batch.get_data(world, template.data))
                 frames.append(template.render())

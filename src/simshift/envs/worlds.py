@@ -9,11 +9,27 @@ from mujoco.batch import DATA_FIELDS, Batch, SimulationError
 from simshift.adapters.mujoco.stability import diverged_worlds
 from simshift.envs import forks
 from simshift.spec.arrays import Bools, Floats, Ints
+from simshift.spec.capacity import check_memory
 from simshift.spec.errors import ShiftError, unknown
 
 _NEEDS_OWN_DATA = mujoco.mjtEnableBit.mjENBL_SLEEP | mujoco.mjtEnableBit.mjENBL_IPC
+# Bytes for each world, as measured: its generator, clocks and draws; and an MjData apart from its arrays.
+_BOOKKEEPING, _OWN_DATA = 3_000, 170_000
 # MuJoCo fills these only in mj_rnePostConstraint, which a Batch does not run.
 _POST_CONSTRAINT = ("cfrc_ext", "cfrc_int", "cacc")
+
+
+def _keeps_data(model: mujoco.MjModel, contact_forces: bool) -> bool:
+    """Whether each world needs a whole `MjData` of its own."""
+    return contact_forces or bool(model.opt.enableflags & _NEEDS_OWN_DATA) or model.nplugin > 0
+
+
+def check_room(model: mujoco.MjModel, count: int, contact_forces: bool) -> None:
+    """Refuse more worlds than memory can hold."""
+    each = _BOOKKEEPING + 8 * mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
+    if _keeps_data(model, contact_forces):
+        each += _OWN_DATA + mujoco.MjData(model).nbuffer
+    check_memory(f"{count:,} worlds", count * each, "use fewer")
 
 
 class Worlds:
@@ -26,8 +42,10 @@ class Worlds:
     def __init__(
         self, model: mujoco.MjModel, count: int, threads: int | None, frame_skip: int, contact_forces: bool
     ) -> None:
-        persistent = contact_forces or bool(model.opt.enableflags & _NEEDS_OWN_DATA) or model.nplugin > 0
-        self.batch = Batch(model, count, threads or 0, persistent)
+        try:
+            self.batch = Batch(model, count, threads or 0, _keeps_data(model, contact_forces))
+        except (MemoryError, mujoco.FatalError) as error:
+            raise ShiftError(f"MuJoCo has no memory for {count:,} worlds ({error}); use fewer") from None
         forks.watch(self.batch)
         self.model = self.batch.get_model(0)
         self.frame_skip = np.full(count, frame_skip)

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from simshift.formats.document import FilePath, check_format, read_document
-from simshift.spec.errors import ShiftError, located
+from simshift.formats.document import Document, FilePath, check_format
+from simshift.spec.errors import ShiftError
 from simshift.spec.validation import Arguments, Count, Declaration, Number
 
 FORMAT = 1
@@ -60,8 +60,9 @@ def load_card(task: CardLike) -> Card:
     if isinstance(task, str) and Path(task).suffix.lower() not in _SUFFIXES:
         return Card(env_id=task)
     if isinstance(task, str | os.PathLike):
-        with located(str(task)):
-            return _parse(read_document(task))
+        document = Document.read(task)
+        with document.at():
+            return _parse(document.data)
     if not isinstance(task, Mapping):
         raise ShiftError(f"expected a task's name, a task card or its path; got {task!r}")
     return _parse(task)

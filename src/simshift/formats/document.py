@@ -1,34 +1,24 @@
-"""Reads a YAML or JSON file into plain data: the one place where users' text is parsed."""
+"""A user's file as plain data, with the lines that errors name."""
 
-import codecs
-import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
+from simshift.formats.parsing import decoded, parse
+from simshift.spec.capacity import MOST_FILE_BYTES
 from simshift.spec.checked import check_shift
 from simshift.spec.errors import ShiftError, ShiftWarning, located, warn
 from simshift.spec.shift import ShiftSpec
 
 FilePath = str | os.PathLike[str]
-
-_MOST_VALUES = 2_000_000
-_MOST_NESTING = 50
-
-
-class _Constructor(SafeConstructor):
-    """Builds plain data only, and leaves what looks like a date as the text it is."""
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
 class Document:
@@ -44,14 +34,14 @@ class Document:
     def read(cls, path: FilePath) -> "Document":
         """Parse a YAML 1.2 or JSON file. Errors name it."""
         with located(str(path)):
-            text = _read_text(Path(path))
-            return cls(_checked(text), path, text)
+            text = decoded(read_bytes(Path(path)))
+            return cls(parse(text, lambda doubt: warn(ShiftWarning(f"{path}: {doubt}"))), path, text)
 
     @cached_property
     def _root(self) -> Node | None:
         # JSON may be indented with tabs.
         for text in (self._text, self._text.replace("\t", " ")):
-            with suppress(YAMLError):
+            with suppress(YAMLError, RecursionError, ValueError):
                 return YAML(typ="safe", pure=True).compose(text)
         return None
 
@@ -116,76 +106,20 @@ def _child(node: Node | None, key: object) -> tuple[Node, Node] | None:
     return None
 
 
-def read_document(path: FilePath) -> Any:
-    """Parse a YAML 1.2 or JSON file. Errors do not name the file: callers do, with `located`."""
-    return _checked(_read_text(Path(path)))
-
-
-def _checked(text: str) -> Any:
-    try:
-        document = _parse(text)
-    except RecursionError:
-        raise ShiftError(f"the file nests deeper than {_MOST_NESTING} levels") from None
-    _check_size(document)
-    return document
-
-
 def check_format(version: Any, newest: int) -> None:
     """Refuse a file's `format` unless this release reads it. `None` means that it was left out."""
     if version is not None and str(version).strip().removesuffix(".0") not in map(str, range(1, newest + 1)):
         raise ShiftError(f"format {version!r} is not one that this simshift reads (up to {newest}); upgrade it")
 
 
-def _read_text(path: Path) -> str:
+def read_bytes(path: Path, most: int = MOST_FILE_BYTES) -> bytes:
+    """Return a file's content, of which no more than `most` bytes are ever read."""
     try:
-        raw = path.expanduser().read_bytes()
-    except OSError as error:
-        raise ShiftError(f"cannot read the file: {error.strerror}") from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        # Text that is pasted from a page has no-break spaces, which look like spaces and are none to YAML.
-        return raw.decode("utf-16" if wide else "utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
-    except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
-        raise ShiftError(f"line {line}: the file is not UTF-8 or UTF-16 text; save it as UTF-8") from None
-
-
-def _parse(text: str) -> Any:
-    try:
-        # JSON first: it allows tabs as indentation, which YAML does not.
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError:
-        pass
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
-    try:
-        return yaml.load(text)
-    except MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        problem = str(error.problem).partition(" with value")[0]
-        hint = "; indent with spaces, not tabs" if "'\\t'" in problem else ""
-        raise ShiftError(f"line {mark.line + 1}: not valid YAML or JSON: {problem}{hint}") from None
-    except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
-        raise ShiftError(f"not valid YAML or JSON: {str(error).partition(chr(10))[0]}") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ShiftError(f"found duplicate key {key!r}; remove one")
-        mapping[key] = value
-    return mapping
-
-
-def _check_size(document: Any) -> None:
-    """Refuse aliases that refer to themselves or expand beyond reason, before anything copies them."""
-    level, total = [document], 0
-    for _ in range(_MOST_NESTING):
-        containers = [item for item in level if isinstance(item, dict | list | tuple)]
-        total += sum(map(len, containers))
-        if total > _MOST_VALUES:
-            raise ShiftError(f"the file expands to more than {_MOST_VALUES:,} values")
-        level = [value for item in containers for value in (item.values() if isinstance(item, dict) else item)]
-    if level:
-        raise ShiftError(f"the file nests deeper than {_MOST_NESTING} levels, or an alias contains itself")
+        with path.expanduser().open("rb") as file:
+            # In pieces, since one read would set all of `most` aside.
+            content = b"".join(islice(iter(partial(file.read, 2**20), b""), most // 2**20 + 1))
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ShiftError(f"cannot read the file: {getattr(error, 'strerror', None) or error}") from None
+    if len(content) > most:
+        raise ShiftError(f"the file is larger than the limit of {most // 2**20:,} MiB; is it the right one?")
+    return content

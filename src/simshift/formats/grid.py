@@ -1,4 +1,4 @@
-"""Evaluation grids in RobustRLlib's format: an explicit list of named conditions."""
+"""Evaluation grids: RobustRLlib's explicit list of named conditions, and sweeps beside it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,37 +8,32 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from simshift.formats.document import FilePath, check_format, read_document
+from simshift.formats.document import Document, FilePath, check_format
 from simshift.formats.native import parse_shift_list
-from simshift.spec.errors import ShiftError, located
+from simshift.formats.sweeps import expand
+from simshift.spec.capacity import MOST_CONDITIONS, check_count
+from simshift.spec.errors import ShiftError, located, silenced
 from simshift.spec.shift import ShiftSpec
-from simshift.spec.validation import Arguments, Count, Declaration, Number, Whole, fold_keys
+from simshift.spec.validation import Arguments, Count, Declaration, Number, Text, Whole, fold_keys
 
 FORMAT = 1
+FIRST_SEED = 10000
 LABELS = ("axis", "quartile", "severity", "channel")
 GridLike = FilePath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
-
-
-def _text(value: Any) -> Any:
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return str(value)
-    return value.strip() if isinstance(value, str) else value
-
-
-_Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
 
 
 class Condition(Declaration):
     """One entry of a grid."""
 
-    name: _Text
+    name: Text
     shifts: Annotated[Any, BeforeValidator(parse_shift_list)] = Field(default_factory=list)
-    env_id: _Text | None = None
+    env_id: Text | None = None
     env_kwargs: Arguments = None
-    axis: _Text | None = None
+    axis: Text | None = None
     quartile: Whole | None = None
     severity: Number | None = None
-    channel: _Text | None = None
+    channel: Text | None = None
+    point: dict[str, Number] | None = None
 
     @property
     def is_nominal(self) -> bool:
@@ -48,7 +43,7 @@ class Condition(Declaration):
     @property
     def labels(self) -> dict[str, Any]:
         """The descriptive keys that are copied to the result."""
-        return self.model_dump(include=set(LABELS), exclude_none=True)
+        return self.model_dump(include={*LABELS, "point"}, exclude_none=True)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the condition as plain data that `load_grid` reads back."""
@@ -58,10 +53,11 @@ class Condition(Declaration):
 
 class _Header(Declaration):
     format: Any = None
-    name: _Text | None = None
+    name: Text | None = None
     episodes: Count = 20
-    seed: Whole = 10000
-    grid: Annotated[list[Any], Field(min_length=1)]
+    seed: Whole = FIRST_SEED
+    grid: list[Any] | None = None
+    sweeps: list[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,21 +70,25 @@ class Grid:
     conditions: list[Condition]
 
 
-def load_grid(source: GridLike) -> Grid:
-    """Read a grid from a file, from a mapping with the file's keys, or from a list of conditions."""
+def load_grid(source: GridLike, sweeps: Sequence[Any] = ()) -> Grid:
+    """Read a grid from a file, from a mapping with the file's keys, or from a list of conditions. Add `sweeps`."""
+    added = expand(sweeps)
     if isinstance(source, str | os.PathLike):
-        with located(str(source)):
-            return _parse_grid(read_document(source), Path(source).stem)
-    return _parse_grid(source, "eval")
+        document = Document.read(source)
+        with document.at():
+            return _parse_grid(document.data, Path(source).stem, added)
+    return _parse_grid(source, "eval", added)
 
 
 def is_grid(source: Any) -> bool:
     """Whether a file, a mapping or a list is a grid, and not a list of shifts."""
     if isinstance(source, str | os.PathLike):
-        with located(str(source)):
-            source = read_document(source)
+        with silenced():
+            source = Document.read(source).data
     if isinstance(source, list | tuple) and source:
-        return isinstance(source[0], Mapping) and not {"target", "mode"} & fold_keys(source[0], "a shift").keys()
+        return isinstance(source[0], Mapping) and not {"target", "mode"} & {
+            str(key).strip().lower() for key in source[0]
+        }
     return isinstance(source, Mapping) and any(str(key).strip().lower() in ("grid", "sweeps") for key in source)
 
 
@@ -114,19 +114,31 @@ def standard_grid() -> Grid:
     return _parse_grid([{"name": "nominal"}, *shifted], "standard")
 
 
-def _parse_grid(document: Any, default_name: str) -> Grid:
+def _parse_grid(document: Any, default_name: str, added: Sequence[Any] = ()) -> Grid:
     if document is None:
         raise ShiftError("the file is empty; list conditions under the key 'grid'")
-    fields = fold_keys({"grid": document} if isinstance(document, list | tuple) else document, "a grid")
-    check_format(fields.get("format"), FORMAT)
+    is_bare = isinstance(document, list | tuple)
+    fields = fold_keys({"grid": document} if is_bare else document, "a grid")
+    with located("", "format"):
+        check_format(fields.get("format"), FORMAT)
     if "shifts" in fields and "grid" not in fields:
         raise ShiftError("this is a shift file; a grid lists named conditions, each with 'shifts', under 'grid'")
+    if "fingerprint" in fields:
+        # An evaluation's results.json, which holds its grid.
+        fields = {key: value for key, value in fields.items() if key in _Header.model_fields}
     header = _Header.parse(fields, "grid")
+    listed, swept = header.grid or [], [*expand(header.sweeps or ()), *added]
+    if not (listed or swept):
+        raise ShiftError("grid.grid: there is no condition; list some under 'grid', or give 'sweeps'")
+    check_count("conditions", len(listed) + len(swept), MOST_CONDITIONS)
     conditions: dict[str, Condition] = {}
-    for position, entry in enumerate(header.grid, 1):
+    for position, entry in enumerate([*listed, *swept]):
         name = entry.get("name") if isinstance(entry, Mapping) else None
-        condition = Condition.parse(entry, f"condition {position if name is None else repr(name)}")
-        if condition.name in conditions:
-            raise ShiftError(f"two conditions are named {condition.name!r}; give each its own name")
+        with located("", *(["grid", position][is_bare:] if position < len(listed) else ["sweeps"])):
+            condition = Condition.parse(entry, f"condition {position + 1 if name is None else repr(name)}")
+            if condition.name in conditions:
+                raise ShiftError(f"two conditions are named {condition.name!r}; give each its own name")
         conditions[condition.name] = condition
+    if swept and "nominal" not in conditions and not any(condition.is_nominal for condition in conditions.values()):
+        conditions = {"nominal": Condition(name="nominal"), **conditions}
     return Grid(header.name or default_name, header.episodes, header.seed, list(conditions.values()))

@@ -57,7 +57,7 @@ def _parse(document: Document) -> list[ShiftSpec]:
         fields = fold_keys(document.data, "a shift file")
         with located("", "format"):
             check_format(fields.get("format"), FORMAT)
-        if "grid" in fields:
+        if "grid" in fields or "sweeps" in fields:
             raise ShiftError("this is an evaluation grid; pass it to 'simshift evaluate --grid'")
         for key in fields:
             if key not in ("format", "shifts"):

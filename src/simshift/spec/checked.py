@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from simshift.spec.capacity import MOST_SHIFTS, check_count
 from simshift.spec.errors import ShiftError, located, unknown
 from simshift.spec.modes import PARAMS
 from simshift.spec.params import Params
@@ -93,7 +94,9 @@ def check_shifts(shifts: ShiftsLike, seed: int | None = None, inner: Sequence[Sh
         shifts = [shifts]
     if isinstance(shifts, str) or not isinstance(shifts, Iterable):
         raise ShiftError(f"shifts must be a list of ShiftSpec or dicts, got {shifts!r}. Read a file with load_shifts.")
-    return _label([check_shift(item, position, seed) for position, item in enumerate(shifts, 1)], inner)
+    items = list(shifts)
+    check_count("shifts", len(items), MOST_SHIFTS)
+    return _label([check_shift(item, position, seed) for position, item in enumerate(items, 1)], inner)
 
 
 def _label(shifts: Sequence[Shift], inner: Sequence[Shift]) -> list[Shift]:

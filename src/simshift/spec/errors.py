@@ -80,6 +80,14 @@ def located(where: str, *keys: object) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Keep our warnings back, while building again what has been built and warned of."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ShiftWarning)
+        yield
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

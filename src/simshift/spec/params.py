@@ -31,6 +31,10 @@ def _when(when: Any) -> Any:
     raise ValueError(unknown("value", when, ["episode", "once"]) + " A number of steps is valid too.")
 
 
+# The fixed modes: the key that holds each one's number, and the mode for each operation.
+FIXED_KEYS = {"scale": "factor", "set": "value", "translate": "offset"}
+FIXED_MODES = {"scale": "scale", "set": "set", "add": "translate"}
+
 Resample = Annotated[Any, AfterValidator(_when), Keyword]
 Scheduled = Annotated[Literal["value", "range"], Keyword]
 

@@ -5,11 +5,9 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from simshift.spec.capacity import MOST_DELAY
 from simshift.spec.params import Params, Resample, Scheduled, joined
 from simshift.spec.validation import Count, Declaration, Index, Keyword, NonNegative, Number, Numbers, Positive, Whole
-
-# Histories are kept in memory for every world.
-MOST_DELAY = 10_000
 
 
 def _not_negative(values: Any) -> Any:

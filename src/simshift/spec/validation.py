@@ -80,7 +80,14 @@ def _word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _text(value: Any) -> Any:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value)
+    return value.strip() if isinstance(value, str) else value
+
+
 Keyword = BeforeValidator(_word)
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
 Number = Annotated[float, BeforeValidator(_number)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
@@ -133,7 +140,8 @@ class Declaration(BaseModel):
         except ValidationError as error:
             # An unknown key comes first: it is the usual cause of a missing one.
             problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-            with located("", *problems[0]["loc"][:1]):
+            inner = getattr(problems[0].get("ctx", {}).get("error"), "keys", ())
+            with located("", *problems[0]["loc"][:1], *inner):
                 raise ShiftError(cls._explain(problems[0], what)) from None
 
     @classmethod

@@ -1,6 +1,5 @@
 """One list of shifts on the bench: built, played and compared."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from simshift.analysis.check.rollouts import Script, Trace, exploration, play, r
 from simshift.analysis.check.subjects import Opener
 from simshift.engine.disturbances import Disturbance
 from simshift.envs.make import bind_actor
-from simshift.spec.errors import ShiftError, ShiftWarning, UnsupportedError
+from simshift.spec.errors import ShiftError, UnsupportedError, silenced
 from simshift.spec.shift import ShiftSpec
 
 # Most effects show at once, so a scan first looks at this many episodes and steps.
@@ -36,13 +35,11 @@ class Plan:
     @contextmanager
     def open(self, shifts: Sequence[ShiftSpec]) -> Iterator[Lanes]:
         """Build the simulator with these shifts. Their warnings stay on them, to explain the verdicts."""
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore", ShiftWarning)
-            with closing(self.opener(shifts)) as lanes:
-                lanes.costs = self.costs
-                if any(map(is_attack, shifts)) and hasattr(self.policy, "actor"):
-                    bind_actor(lanes.env, self.policy.actor)
-                yield lanes
+        with silenced(), np.errstate(all="ignore"), closing(self.opener(shifts)) as lanes:
+            lanes.costs = self.costs
+            if any(map(is_attack, shifts)) and hasattr(self.policy, "actor"):
+                bind_actor(lanes.env, self.policy.actor)
+            yield lanes
 
 
 def is_attack(spec: ShiftSpec) -> bool:

@@ -13,7 +13,7 @@ from simshift.analysis.check.bench import Bench, Plan, nominal_bench
 from simshift.analysis.check.examination import Examination
 from simshift.analysis.check.findings import CheckResult, Finding
 from simshift.analysis.check.subjects import card_opener, is_task, opener_for
-from simshift.analysis.policies.sources import named_policies
+from simshift.analysis.policies.sources import Roster
 from simshift.analysis.progress import progress_bar
 from simshift.formats.card import load_card
 from simshift.formats.grid import Condition, is_grid, load_grid
@@ -65,7 +65,7 @@ def check(
     seeds = range(check_whole("seed", seed), seed + check_whole("episodes", episodes, least=2))
     if not (isinstance(timestep, int | float) and 0 < timestep < 1):
         raise ShiftError(f"timestep must be a number of seconds between 0 and 1, got {timestep!r}")
-    policies = [] if policy is None else list(named_policies(policy).values())
+    policies = [] if policy is None else list(Roster.of(policy).policies.values())
     if len(policies) > 1:
         raise ShiftError("check takes one policy; give only one")
     checked = [check_shifts(condition.shifts) for condition in conditions]

@@ -169,13 +169,15 @@ class Examination:
         self._add_caveat(finding, f"all draws {spans} give the same rollouts")
         shift = self._shifts[finding.label]
         low, high = (float(np.mean(pins[finding.label])) for pins in scans.pins_across(active, _ENDS))
-        options = [narrower for narrower in [advice.without_dead_ends(shift, (low, high), stretches)] if narrower]
+        cause = reason = None
         if isinstance(active, ParameterShift):
-            if cause := self._cause_of(finding.label, advice.between(shift.spec, *finding.inert_ranges[0])):
-                self._add_caveat(finding, f"There, {cause}")
-            elif reason := advice.situation(active):
-                self._add_caveat(finding, f"There, {reason}, or another value decides")
-        finding.corrected = [spec.to_dict() for spec in options[0]] if options else []
+            cause = self._cause_of(finding.label, advice.between(shift.spec, *finding.inert_ranges[0]))
+            reason = advice.situation(active)
+        if cause or reason:
+            self._add_caveat(finding, f"There, {cause}" if cause else f"There, {reason} in these rollouts")
+        # What these rollouts do not exercise may matter in others.
+        if cause or not reason:
+            finding.corrected = [spec.to_dict() for spec in advice.without_dead_ends(shift, (low, high), stretches)]
 
     def _scan_entities(self, whole: Bench, active: ParameterShift, finding: Finding) -> None:
         label, names, shift = finding.label, active.selection.names, self._shifts[finding.label]

@@ -1,6 +1,7 @@
-"""Calls a user's policy on many worlds, whether it takes one observation or a batch."""
+"""Calls a user's policy on many worlds, whether it takes one observation or a batch, and keeps its state."""
 
 import copy
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
+from simshift.analysis.observations import stacked
 from simshift.spec.errors import ShiftError
 
 
@@ -27,6 +29,10 @@ class Actor:
     def __init__(self, policy: Any, observation: Any, action_space: Space[Any]) -> None:
         self.policy, self._space = policy, action_space
         self.stateful = callable(getattr(policy, "reset", None))
+        self._predicts = hasattr(policy, "predict")
+        self._takes = _parameters(policy.predict) if self._predicts else set()
+        if getattr(policy, "trained_actions", action_space) != action_space:
+            raise ShiftError(f"it does not fit this task: it acts in {policy.trained_actions}, not {action_space}")
         # One at a time unless told otherwise: obs[0] means another thing in a batch, and raises no error.
         declared = bool(getattr(policy, "batched", False))
         problems = []
@@ -43,7 +49,10 @@ class Actor:
         raise ShiftError(f"it does not fit this task: {cause}") from problems[0]
 
     def begin(self, seeds: Sequence[int]) -> None:
-        """Begin an episode for each of these seeds."""
+        """Begin an episode for each of these seeds, with no memory of earlier ones."""
+        # What `predict` has returned as its state: for each episode, or under `None` for the batch.
+        self._states: dict[int | None, Any] = {}
+        self._latest: list[Any] = [None] * len(seeds)
         if self.stateful:
             self.policy.reset()
         if isinstance(self.policy, RandomPolicy):
@@ -58,33 +67,50 @@ class Actor:
         if isinstance(self.policy, RandomPolicy):
             actions = [self._samplers[episode].sample() for episode in episodes]
         elif self._batched:
-            actions = self._call(_stack(observations))
+            actions = self._call_together(observations, episodes)
         else:
-            actions = [self._call(observation) for observation in observations]
+            actions = [self._call(own, int(episode)) for own, episode in zip(observations, episodes, strict=True)]
         if self._space.shape is None:
             return actions
         actions = np.asarray(actions)
         if actions.shape != (len(observations), *self._space.shape):
             raise ShiftError(f"its action has shape {actions.shape[1:]}, but the task's has {self._space.shape}")
-        if isinstance(self._space, Box):
-            if not np.isfinite(actions).all():
-                raise ShiftError("it returned an action that is not finite")
-        elif outside := [action for action in actions if action not in self._space]:
-            raise ShiftError(f"its action {outside[0]} is not in {self._space}")
-        return actions
+        if not isinstance(self._space, Box):
+            if outside := [action for action in actions if action not in self._space]:
+                raise ShiftError(f"its action {outside[0]} is not in {self._space}")
+            return actions
+        if not np.isfinite(actions).all():
+            raise ShiftError("it returned an action that is not finite")
+        return actions.clip(self._space.low, self._space.high) if getattr(self.policy, "clipped", False) else actions
 
-    def _call(self, observation: Any) -> Any:
-        policy, predicts = self.policy, hasattr(self.policy, "predict")
-        result = policy.predict(observation, deterministic=True) if predicts else policy(observation)
-        if self._space.shape is None:
-            return copy.deepcopy(result)
-        if isinstance(result, tuple) and len(result) == 2 and (predicts or np.ndim(result[0]) or result[1] is None):
-            result = result[0]
+    def _call_together(self, observations: Sequence[Any] | np.ndarray, episodes: Sequence[int] | np.ndarray) -> Any:
+        if "state" not in self._takes or self._states.get(None, ...) is None:
+            return self._call(stacked(observations), None)
+        # Only the policy knows which axis of its state is the batch's, so episodes that have ended stay in.
+        for episode, observation in zip(episodes, observations, strict=True):
+            self._latest[episode] = observation
+        return self._call(stacked(self._latest), None)[list(episodes)]
+
+    def _call(self, observation: Any, episode: int | None) -> Any:
+        if self._predicts:
+            starts = np.full(1 if episode is not None else len(self._latest), episode not in self._states)
+            memory = {"state": self._states.get(episode), "episode_start": starts}
+            given = {key: value for key, value in memory.items() if key in self._takes}
+            result = self.policy.predict(observation, deterministic=True, **given)
+            is_pair = isinstance(result, tuple) and len(result) == 2
+            self._states[episode] = result[1] if is_pair else None
+            is_pair &= self._space.shape is not None or "state" in self._takes
+        else:
+            result = self.policy(observation)
+            is_pair = self._space.shape is not None and isinstance(result, tuple) and len(result) == 2
+            is_pair = is_pair and bool(np.ndim(result[0]) or result[1] is None)
+        result = result[0] if is_pair else result
         # A copy: a policy may write each action into the same array.
-        return np.asarray(result).copy()
+        return copy.deepcopy(result) if self._space.shape is None else np.asarray(result).copy()
 
 
-def _stack(observations: Sequence[Any] | np.ndarray) -> Any:
-    if isinstance(observations[0], dict):
-        return {key: _stack([observation[key] for observation in observations]) for key in observations[0]}
-    return np.asarray(observations)
+def _parameters(function: Any) -> set[str]:
+    try:
+        return set(inspect.signature(function).parameters)
+    except (TypeError, ValueError):
+        return set()

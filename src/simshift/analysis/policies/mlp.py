@@ -2,8 +2,6 @@
 
 import hashlib
 import io
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simshift.analysis.files import write_atomically
-from simshift.formats.document import FilePath, check_format
+from simshift.formats.document import FilePath, check_format, read_bytes
+from simshift.spec.capacity import MOST_POLICY_BYTES, check_count
 from simshift.spec.errors import ShiftError, import_extra, located
 
 FORMAT = 1
@@ -113,11 +112,14 @@ class MlpPolicy:
         """Read an `.npz` file. This never runs code from the file."""
         with located(str(path)):
             try:
-                with Path(path).expanduser().open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                with np.lib.npyio.NpzFile(io.BytesIO(read_bytes(Path(path), MOST_POLICY_BYTES))) as archive:
+                    unpacked = sum(entry.file_size for entry in archive.zip.infolist()) if archive.zip else 0
+                    check_count("unpacked bytes", unpacked, MOST_POLICY_BYTES)
                     arrays = {key: np.asarray(archive[key]) for key in archive.files}
-            except OSError as error:
-                raise ShiftError(f"cannot read the file: {error.strerror or error}") from None
-            except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
+            except ShiftError:
+                raise
+            # A damaged archive can make the readers of zip, zlib and NumPy raise nearly anything.
+            except Exception:
                 raise ShiftError("not an .npz archive of plain numbers; write it with MlpPolicy.save") from None
             try:
                 check_format(arrays["format"], FORMAT)

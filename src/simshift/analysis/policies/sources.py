@@ -1,62 +1,166 @@
-"""Finds policies by name or path, and names them."""
+"""Finds policies by name or path, names them, and groups the training runs of one method."""
 
+import glob
+import importlib
 import os
-from collections.abc import Mapping
+import re
+import runpy
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from simshift.analysis.policies.actor import RandomPolicy
+from simshift.analysis.policies.archive import Sb3Policy, load_archive
 from simshift.analysis.policies.mlp import MlpPolicy
+from simshift.analysis.policies.onnx_model import OnnxPolicy
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError, unknown
 
 BUNDLED = ("hopper-nominal", "hopper-randomized")
 BUNDLED_TASK = "Hopper-v5"
+_ATTRIBUTE = re.compile(r"(?P<module>.+\.py|[\w.]+):(?P<attribute>[A-Za-z_][\w.]*)")
+_ARCHIVE = re.compile(r"(?P<path>.+?\.zip)(\+(?P<statistics>.+))?", re.IGNORECASE)
 
 
-def load_policy(source: FilePath) -> MlpPolicy:
-    """Load an `.npz` file, or the bundled `"hopper-nominal"` or `"hopper-randomized"`."""
-    if source in BUNDLED:
-        return MlpPolicy.load(Path(__file__).with_name("bundled") / f"{source}.npz")
-    if Path(source).suffix.lower() != ".npz" and not Path(source).is_file():
-        raise ShiftError(
-            unknown("policy", str(source), [*BUNDLED, "random"]) + " The path of an .npz file is valid too."
-        )
+def load_policy(source: FilePath) -> Any:
+    """Load a policy: `hopper-nominal`, `hopper-randomized`, an `.npz`, `.onnx` or `.zip` file, or `module:attribute`.
+
+    A Stable-Baselines3 archive finds its `VecNormalize` statistics beside it; `model.zip+stats.pkl` names them.
+    An archive, its statistics and a module run code when they are loaded.
+    """
+    text = os.fspath(source)
+    suffix = Path(text).suffix.lower()
+    if text in BUNDLED:
+        return MlpPolicy.load(Path(__file__).with_name("bundled") / f"{text}.npz")
+    if suffix == ".onnx":
+        return OnnxPolicy(Path(text))
+    if suffix != ".npz" and (match := _ARCHIVE.fullmatch(text)):
+        return load_archive(Path(match["path"]).expanduser(), match["statistics"])
+    if suffix != ".npz" and (match := _ATTRIBUTE.fullmatch(text)):
+        return _import(match["module"], match["attribute"])
+    if suffix != ".npz" and (suffix in (".pt", ".pth", ".pkl") or not Path(text).is_file()):
+        others = " The path of an .npz, .onnx or .zip file is valid too, and so is module:attribute."
+        raise ShiftError(unknown("policy", text, [*BUNDLED, "random"]) + others)
     return MlpPolicy.load(source)
 
 
-def named_policies(policies: Any) -> dict[str, Any]:
-    """Return policies by name, given one, a list or a mapping. Names and paths are loaded."""
-    if isinstance(policies, Mapping):
-        pairs = [(str(name), policy) for name, policy in policies.items()]
-    else:
-        given = list(policies) if isinstance(policies, list | tuple) else [policies]
-        names = [_default_name(policy) for policy in given]
-        pairs = [
-            (name if names.count(name) == 1 else _distinct_name(name, policy, position), policy)
-            for position, (name, policy) in enumerate(zip(names, given, strict=True), 1)
-        ]
-    if not pairs:
-        raise ShiftError("there is no policy to evaluate; give at least one")
-    named = {}
-    for name, policy in pairs:
-        if name in named:
+def _import(module: str, attribute: str) -> Any:
+    # As for `python -m`, the working directory comes first.
+    sys.path.insert(0, folder := os.getcwd())
+    try:
+        names = runpy.run_path(module) if module.endswith(".py") else vars(importlib.import_module(module))
+        first, *rest = attribute.split(".")
+        if first not in names:
+            raise ShiftError(unknown("attribute", first, (name for name in names if not name.startswith("_"))))
+        found = names[first]
+        for name in rest:
+            found = getattr(found, name)
+        return _usable(found() if isinstance(found, type) else found)
+    except Exception as error:
+        cause = error if isinstance(error, ShiftError) else f"loading it raised {error!r}"
+        raise ShiftError(f"{module}:{attribute}: {cause}") from error
+    finally:
+        sys.path.remove(folder)
+
+
+def _usable(policy: Any) -> Any:
+    if hasattr(policy, "get_vec_normalize_env") and hasattr(policy, "policy"):
+        return Sb3Policy(policy.policy, policy.get_vec_normalize_env())
+    if not (callable(policy) or hasattr(policy, "predict")):
+        raise ShiftError("expected a callable, an object with 'predict', a name or a path")
+    return policy
+
+
+@dataclass
+class Roster:
+    """The policies of a study.
+
+    Attributes:
+        policies: By name.
+        sources: The name or path from which each was loaded, if it was.
+        methods: The names of each method's training runs. A policy by itself is a method with one.
+    """
+
+    policies: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    methods: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, given: Any) -> "Roster":
+        """Load one policy, a list, or a mapping from names to policies or to lists of runs."""
+        roster = cls()
+        for method, runs in _named(given):
+            members = [match for run in runs for match in _matches(run)]
+            if not members:
+                raise ShiftError(f"the method {method!r} has no policy; give at least one")
+            names = [f"{method}/{name}" for name in _names(members)] if len(members) > 1 else [method]
+            for name, policy in zip(names, members, strict=True):
+                roster._add(name, policy)
+            roster.methods[method] = names
+        if not roster.policies:
+            raise ShiftError("there is no policy to evaluate; give at least one")
+        return roster
+
+    def _add(self, name: str, policy: Any) -> None:
+        if name in self.policies or name in self.methods:
             raise ShiftError(f"the policy {name!r} is given twice; remove one")
         if isinstance(policy, str | os.PathLike):
-            named[name] = RandomPolicy() if policy == "random" else load_policy(policy)
-        elif callable(policy) or hasattr(policy, "predict"):
-            named[name] = policy
+            self.sources[name] = os.fspath(policy)
+            self.policies[name] = RandomPolicy() if policy == "random" else load_policy(policy)
+            return
+        try:
+            self.policies[name] = _usable(policy)
+        except ShiftError as error:
+            raise ShiftError(f"policy {name!r}: {error}") from None
+
+    @property
+    def digests(self) -> dict[str, str | None]:
+        """What tells each policy from any other, where that is known."""
+        return {name: getattr(policy, "digest", None) for name, policy in self.policies.items()}
+
+
+def _named(given: Any) -> list[tuple[str, Sequence[Any]]]:
+    if isinstance(given, Mapping):
+        return [(str(name), own if isinstance(own, list | tuple) else [own]) for name, own in given.items()]
+    singles, methods = [], dict[str, list[Any]]()
+    for item in given if isinstance(given, list | tuple) else [given]:
+        # A path may hold an equals sign too.
+        if isinstance(item, str) and re.match(r"[^=/\\]+=.", item) and not Path(item).exists():
+            methods.setdefault(item.partition("=")[0].strip(), []).append(item.partition("=")[2].strip())
         else:
-            raise ShiftError(f"policy {name!r}: expected a callable, an object with 'predict', a name or a path")
-    return named
+            singles += _matches(item)
+    return [*((name, [policy]) for name, policy in zip(_names(singles), singles, strict=True)), *methods.items()]
+
+
+def _matches(source: Any) -> list[Any]:
+    if not (isinstance(source, str) and glob.has_magic(source)) or Path(source).exists():
+        return [source]
+    if found := sorted(glob.glob(os.path.expanduser(source))):
+        return found
+    raise ShiftError(f"no file matches {source!r}")
+
+
+def _names(policies: Sequence[Any]) -> list[str]:
+    names = [_default_name(policy) for policy in policies]
+    return [
+        name if names.count(name) == 1 else _distinct_name(name, policy, position)
+        for position, (name, policy) in enumerate(zip(names, policies, strict=True), 1)
+    ]
 
 
 def _default_name(policy: Any) -> str:
     if isinstance(policy, str | os.PathLike):
-        return Path(policy).stem
+        text = os.fspath(policy)
+        if match := _ATTRIBUTE.fullmatch(text):
+            return match["attribute"]
+        return Path(match["path"] if (match := _ARCHIVE.fullmatch(text)) else text).stem
     name = getattr(policy, "__name__", type(policy).__name__)
     return "policy" if name == "<lambda>" else name
 
 
 def _distinct_name(name: str, policy: Any, position: int) -> str:
-    return str(Path(policy).with_suffix("")) if isinstance(policy, str | os.PathLike) else f"{name}-{position}"
+    if not isinstance(policy, str | os.PathLike):
+        return f"{name}-{position}"
+    return str(Path(policy).with_suffix("")) if Path(policy).suffix == ".npz" else os.fspath(policy)

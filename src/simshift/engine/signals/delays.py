@@ -14,6 +14,7 @@ from simshift.engine.signals.base import Moment, SignalShift, Task, view_for
 from simshift.engine.signals.view import View, leaves_of
 from simshift.spec import signal_params as modes
 from simshift.spec.arrays import Floats, Ints
+from simshift.spec.capacity import MOST_DELAY, check_memory
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning, ShiftError
 from simshift.spec.schedule import extremes_of
@@ -24,6 +25,11 @@ def _whole_view(space: spaces.Space[object]) -> View:
     if not leaves or not all(leaf.is_array for leaf in leaves):
         raise ShiftError(f"only numbers can be delayed, but the space is {space}")
     return View(leaves)
+
+
+def _check_room(task: Task, numbers: float) -> None:
+    """Refuse a history of so many numbers for each world, if it would not fit."""
+    check_memory(f"the histories of {task.num_worlds:,} worlds", 8 * task.num_worlds * numbers, "shorten the delay")
 
 
 class DrawnDelay(SignalShift):
@@ -57,6 +63,7 @@ class ActionDelay(DrawnDelay):
         fixed = isinstance(params, modes.FixedDelay)
         self._least, self._most = (params.steps, params.steps) if fixed else (params.low, params.high)  # type: ignore[union-attr]
         self._each_step = isinstance(params, modes.Buffer) and params.resample == "step"
+        _check_room(task, (self._most + 1) * self.view.size)
         self.history = np.zeros((task.num_worlds, self._most + 1, self.view.size))
         self.delays = np.zeros(task.num_worlds, dtype=np.int64)
         self.warn_of_ignored_schedule()
@@ -114,8 +121,10 @@ class ObservationDelay(DrawnDelay):
         self._lengths = self._step_lengths()
 
     def _check_length(self, seconds: float) -> None:
-        if seconds * self._most_strength > modes.MOST_DELAY * self._step_lengths().min():
-            raise ShiftError(f"a delay of {seconds:g} s is more than {modes.MOST_DELAY:,} control steps; shorten it")
+        if seconds * self._most_strength > MOST_DELAY * self._step_lengths().min():
+            raise ShiftError(f"a delay of {seconds:g} s is more than {MOST_DELAY:,} control steps; shorten it")
+        # Each step makes two copies.
+        _check_room(self._task, 3 * seconds * self._most_strength / self._step_lengths().min() * self.view.size)
 
     def _delay(self, u: Floats) -> Floats:
         return self._params.low + (self._params.high - self._params.low) * u[:, 0]
@@ -163,6 +172,7 @@ class RewardDelay(SignalShift):
         assert isinstance(shift.params, modes.RewardDelay)
         self._params = shift.params
         super().__init__(shift, task, "reward", view_for(shift, task, "reward"), float(self._params.steps))
+        _check_room(task, self._params.steps if self._params.release == "shift" else 1)
         self.owed = np.zeros((task.num_worlds, self._params.steps if self._params.release == "shift" else 1))
         if self._params.release == "interval" and self._params.steps == 1:
             self.warnings.append(NoEffectWarning("every step is paid at once. Raise 'steps', or use release: shift"))

@@ -1,0 +1,122 @@
+"""`report`: from stored results to the page, and to files for a paper."""
+
+import base64
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from simshift.analysis import drawing
+from simshift.analysis.files import make_folder, write_atomically
+from simshift.analysis.report import evaluation, searches
+from simshift.analysis.report.export import as_csv, as_latex
+from simshift.analysis.report.parts import Section
+from simshift.analysis.study.folder import PLOT, REPORT
+from simshift.analysis.study.results import load_results
+from simshift.formats.document import FilePath
+from simshift.spec.errors import ShiftError
+
+Results = Mapping[str, Any]
+# For each kind of study: what its results say, and what draws them.
+_KINDS: dict[str, tuple[Callable[[Results], Section], Callable[[Section, Results], None]]] = {
+    "evaluate": (evaluation.describe, evaluation.illustrate),
+    "limits": (searches.describe_limits, searches.illustrate_limits),
+    "sensitivity": (searches.describe_sensitivity, searches.illustrate_sensitivity),
+    "worst-case": (searches.describe_worst_case, searches.illustrate_worst_case),
+}
+_MARK = b'<meta name="generator" content="simshift report, format 1">'
+COMPARISON = "simshift-report.html"
+
+
+def report(
+    results: FilePath | Sequence[FilePath], out: FilePath | None = None, *, export: FilePath | None = None
+) -> Path:
+    """Write the report on one or more studies, and return its path.
+
+    Evaluations of one task on the same grid and seeds become one paired comparison. Other studies get a section each.
+
+    Args:
+        results: The studies' folders.
+        out: The page to write. By default one study's own `report.html`, or `simshift-report.html` for several.
+        export: A folder for each figure as PDF and SVG, and each table as LaTeX and CSV.
+    """
+    paths = [results] if isinstance(results, str | os.PathLike) else list(results)
+    if not paths:
+        raise ShiftError("there is nothing to report on; give the folder of at least one study")
+    studies, folders = zip(*map(load_results, paths), strict=True)
+    target = Path(out).expanduser() if out is not None else folders[0] / REPORT if len(paths) == 1 else Path(COMPARISON)
+    if target.is_dir():
+        target /= REPORT
+    if target.exists() and _MARK not in target.read_bytes()[:1000]:
+        raise ShiftError(f"{target} is no report of ours, and is left as it is; choose another file with --out")
+    try:
+        sections = _sections(studies, [f"{folder.resolve().name}" for folder in folders])
+        files = {target: _page(sections)}
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise ShiftError(
+            f"the results in {', '.join(map(str, paths))} are damaged ({error!r}); run the study again"
+        ) from None
+    if export is not None:
+        files |= {Path(export).expanduser() / name: content for name, content in _exported(sections).items()}
+    for folder in {path.parent for path in files}:
+        make_folder(folder)
+    write_atomically(files)
+    return target
+
+
+def describe(results: Results) -> Section:
+    """Return what a study's results say, without pictures."""
+    return _KINDS[results["kind"]][0](results)
+
+
+def files_of(results: Results) -> dict[str, bytes]:
+    """Return a new study's report, and an evaluation's plot, by their names."""
+    sections = _sections([results], [""])
+    plot = {PLOT: drawing.saved(sections[0].pictures[0].figure, "png")} if results["kind"] == "evaluate" else {}
+    return {**plot, REPORT: _page(sections)}
+
+
+def _sections(studies: Sequence[Results], labels: Sequence[str]) -> list[Section]:
+    labels = [label if labels.count(label) == 1 else f"{label} ({at})" for at, label in enumerate(labels, 1)]
+    groups: dict[str, list[int]] = {}
+    for position, study in enumerate(studies):
+        episodes = [study[key] for key in ("card", "grid", "seed", "episodes")] if "grid" in study else position
+        groups.setdefault(json.dumps(episodes, sort_keys=True, default=repr), []).append(position)
+    sections = []
+    for group in groups.values():
+        members = [studies[position] for position in group]
+        whole = evaluation.merged(members, [labels[at] for at in group]) if "grid" in members[0] else members[0]
+        sections.append(section := describe(whole))
+        section.studies = members
+        with drawing.house_style():
+            _KINDS[whole["kind"]][1](section, whole)
+    return sections
+
+
+def _page(sections: Sequence[Section]) -> bytes:
+    def embedded(content: bytes, kind: str) -> str:
+        return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {
+        "svg": lambda picture: embedded(drawing.saved(picture.figure, "svg"), "image/svg+xml"),
+        "csv": lambda table: embedded(as_csv(table), "text/csv"),
+        "latex": lambda table: embedded(as_latex(table), "text/plain"),
+    }
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    tasks = list(dict.fromkeys(section.studies[0]["task"] for section in sections))
+    return template.render(sections=sections, tasks=tasks).encode(errors="replace")
+
+
+def _exported(sections: Sequence[Section]) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for number, section in enumerate(sections, 1):
+        prefix = f"{number}-" * (len(sections) > 1)
+        for picture in section.pictures:
+            files |= {f"{prefix}{picture.name}.{kind}": drawing.saved(picture.figure, kind) for kind in ("pdf", "svg")}
+        for table in section.tables:
+            files |= {f"{prefix}{table.name}.csv": as_csv(table), f"{prefix}{table.name}.tex": as_latex(table)}
+    return files

@@ -1,0 +1,176 @@
+"""What an evaluation's results say."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from typing import Any
+
+from simshift.analysis.metrics import threshold
+from simshift.analysis.report.grids import Axis, Layout
+from simshift.analysis.report.parts import Numbers, Section, Table, in_words, with_interval
+from simshift.analysis.study.comparison import compare
+
+Results = Mapping[str, Any]
+# A policy holds where it keeps this share of its nominal return.
+_SHARE = 0.8
+_OVERALL = {
+    "mean": "Mean",
+    "iqm": "Interquartile mean",
+    "cvar": "Worst tenth (CVaR)",
+    "worst_case": "Hardest condition",
+}
+
+
+def merged(studies: Sequence[Results], labels: Sequence[str]) -> dict[str, Any]:
+    """Return evaluations on the same episodes as one. Policies of one name are told apart by their study's label."""
+    if len(studies) == 1 and "methods" in studies[0]:
+        return dict(studies[0])
+    groups = [
+        {method: own["runs"] for method, own in study["methods"].items()}
+        if "methods" in study
+        else {name: [name] for name in study["policies"]}
+        for study in studies
+    ]
+    names = [name for group in groups for name in group]
+    policies: dict[str, Any] = {}
+    methods = {}
+    for study, label, group in zip(studies, labels, groups, strict=True):
+        for method, runs in group.items():
+            prefix = f"{label}: " * (names.count(method) > 1)
+            policies |= {prefix + name: study["policies"][name] for name in runs}
+            methods[prefix + method] = [prefix + name for name in runs]
+    warnings = list(dict.fromkeys(text for study in studies for text in study["warnings"]))
+    return {**studies[0], "policies": policies, "warnings": warnings, **compare(policies, methods)}
+
+
+def describe(results: Results) -> Section:
+    """Return the section on an evaluation, without its pictures."""
+    layout, methods = Layout(results), results["methods"]
+    numbers = Numbers(own["mean"]["value"] for method in methods.values() for own in method["conditions"].values())
+    title = f"{results['task']} under {len(results['grid'])} condition{'s' * (len(results['grid']) > 1)}"
+    conclusions = [_verdict(own, numbers, methods) for own in results["differences"]]
+    conclusions += [_portrait(method, layout, numbers) for method, own in methods.items() if own["conditions"]]
+    cautions = [*_inert(results, layout), *results["warnings"], *_skipped(results)]
+    return Section(title, [results], conclusions, cautions, [], list(_tables(results, layout, numbers)))
+
+
+def illustrate(section: Section, results: Results) -> None:
+    """Add the pictures."""
+    section.pictures += Layout(results).pictures(results["episodes"])
+
+
+def _verdict(difference: Results, numbers: Numbers, methods: Results) -> str:
+    value, low, high = (difference["mean"][key] for key in ("value", "low", "high"))
+    ahead, behind = (difference[key] for key in (("method", "against") if value >= 0 else ("against", "method")))
+    lead = f"{numbers(abs(value))} on average over the conditions"
+    if low is None:
+        return f"{ahead} is ahead of {behind} by {lead}, but one episode for each cannot tell how sure that is."
+    interval = " to ".join(numbers(end) for end in ((low, high) if value >= 0 else (-high, -low)))
+    if low <= 0 <= high:
+        return f"{ahead} and {behind} cannot be told apart. {ahead} leads by {lead} (95% interval: {interval})."
+    sign = 1 if value >= 0 else -1
+    ends = [sorted([sign * own["low"], sign * own["high"]]) for own in difference["conditions"].values()]
+    wins, losses = sum(low > 0 for low, _ in ends), sum(high < 0 for _, high in ends)
+    subject = "method" if min(len(methods[name]["runs"]) for name in (ahead, behind)) > 1 else "policy"
+    return (
+        f"{ahead} is the better {subject} here. It beats {behind} by {lead} (95% interval: {interval}), and is clearly "
+        f"ahead in {wins} of the {len(ends)} and clearly behind in {losses}."
+    )
+
+
+def _portrait(method: str, layout: Layout, numbers: Numbers) -> str:
+    means = {name: own["mean"]["value"] for name, own in layout.methods[method]["conditions"].items()}
+    nominal = means.pop(layout.nominal, None)
+    if not means:
+        return f"{method} scores {numbers(nominal)} without any shift."
+    hardest = min(means, key=means.__getitem__)
+    worst = f"It does worst under {hardest}, with {numbers(means[hardest])}."
+    if nominal is None:
+        return f"{method} scores {numbers(sum(means.values()) / len(means))} on average. {worst}"
+    held = sum(mean >= threshold(nominal, _SHARE) for mean in means.values())
+    return (
+        f"{method} scores {numbers(nominal)} without any shift, and keeps at least {_SHARE:.0%} of that in {held} of "
+        f"the {len(means)} shifted conditions. {worst}"
+    )
+
+
+def _inert(results: Results, layout: Layout) -> Iterator[str]:
+    """A shift that leaves every return as it was, to the last bit, has measured nothing."""
+    runs = [run["conditions"] for run in results["policies"].values()]
+    centres = {name for axis in layout.axes for at, name in axis.points if at == axis.centre}
+    centres |= {own["name"] for own in results["grid"] if set(own.get("point", {0: 0}).values()) == {1}}
+    names = [own["name"] for own in results["grid"] if own["name"] not in {layout.nominal, *centres}]
+    # A task that pays for staying up gives equal returns wherever the policy does.
+    if layout.nominal and any(total != round(total) for run in runs for total in run[layout.nominal]["returns"]):
+        same = [
+            name for name in names if all(run[name].get("returns") == run[layout.nominal]["returns"] for run in runs)
+        ]
+        if same:
+            yield (
+                f"Inert: {in_words(same)} left every return exactly as it is without a shift. That shows no "
+                "robustness; 'simshift check' tells why nothing changed."
+            )
+
+
+def _skipped(results: Results) -> list[str]:
+    reasons = (own.get("skipped") for run in results["policies"].values() for own in run["conditions"].values())
+    return [
+        f"Some conditions were skipped, and count in no summary: {why}" for why in dict.fromkeys(filter(None, reasons))
+    ]
+
+
+def _held_range(axis: Axis, layout: Layout, method: str) -> str:
+    nominal = layout.mean(method, layout.nominal)
+    if nominal is None or axis.centre is None:
+        return "no nominal to compare with"
+    least = threshold(nominal["value"], _SHARE)
+    holds = {at: own["value"] >= least for at, name in axis.points if (own := layout.mean(method, name))}
+    sides = [sorted((at for at in holds if at < axis.centre), reverse=True), [at for at in holds if at > axis.centre]]
+    low, high = ([axis.centre, *takewhile(holds.__getitem__, side)][-1] for side in sides)
+    if low == high:
+        return "only without a shift"
+    return f"{low:g} to {high:g}" + " (all tested)" * all(holds.values())
+
+
+def _tables(results: Results, layout: Layout, numbers: Numbers) -> Iterator[Table]:
+    methods = results["methods"]
+    has_successes = any("success_rate" in own["summary"] for own in methods.values())
+    rows = [
+        [name + f" ({len(own['runs'])} training runs)" * (len(own["runs"]) > 1)]
+        + [numbers.interval(own["summary"].get(key)) for key in _OVERALL]
+        + [with_interval(own["summary"].get("success_rate"), ".0%")] * has_successes
+        for name, own in methods.items()
+    ]
+    columns = ["Policy", *_OVERALL.values(), *["Success rate"] * has_successes]
+    yield Table("summary", "Return over all conditions, with 95% confidence intervals.", columns, rows)
+    if layout.axes:
+        rows = [
+            [
+                axis.name,
+                name,
+                _held_range(axis, layout, name),
+                numbers.interval(own["axes"].get(axis.name, {}).get("auc")),
+            ]
+            for axis in layout.axes
+            for name, own in methods.items()
+        ]
+        columns = ["What changes", "Policy", f"Keeps {_SHARE:.0%} of its return", "Mean height of the curve (AUC)"]
+        yield Table("axes", "How far each thing can change.", columns, rows)
+    names = in_order(results, layout)
+    statistics = {"mean": "Mean return", "iqm": "Interquartile mean", "cvar": "Mean of the worst tenth (CVaR)"}
+    for key, title in (statistics | {"success_rate": "Success rate"} if has_successes else statistics).items():
+        write = numbers.interval if key in statistics else lambda own: with_interval(own, ".0%")
+        rows = [
+            [name, *(write(own["conditions"].get(name, {}).get(key)) for own in methods.values())] for name in names
+        ]
+        yield Table(key, f"{title} in each condition.", ["Condition", *methods], rows, folded=True)
+    if differences := results["differences"]:
+        columns = ["Condition", *(f"{own['method']} minus {own['against']}" for own in differences)]
+        rows = [[name, *(numbers.interval(own["conditions"].get(name)) for own in differences)] for name in names]
+        rows.append(["mean of all", *(numbers.interval(own["mean"]) for own in differences)])
+        yield Table("differences", "Paired differences in mean return.", columns, rows, folded=True)
+
+
+def in_order(results: Results, layout: Layout) -> list[str]:
+    """Return the conditions' names, with those of an axis together and by severity."""
+    on_axes = [name for axis in layout.axes for _, name in axis.points if name != layout.nominal]
+    return list(dict.fromkeys([*layout.others, *on_axes, *(own["name"] for own in results["grid"])]))

@@ -1,0 +1,72 @@
+"""What a report is made of. All text in it is plain: whatever shows it does the escaping."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """`name` is that of its exported files. A `folded` one is closed on the page until the reader opens it."""
+
+    name: str
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A Matplotlib figure, with what it shows."""
+
+    name: str
+    caption: str
+    figure: Any
+
+
+@dataclass
+class Section:
+    """One study, or several that share their episodes.
+
+    Attributes:
+        conclusions: What was found, in sentences.
+        cautions: Shifts without effect, and other warnings.
+        studies: The results that it rests on.
+    """
+
+    title: str
+    studies: Sequence[Mapping[str, Any]]
+    conclusions: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+
+
+class Numbers:
+    """Writes returns with as many decimals as their size calls for."""
+
+    def __init__(self, values: Iterable[float]) -> None:
+        greatest = max(map(abs, values), default=0.0)
+        self._spec = ",.0f" if greatest >= 100 else ".2f" if greatest >= 0.1 else ".2g"
+
+    def __call__(self, value: float) -> str:
+        return format(value, self._spec)
+
+    def interval(self, estimate: Mapping[str, Any] | None) -> str:
+        """Write an estimate with its confidence interval."""
+        return with_interval(estimate, self._spec)
+
+
+def with_interval(estimate: Mapping[str, Any] | None, spec: str) -> str:
+    """Write an estimate as `value [low, high]`."""
+    if estimate is None:
+        return "skipped"
+    value = format(estimate["value"], spec)
+    return value if estimate["low"] is None else f"{value} [{estimate['low']:{spec}} to {estimate['high']:{spec}}]"
+
+
+def in_words(items: Sequence[str], most: int = 8) -> str:
+    """Join items as a sentence does."""
+    shown = list(items) if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

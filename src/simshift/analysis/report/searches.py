@@ -1,0 +1,160 @@
+"""What the results of `limits`, `sensitivity` and `worst-case` say."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simshift.analysis import drawing
+from simshift.analysis.report.parts import Numbers, Picture, Section, Table, in_words, with_interval
+
+Results = Mapping[str, Any]
+_SEARCHES = {"cmaes": "CMA-ES", "random": "random search"}
+# A parameter matters if it takes part in this share of the variance.
+_MATTERS = 0.05
+
+
+def _cautions(results: Results) -> list[str]:
+    policies = results["policies"].values()
+    names = [own["name"] for own in results["parameters"]]
+    inert = [name for name in names if all(own.get("parameters", {}).get(name, {}).get("inert") for own in policies)]
+    text = f"Inert: {in_words(inert)} changed no return at all. 'simshift check' tells whether it reaches the physics."
+    return [text] * bool(inert) + list(results["warnings"])
+
+
+def _ranges(results: Results) -> str:
+    return in_words(
+        [f"{own['name']} from {own['low']:g} to {own['high']:g} ({own['unit']})" for own in results["parameters"]]
+    )
+
+
+def _limit(limit: Results, direction: str) -> str:
+    return with_interval(limit, ".3g") if limit["found"] else f"none {direction} to {limit['value']:.3g}"
+
+
+def describe_limits(results: Results) -> Section:
+    """Return the section on limits, without its pictures."""
+    section = Section(f"{results['task']}: how far each thing can change", [results], cautions=_cautions(results))
+    numbers, rows = Numbers(own["nominal"]["value"] for own in results["policies"].values()), []
+    for name, policy in results["policies"].items():
+        spans = []
+        for parameter, own in policy["parameters"].items():
+            lower, upper = own["lower"], own["upper"]
+            ends = [f"{end['value']:.3g}{'' if end['found'] else ' or beyond'}" for end in (lower, upper)]
+            if own["holds_at_centre"]:
+                spans.append(f"{parameter} from {ends[0]} to {ends[1]}")
+            else:
+                spans.append(f"not even {parameter} at {own['centre']:g}")
+            again = ", ".join(
+                f"{low:.3g} to {high:.3g}" if low < high else f"{low:.3g}" for low, high in own["holds_again"]
+            )
+            rows.append([name, parameter, _limit(lower, "down"), _limit(upper, "up"), again or "-"])
+        kept = f"{results['share']:.0%} of its nominal return of {numbers(policy['nominal']['value'])}"
+        section.conclusions.append(f"{name} keeps {kept} with {'; '.join(spans)}.")
+    section.conclusions.append(f"One thing was changed at a time: {_ranges(results)}.")
+    columns = ["Policy", "Parameter", "Lower limit", "Upper limit", "Holds again at"]
+    section.tables.append(Table("limits", "Where the return first falls short, with 95% intervals.", columns, rows))
+    return section
+
+
+def illustrate_limits(section: Section, results: Results) -> None:
+    """Add the pictures."""
+    figure, panels = drawing.panels(len(results["parameters"]), width=4.6, sharey=True)
+    for panel, parameter in zip(panels, results["parameters"], strict=True):
+        for series, policy in enumerate(results["policies"].values()):
+            own, colour = policy["parameters"][parameter["name"]], drawing.style(series)["color"]
+            drawing.curve(panel, [point["at"] for point in own["curve"]], own["curve"], series)
+            panel.axhline(policy["threshold"], color=colour, linewidth=0.8, linestyle="--")
+            span, height = [own["lower"]["value"], own["upper"]["value"]], [0.02 + 0.03 * series] * 2
+            panel.plot(
+                span, height, color=colour, linewidth=4, solid_capstyle="butt", transform=panel.get_xaxis_transform()
+            )
+        panel.set(title=drawing.label(parameter["name"]), xlabel=parameter["unit"])
+        panel.set_ylabel("mean return" * panel.get_subplotspec().is_first_col())
+        panel.margins(y=0.15)
+    drawing.legend(figure, list(results["policies"]))
+    caption = (
+        f"Mean return, with 95% confidence bands. The dashed line is {results['share']:.0%} of the nominal return, "
+        "and the bar at the bottom marks the range in which the policy stays above it."
+    )
+    section.pictures.append(Picture("limits", caption, figure))
+
+
+def describe_sensitivity(results: Results) -> Section:
+    """Return the section on sensitivities, without its pictures."""
+    section, rows = Section(f"{results['task']}: what matters", [results], cautions=_cautions(results)), []
+    for name, policy in results["policies"].items():
+        ranked = sorted(policy["parameters"].items(), key=lambda pair: -pair[1]["total"]["value"])
+        shares = {parameter: min(own["total"]["value"], 1.0) for parameter, own in ranked}
+        major = [f"{parameter} ({share:.0%})" for parameter, share in shares.items() if share >= _MATTERS]
+        minor = [parameter for parameter, own in ranked if own["total"]["high"] < _MATTERS]
+        text = f"For {name}, randomize {in_words(major)} first." if major else f"For {name}, no parameter stands out."
+        text += f" {in_words(minor)} hardly matter{'s' * (len(minor) == 1)}." * bool(minor)
+        section.conclusions.append(f"{text} Chance takes part in {min(policy['chance']['total']['value'], 1):.0%}.")
+        for parameter, own in [*ranked, ("chance (the episode's seed)", policy["chance"])]:
+            rows.append(
+                [name, parameter, *(with_interval(own[key], ".2f") for key in ("alone", "interaction", "total"))]
+            )
+    section.conclusions.append(
+        "A percentage is the share of the return's variance in which a parameter takes part, alone or together with "
+        f"others, so they may add up to more than 100%. All varied at once: {_ranges(results)}."
+    )
+    columns = ["Policy", "Parameter", "Alone", "In interaction", "Total"]
+    section.tables.append(Table("sensitivity", "Sobol indices, with 95% confidence intervals.", columns, rows))
+    return section
+
+
+def illustrate_sensitivity(section: Section, results: Results) -> None:
+    """Add the pictures."""
+    names, policies = [own["name"] for own in results["parameters"]], results["policies"]
+    figure, panels = drawing.panels(2, height=1.2 + 0.4 * len(names), width=4.6, sharex=True, sharey=True)
+    for panel, (key, title) in zip(
+        panels, {"alone": "alone", "total": "alone and in interaction"}.items(), strict=True
+    ):
+        series = [[*(own["parameters"][name][key] for name in names), own["chance"][key]] for own in policies.values()]
+        drawing.dots(panel, [*names, "chance"], series)
+        panel.set(title=title, xlabel="share of the return's variance")
+    drawing.legend(figure, list(policies))
+    caption = "The further to the right, the more a parameter matters. Lines are 95% confidence intervals."
+    section.pictures.append(Picture("sensitivity", caption, figure))
+
+
+def describe_worst_case(results: Results) -> Section:
+    """Return the section on worst cases, without its pictures."""
+    section, rows = Section(f"{results['task']}: the worst combination", [results], cautions=_cautions(results)), []
+    numbers = Numbers(own["nominal"]["value"] for own in results["policies"].values())
+    for name, policy in results["policies"].items():
+        worst, lead = (
+            min(policy["searches"].values(), key=lambda own: own["rescored"]["value"]),
+            policy["cmaes_lower_by"],
+        )
+        point = in_words([f"{parameter} at {value:.3g}" for parameter, value in worst["point"].items()], most=20)
+        better = "CMA-ES" if lead["low"] > 0 else "Random search" if lead["high"] < 0 else None
+        versus = f"{better} found the worse case" if better else "CMA-ES and random search did about equally well"
+        section.conclusions.append(
+            f"{name} falls from {numbers(policy['nominal']['value'])} to {numbers.interval(worst['rescored'])} "
+            f"with {point}. {versus}: CMA-ES's is lower by {numbers.interval(lead)}."
+        )
+        for method, own in policy["searches"].items():
+            values = [f"{value:.3g}" for value in own["point"].values()]
+            rows.append([name, _SEARCHES[method], *values, numbers(own["searched"]), numbers.interval(own["rescored"])])
+    section.conclusions.append(
+        f"Each search tried {results['budget']} combinations, so a worse one may exist. The ranges: {_ranges(results)}."
+    )
+    names = [own["name"] for own in results["parameters"]]
+    columns = ["Policy", "Search", *names, "Return in the search", f"On {results['rescore']} fresh episodes"]
+    section.tables.append(Table("worst-case", "The worst combination that each search found.", columns, rows))
+    return section
+
+
+def illustrate_worst_case(section: Section, results: Results) -> None:
+    """Add the pictures."""
+    figure, panels = drawing.panels(len(results["policies"]), width=4.6)
+    for panel, (name, policy) in zip(panels, results["policies"].items(), strict=True):
+        for series, own in enumerate(policy["searches"].values()):
+            least = np.minimum.accumulate(own["scores"])
+            panel.step(np.arange(len(least)) + 1, least, where="post", color=drawing.style(series)["color"])
+        panel.set(title=drawing.label(name), xlabel="combinations tried", ylabel="least mean return so far")
+        panel.grid(True)
+    drawing.legend(figure, list(_SEARCHES.values()))
+    section.pictures.append(Picture("worst-case", "How the two searches went. Lower is a worse case found.", figure))

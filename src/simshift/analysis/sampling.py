@@ -1,0 +1,198 @@
+"""`sample`: what a list of shifts means, in physical units, without running any episode."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simshift.analysis import drawing
+from simshift.analysis.check.lanes import Lanes
+from simshift.analysis.check.subjects import opener_for
+from simshift.analysis.files import make_folder, write_atomically
+from simshift.engine.disturbances import Disturbance, StateNoiseShift
+from simshift.engine.signals.additive import Additive, RelativeNoise
+from simshift.engine.signals.base import Moment
+from simshift.engine.signals.delays import ActionDelay, DrawnDelay
+from simshift.engine.substep import SubstepShift
+from simshift.engine.writing import WritingShift
+from simshift.formats.document import FilePath
+from simshift.formats.native import load_shifts
+from simshift.spec.arrays import Floats
+from simshift.spec.checked import Shift, check_shifts
+from simshift.spec.errors import ShiftError, silenced
+from simshift.spec.schedule import Schedule
+from simshift.spec.shift import ShiftSpec
+from simshift.spec.validation import check_whole
+
+_MOST_DRAWN_ROWS, _MOST_PANELS = 14, 48
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The values that one shift gives.
+
+    Attributes:
+        label: The shift's.
+        quantity: What the values are, with their unit.
+        names: The entity and component of each column.
+        nominal: Each column's value without the shift.
+        values: (draws, columns), with the schedule at its far end.
+        schedule: The shift's, as a function from steps to multipliers.
+    """
+
+    label: str
+    quantity: str
+    names: Sequence[str]
+    nominal: Floats
+    values: Floats
+    schedule: Schedule | None = None
+
+
+def sample(task: Any, shifts: Any, *, draws: int = 1000, out: FilePath | None = None, data: Any = None) -> list[Sample]:
+    """Draw each shift many times, and return its values in physical units beside the nominal ones.
+
+    Args:
+        task: As for `check`.
+        shifts: Specs, their dict form, or the path of a shift file.
+        draws: The episodes to draw for.
+        out: A `.png`, `.svg` or `.pdf` file for a picture of the distributions and schedules.
+        data: The data that goes with a MuJoCo Warp model.
+    """
+    draws = check_whole("draws", draws, least=2)
+    checked = check_shifts(load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts)
+    kind = Path(out or "any.png").suffix.lower().removeprefix(".")
+    if kind not in ("png", "svg", "pdf") or not checked:
+        raise ShiftError(f"the picture is a .png, .svg or .pdf file; rename {out}" if checked else "there is no shift")
+    opener = opener_for(task, data, 1e-3, 1)
+    opener([shift.spec for shift in checked]).close()
+    with silenced(), closing(opener([_at_far_end(shift) for shift in checked])) as lanes, lanes.on_host():
+        found = _drawn(lanes, draws)
+    samples = [replace(found[own.label], schedule=own.schedule) for own in checked if own.label in found]
+    if out is not None and samples:
+        make_folder(Path(out).expanduser().parent)
+        with drawing.house_style():
+            write_atomically({Path(out).expanduser(): drawing.saved(_picture(samples), kind)})
+    return samples
+
+
+def _at_far_end(shift: Shift) -> ShiftSpec:
+    schedule = shift.schedule
+    if schedule is None:
+        return replace(shift.spec, name=shift.label)
+    # A range that is read only at step 0 never gets anywhere.
+    is_range, is_once = (
+        getattr(shift.params, key, None) == value for key, value in (("scheduled", "range"), ("resample", "once"))
+    )
+    stays = is_range and not shift.is_signal and (is_once or schedule.clock == "episode")
+    return replace(
+        shift.spec, name=shift.label, schedule={"start": float(schedule(0)) if stays else schedule.extremes[-1]}
+    )
+
+
+def _drawn(lanes: Lanes, draws: int) -> dict[str, Sample]:
+    worlds, rounds = np.arange(lanes.count), dict[str, list[Sample]]()
+    for first in range(0, draws, lanes.count):
+        for layer in lanes.layers:
+            layer.draw(worlds, (first + worlds).tolist(), {})
+            for active in layer.shifts:
+                rounds.setdefault(active.shift.label, []).append(_values_of(active, Moment(layer.clock, worlds)))
+    return {
+        label: replace(own[0], values=np.concatenate([part.values for part in own])[:draws])
+        for label, own in rounds.items()
+    }
+
+
+def _values_of(active: Any, moment: Moment) -> Sample:
+    label, params, count = active.shift.label, active.shift.params, len(moment.worlds)
+    if isinstance(active, WritingShift):
+        selection, values = active.write_for(moment.worlds)
+        parameter, unit = selection.parameter, selection.parameter.unit
+        parts = [parameter.components[at] if selection.shape[1] > 1 else "" for at in selection.components]
+        entities = selection.names if parameter.kind != "world" else [""]
+        names = [" ".join(filter(None, (entity, part))) for entity in entities for part in parts]
+        rows = np.broadcast_to(values, (count, *selection.shape)).reshape(count, -1)
+        return Sample(
+            label, parameter.name + f" [{unit}]" * (unit not in ("", "1")), names, selection.nominal[0].ravel(), rows
+        )
+    stream, strength = (
+        moment.clock.stream(active.shift, moment.worlds),
+        moment.clock.multiplier(active.shift.schedule, moment.worlds),
+    )
+    if isinstance(active, StateNoiseShift):
+        noise = stream.normal(2) * active.sigmas * strength[:, None]
+        return Sample(label, "added to the state at each step", ["positions", "velocities"], np.zeros(2), noise)
+    nominal = float(getattr(params, "operation", "") == "scale")
+    if isinstance(active, Additive) and not isinstance(active, RelativeNoise):
+        quantity = f"{'factor on' if nominal else 'added to'} the {active.channel}"
+        noise = active(np.full((count, active.view.size), nominal), moment)
+        values = noise[moment.worlds, (stream.uniform(1)[:, 0] * noise.shape[1]).astype(int)]
+    elif isinstance(active, DrawnDelay):
+        in_steps = isinstance(active, ActionDelay)
+        quantity = "delay of the action [steps]" if in_steps else "delay of the observation [s]"
+        values = active._delay(stream.uniform(1)) * (1 if in_steps else strength)
+    elif isinstance(active, SubstepShift):
+        quantity, values = "added to a control step [s]", -np.log(stream.uniform(1, 1)[:, 0]) / active.draws * strength
+    elif isinstance(active, Disturbance):
+        size, unit = (params.force, "force [N]") if hasattr(params, "force") else (params.velocity, "kick [m/s]")
+        quantity, values = f"{unit}, every {params.interval} steps", size * strength
+    else:
+        fields = (params.resolved() if hasattr(params, "resolved") else params).model_dump()
+        quantity = next(key for key in ("frac", "eps", "degrees", "steps") if key in fields)
+        values = fields[quantity] * (1 if quantity == "steps" else strength) + np.zeros(count)
+    return Sample(label, quantity, [""], np.array([nominal]), np.reshape(values, (count, 1)))
+
+
+def _picture(samples: Sequence[Sample]) -> Any:
+    parts = [(own, draw) for own in samples for draw in _drawings(own)][:_MOST_PANELS]
+    figure, panels = drawing.panels(len(parts), height=2.9, width=4.4)
+    for panel, (own, draw) in zip(panels, parts, strict=True):
+        panel.set_title(drawing.label(own.label))
+        panel.locator_params(axis="x", nbins=5)
+        draw(panel, own)
+    figure.supxlabel("blue: the shifted values; orange: the nominal", fontsize=10)
+    return figure
+
+
+def _drawings(own: Sample) -> Iterator[Any]:
+    yield _draw_histogram if len(own.names) == 1 else _draw_rows
+    if own.schedule is not None and own.schedule.type != "constant":
+        yield _draw_schedule
+
+
+def _draw_histogram(panel: Any, own: Sample) -> None:
+    values, colour = own.values[:, 0], drawing.style(0)["color"]
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= 12:
+        panel.vlines(distinct, 0, counts / len(values), color=colour, linewidth=7)
+    else:
+        panel.hist(values, 25, weights=np.full(len(values), 1 / len(values)), color=colour)
+    panel.axvline(own.nominal[0], color=drawing.style(1)["color"], linewidth=2)
+    panel.set(
+        xlabel=drawing.label(f"{own.quantity}{own.names[0] and f' of {own.names[0]}'}", 56), ylabel="share of draws"
+    )
+    panel.set_ylim(bottom=0)
+
+
+def _draw_rows(panel: Any, own: Sample) -> None:
+    count = min(len(own.names), _MOST_DRAWN_ROWS)
+    ends, rows = np.quantile(own.values[:, :count], [0, 0.25, 0.75, 1], axis=0), np.arange(count)
+    panel.hlines(rows, ends[0], ends[3], color=drawing.style(0)["color"], linewidth=1)
+    panel.hlines(rows, ends[1], ends[2], color=drawing.style(0)["color"], linewidth=6, capstyle="projecting")
+    panel.plot(own.nominal[:count], rows, "|", color=drawing.style(1)["color"], markersize=11, markeredgewidth=2)
+    panel.set_yticks(rows, [drawing.label(name, 20) for name in own.names[:count]], fontsize=8)
+    more = f"; {len(own.names) - count} more not drawn" * (len(own.names) > count)
+    panel.set(xlabel=f"{own.quantity}\n(range and middle half{more})", ylim=(count - 0.5, -0.5))
+
+
+def _draw_schedule(panel: Any, own: Sample) -> None:
+    schedule = own.schedule
+    assert schedule is not None
+    steps = np.linspace(0, 2 * schedule.period if schedule.type == "sine" else 1.25 * max(schedule.t1, 1), 400)
+    panel.plot(steps, schedule(steps), color=drawing.style(2)["color"])
+    since = "of the episode" if schedule.clock == "episode" else "of training"
+    panel.set(title=drawing.label(f"{own.label}: schedule"), xlabel=f"step {since}", ylabel="multiplier")
+    panel.grid(True)

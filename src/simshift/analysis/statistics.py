@@ -1,0 +1,143 @@
+"""Confidence intervals for statistics of returns, by the bootstrap.
+
+A table of returns is (training runs, conditions, episodes). All share their episode seeds, so a resample draws whole
+seeds, and comparisons stay paired. Training runs are drawn by themselves.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from simshift.spec.arrays import Floats
+from simshift.spec.errors import ShiftError
+
+LEVEL = 0.95
+_RESAMPLES = 2000
+# Numbers that one batch of resamples may hold.
+_BATCH = 500_000
+_UPPER = (1 + LEVEL) / 2
+
+# From (..., conditions, episodes) returns to (..., k) numbers.
+Statistic = Callable[[Floats], Floats]
+
+
+class Estimate(NamedTuple):
+    """A value with its 95% confidence interval, whose ends are `None` where the data are too few."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return it as results store it."""
+        return self._asdict()
+
+
+def iqm(returns: ArrayLike, axis: int = -1) -> Any:
+    """Return the interquartile mean: that of the middle half of the returns."""
+    return stats.trim_mean(np.asarray(returns, dtype=np.float64), 0.25, axis=axis)
+
+
+def tail_size(count: int, alpha: float) -> int:
+    """Return how many of `count` returns make up the worst share `alpha`."""
+    # Rounded first: 0.07 * 100 is a little above 7 in floating point.
+    return max(1, math.ceil(round(alpha * count, 9)))
+
+
+def tail_mean(returns: Floats, alpha: float = 0.1) -> Floats:
+    """Return the CVaR along the last axis."""
+    return np.asarray(np.sort(returns)[..., : tail_size(returns.shape[-1], alpha)].mean(axis=-1))
+
+
+def confidence_interval(returns: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Estimate:
+    """Return a statistic of returns with its 95% interval.
+
+    Args:
+        returns: (episodes,), or (training runs, episodes) with the same episode seeds in each row.
+        statistic: Takes an array and `axis`, as `np.mean` and `iqm` do. Over several runs, its mean is estimated.
+    """
+    return estimate(lambda table: statistic(table, axis=-1), _as_table(returns))[0]
+
+
+def paired_difference(returns: ArrayLike, others: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Estimate:
+    """As `confidence_interval`, for by how much `returns` exceed `others` on the same episode seeds."""
+    first, second = _as_table(returns), _as_table(others)
+    if first.shape[-1] != second.shape[-1]:
+        raise ShiftError(f"paired returns need the same episodes, got {first.shape[-1]} and {second.shape[-1]}")
+    return estimate(lambda table: statistic(table, axis=-1), first, second)[0]
+
+
+def _as_table(returns: ArrayLike) -> Floats:
+    table = np.atleast_2d(np.asarray(returns, dtype=np.float64))
+    if table.ndim != 2 or not table.size or not np.isfinite(table).all():
+        raise ShiftError(f"expected finite returns of shape (episodes,) or (runs, episodes), got shape {table.shape}")
+    return table[:, None]
+
+
+def estimate(statistic: Statistic, table: Floats, minus: Floats | None = None) -> list[Estimate]:
+    """Estimate each number of a statistic, as a mean over the runs; or its lead over that of the table `minus`."""
+    groups = [(1.0, table)] if minus is None else [(1.0, table), (-1.0, minus)]
+    by_run = [statistic(own) for _, own in groups]
+    value = np.sum([sign * own.mean(axis=0) for (sign, _), own in zip(groups, by_run, strict=True)], axis=0)
+    episodes = table.shape[-1]
+    if episodes < 2:
+        return [Estimate(own) for own in value.tolist()]
+    resampled = [_over_episodes(statistic, own) for _, own in groups]
+    combined = np.sum([sign * own.mean(axis=0) for (sign, _), own in zip(groups, resampled, strict=True)], axis=0)
+    if all(len(own) == 1 for own in by_run):
+        # Plain percentiles cover too little in small samples. This widens them as Student's t widens a z interval.
+        widening = stats.t.ppf(_UPPER, episodes - 1) / stats.norm.ppf(_UPPER) * math.sqrt(episodes / (episodes - 1))
+        ends = value + widening * (np.quantile(combined, [1 - _UPPER, _UPPER], axis=-1) - value)
+    else:
+        ends = value + np.outer([-1, 1], _half_width(combined, resampled, by_run, episodes))
+    return [Estimate(*own) for own in zip(value.tolist(), *ends.tolist(), strict=True)]
+
+
+def _bootstrap(count: int, statistic: Callable[[np.ndarray], Floats], size: int) -> Floats:
+    """Return a statistic of (batch, count) positions for each resample, along the last axis."""
+    result = stats.bootstrap(
+        (np.arange(count),),
+        lambda positions, axis: np.moveaxis(statistic(np.atleast_2d(positions)), 0, -1),
+        n_resamples=_RESAMPLES,
+        batch=max(1, _BATCH // size),
+        vectorized=True,
+        method="percentile",
+        random_state=np.random.default_rng(0),
+    )
+    return np.asarray(result.bootstrap_distribution)
+
+
+def _over_episodes(statistic: Statistic, table: Floats) -> Floats:
+    """Return (runs, k, resamples). Equal numbers of episodes get equal resamples, which pairs two tables."""
+    return _bootstrap(table.shape[-1], lambda drawn: statistic(np.moveaxis(table[..., drawn], -2, 0)), table.size)
+
+
+def _half_width(combined: Floats, resampled: Sequence[Floats], by_run: Sequence[Floats], episodes: int) -> Floats:
+    """With a few runs, percentiles cannot reach past the best and the worst. This is a t interval instead."""
+    shared, parts = combined.var(axis=-1), []
+    for own, values in zip(resampled, by_run, strict=True):
+        if (runs := len(values)) > 1:
+            means = _bootstrap(runs, lambda drawn, values=values: values[drawn].mean(axis=1), values.size)  # type: ignore[misc]
+            parts.append((means.var(axis=-1) * runs / (runs - 1), runs - 1))
+            # The spread between the runs holds each run's own luck with the episodes already.
+            shared = shared - (own - own.mean(axis=0)).var(axis=-1).mean(axis=0) / (runs - 1)
+    parts.append((np.maximum(shared, 0.0) * episodes / (episodes - 1), episodes - 1))
+    variance = np.sum([part for part, _ in parts], axis=0)
+    # Welch and Satterthwaite's degrees of freedom.
+    spread = np.sum([part**2 / freedom for part, freedom in parts], axis=0)
+    freedom = np.divide(variance**2, spread, out=np.ones_like(variance), where=spread > 0)
+    return np.asarray(stats.t.ppf(_UPPER, freedom) * np.sqrt(variance))
+
+
+def rate(successes: Floats) -> Estimate:
+    """Estimate a share from (runs, conditions, episodes) flags. It stays honest where all succeed or none does."""
+    value, low, high = estimate(lambda table: table.mean(axis=(-2, -1))[..., None], successes)[0]
+    episodes = successes.shape[-1]
+    wilson = stats.binomtest(round(value * episodes), episodes).proportion_ci(LEVEL, "wilson")
+    if successes.shape[:2] == (1, 1) or low == high:
+        return Estimate(value, min(value, float(wilson.low)), max(value, float(wilson.high)))
+    return Estimate(value, max(0.0, low or 0.0), min(1.0, high or 1.0))

@@ -1,0 +1,102 @@
+"""From the returns of an evaluation to its statistics: for each method, and between methods."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from simshift.analysis.statistics import Estimate, estimate, iqm, rate, tail_mean, tail_size
+from simshift.spec.arrays import Floats
+
+# With fewer episodes in the tail, no interval around a CVaR covers as it claims to.
+_LEAST_TAIL = 10
+# Beyond so many methods, each is compared with the first alone.
+_MOST_PAIRED = 6
+# Conditions whose resamples are held at one time.
+_CHUNK = 200
+
+Policies = Mapping[str, Mapping[str, Any]]
+
+
+def compare(policies: Policies, methods: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """Return the entries `methods` and `differences` of an evaluation's results."""
+    pairs = list(combinations(methods, 2))[: None if len(methods) <= _MOST_PAIRED else len(methods) - 1]
+    return {
+        "methods": {
+            method: _describe([policies[name] for name in runs]) | {"runs": list(runs)}
+            for method, runs in methods.items()
+        },
+        "differences": [
+            {"method": b, "against": a} | found
+            for a, b in pairs
+            if (found := _difference(*([policies[name] for name in methods[own]] for own in (b, a))))
+        ],
+    }
+
+
+def _played(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [name for name in runs[0]["conditions"] if all("returns" in run["conditions"][name] for run in runs)]
+
+
+def _table(runs: Sequence[Mapping[str, Any]], names: Sequence[str], key: str = "returns") -> Floats:
+    return np.array([[run["conditions"][name][key] for name in names] for run in runs], dtype=np.float64)
+
+
+def _each(statistic: Callable[[Floats], Floats], *tables: Floats) -> list[Estimate]:
+    chunks = ([table[:, at : at + _CHUNK] for table in tables] for at in range(0, tables[0].shape[1], _CHUNK))
+    return [own for chunk in chunks for own in estimate(statistic, *chunk)]
+
+
+def _mean(table: Floats) -> Floats:
+    return np.asarray(table.mean(axis=-1))
+
+
+def _overall(table: Floats) -> Floats:
+    pooled, means = table.reshape(*table.shape[:-2], -1), _mean(table)
+    return np.stack([_mean(means), iqm(pooled), tail_mean(pooled), means.min(axis=-1)], axis=-1)
+
+
+def _describe(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    names, labels = _played(runs), runs[0]["conditions"]
+    if not names:
+        return {"summary": {}, "axes": {}, "conditions": {}}
+    table = _table(runs, names)
+    summary = dict(zip(("mean", "iqm", "cvar", "worst_case"), estimate(_overall, table), strict=True))
+    columns = {"mean": _each(_mean, table), "iqm": _each(iqm, table), "cvar": _each(tail_mean, table)}
+    if tail_size(table.shape[-1], 0.1) < _LEAST_TAIL:
+        columns["cvar"] = [Estimate(own.value) for own in columns["cvar"]]
+    if tail_size(table[0].size, 0.1) < _LEAST_TAIL:
+        summary["cvar"] = Estimate(summary["cvar"].value)
+    if all("successes" in run["conditions"][name] for run in runs for name in names):
+        flags = _table(runs, names, "successes")
+        summary["success_rate"] = rate(flags)
+        columns["success_rate"] = [rate(flags[:, [row]]) for row in range(len(names))]
+    curves: dict[str, list[tuple[float, int]]] = {}
+    for row, name in enumerate(names):
+        if {"axis", "severity"} <= labels[name].keys():
+            curves.setdefault(labels[name]["axis"], []).append((labels[name]["severity"], row))
+    areas = {axis: _area(table, sorted(points)) for axis, points in curves.items() if min(points)[0] < max(points)[0]}
+    return {
+        "summary": {key: own.to_dict() for key, own in summary.items()},
+        "axes": {axis: {"auc": own.to_dict()} for axis, own in areas.items()},
+        "conditions": {
+            name: {key: own[row].to_dict() for key, own in columns.items()} for row, name in enumerate(names)
+        },
+    }
+
+
+def _area(table: Floats, points: Sequence[tuple[float, int]]) -> Estimate:
+    severities, rows = zip(*points, strict=True)
+    span = severities[-1] - severities[0]
+    return estimate(lambda own: np.asarray(np.trapezoid(_mean(own), severities))[..., None] / span, table[:, rows])[0]
+
+
+def _difference(ours: Sequence[Mapping[str, Any]], theirs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    names = _played([*ours, *theirs])
+    if not names:
+        return {}
+    tables = _table(ours, names), _table(theirs, names)
+    overall = estimate(lambda table: _mean(_mean(table))[..., None], *tables)[0]
+    by_condition = {name: own.to_dict() for name, own in zip(names, _each(_mean, *tables), strict=True)}
+    return {"mean": overall.to_dict(), "conditions": by_condition}

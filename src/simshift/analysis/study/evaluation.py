@@ -1,0 +1,90 @@
+"""`evaluate`: frozen policies on a grid of conditions."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+from simshift.analysis.metrics import REFERENCE_RETURNS
+from simshift.analysis.policies.sources import BUNDLED_TASK
+from simshift.analysis.study import results as tables
+from simshift.analysis.study.comparison import compare
+from simshift.analysis.study.folder import RESULTS
+from simshift.analysis.study.study import Options, Study, why_no_attack
+from simshift.formats.card import CardLike
+from simshift.formats.document import FilePath
+from simshift.formats.grid import Grid, GridLike, load_grid, standard_grid
+from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError
+from simshift.spec.validation import check_whole
+
+
+def evaluate(
+    task: CardLike = BUNDLED_TASK,
+    policy: Any = None,
+    grid: GridLike | None = None,
+    episodes: int | None = None,
+    out: FilePath | None = None,
+    *,
+    seed: int | None = None,
+    sweeps: Sequence[Any] = (),
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Score frozen policies under each condition of a grid. All input is checked before the first episode.
+
+    Args:
+        task: A registered Gymnasium task, or a task card or its path.
+        policy: One policy, a list, or a mapping from names; by default the two bundled for Hopper-v5.
+            A list under one name is a method's training runs. A policy is what `load_policy` takes, `"random"`, a
+            callable from an observation to an action, or an object with `predict(observation, deterministic=True)`.
+        grid: A grid file, a mapping with its keys, or a list of conditions. Without it or sweeps, the standard 25.
+        episodes: For each condition; by default the grid's.
+        out: The folder for the report and the data, in which a stopped run resumes; by default nothing is written.
+        seed: Episode `i` of every condition starts from `reset(seed=seed + i)`; by default the grid's.
+        sweeps: Further conditions, as under a grid's key `sweeps`: `["gravity=0.6:1.4:9"]`.
+        **options: `overwrite`, `num_threads`, `ray` and `progress`.
+
+    Returns:
+        The content of `results.json`.
+
+    Raises:
+        ShiftError: An input is invalid, a policy does not fit the task, or `out` holds a different run.
+    """
+    sweeps = [sweeps] if isinstance(sweeps, str) else list(sweeps)
+    used = standard_grid() if grid is None and not sweeps else load_grid({} if grid is None else grid, sweeps)
+    used = replace(used, episodes=used.episodes if episodes is None else check_whole("episodes", episodes, least=1))
+    study = Study("evaluate", task, policy, used.seed if seed is None else seed, out, options)
+    try:
+        study.check(used.conditions)
+    except (UnknownParameterError, UnsupportedError) as error:
+        if grid is not None or sweeps:
+            raise
+        raise ShiftError(
+            f"the standard grid is for MuJoCo tasks; give another with --grid or --sweep. ({error})"
+        ) from None
+    settings = {"episodes": used.episodes, "seed": study.seed, "grid": [own.to_dict() for own in used.conditions]}
+    with study.running(settings, len(study.played) * len(used.conditions) * used.episodes):
+        study.play(used.conditions, range(study.seed, study.seed + used.episodes))
+    policies = {name: _policy_result(study, used, name) for name in study.played}
+    findings = {"name": used.name, "policies": policies, **compare(policies, study.roster.methods)}
+    return study.finish(findings, [*_grid_arguments(grid, sweeps), "--episodes", used.episodes, "--seed", study.seed])
+
+
+def _grid_arguments(grid: GridLike | None, sweeps: Sequence[Any]) -> Iterator[str]:
+    options = [("--sweep", sweep) for sweep in sweeps]
+    if sweeps and isinstance(sweeps[-1], dict) and "product" in sweeps[-1]:
+        options[-1:] = [("--product", sweep) for sweep in sweeps[-1]["product"]]
+    options += [] if grid is None else [("--grid", grid)]
+    # What no option can spell is in the results, which can be given as a grid.
+    for option in options if all(isinstance(own, str | os.PathLike) for _, own in options) else [("--grid", RESULTS)]:
+        yield from map(os.fspath, option)
+
+
+def _policy_result(study: Study, grid: Grid, name: str) -> dict[str, Any]:
+    conditions, score = {}, study.card.score
+    for condition in grid.conditions:
+        reference = (score.min, score.max) if score else REFERENCE_RETURNS.get(study.stages[condition.name].env_id)
+        if episodes := study.played[name].get(condition.name):
+            conditions[condition.name] = tables.condition_result(condition, episodes, reference)
+        else:
+            conditions[condition.name] = {**condition.labels, "skipped": why_no_attack(study.roster.policies[name])}
+    return tables.policy_result(conditions)

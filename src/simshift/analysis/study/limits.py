@@ -1,0 +1,170 @@
+"""`limits`: how far each parameter can go before a policy loses a share of its return."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Unpack
+
+import numpy as np
+
+from simshift.analysis.metrics import threshold
+from simshift.analysis.policies.sources import BUNDLED_TASK
+from simshift.analysis.statistics import confidence_interval, estimate
+from simshift.analysis.study.ranges import Ranges, centre_of, ranges_for
+from simshift.analysis.study.study import Options, Study
+from simshift.formats.card import CardLike
+from simshift.formats.document import FilePath
+from simshift.formats.grid import FIRST_SEED
+from simshift.formats.sweeps import Knob
+from simshift.spec.arrays import Floats
+from simshift.spec.errors import ShiftError
+from simshift.spec.validation import check_whole
+
+# The cell in which the return first falls short is cut into so many, so many times.
+_CUTS, _ROUNDS = 3, 2
+
+
+def limits(
+    task: CardLike = BUNDLED_TASK,
+    policy: Any = None,
+    vary: Any = None,
+    *,
+    share: float = 0.8,
+    points: int = 8,
+    episodes: int = 16,
+    seed: int = FIRST_SEED,
+    out: FilePath | None = None,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Find, for each parameter by itself, the range around its nominal in which a policy keeps its return.
+
+    The whole range is scanned, since a return may fall and rise again, and the first fall on each side is narrowed in.
+
+    Args:
+        task: As for `evaluate`.
+        policy: As for `evaluate`.
+        vary: Texts such as `"gravity=0.5:2"`, drawn shifts, or a shift file. By default gravity, masses, friction and
+            gears, each from 0.2 to 3 times its nominal.
+        share: Of the nominal mean return, which must be kept.
+        points: Of the scan, on each side of the nominal. A dip between two of them goes unseen.
+        episodes: At each point.
+        seed: The first episode's.
+        out: As for `evaluate`.
+        **options: As for `evaluate`.
+    """
+    if isinstance(share, bool) or not isinstance(share, int | float) or not 0 < share < 1:
+        raise ShiftError(f"share must lie between 0 and 1, such as 0.8 for 80%; got {share!r}")
+    settings = {
+        "share": share,
+        "points": check_whole("points", points, 2),
+        "episodes": check_whole("episodes", episodes, 2),
+    }
+    study = Study("limits", task, policy, seed, out, options)
+    ranges = ranges_for(study, vary, "0.2:3")
+    settings["seed"] = seed
+    total = len(study.played) * episodes * (1 + 2 * len(ranges.knobs) * (points + _ROUNDS * (_CUTS - 1)))
+    centres = [centre_of(study, knob) for knob in ranges.knobs]
+    with study.running({**settings, **ranges.settings}, total):
+        searches = {name: _Search(study, ranges, name, share, range(seed, seed + episodes)) for name in study.played}
+        policies = {name: search.run(centres, points) for name, search in searches.items()}
+    words = [word for key, value in settings.items() for word in (f"--{key}", value)]
+    return study.finish({"policies": policies}, [*ranges.arguments, *words])
+
+
+@dataclass
+class _Side:
+    """One direction of one knob, with its values from the centre outwards."""
+
+    knob: Knob
+    values: list[float]
+
+    def add(self, first: float, last: float, cells: int) -> None:
+        new = map(self.knob.rounded, np.linspace(first, last, cells + 1).tolist())
+        self.values = sorted({*self.values, *new}, key=lambda value: abs(value - self.values[0]))
+
+
+@dataclass
+class _Search:
+    study: Study
+    ranges: Ranges
+    name: str
+    share: float
+    seeds: Sequence[int]
+
+    def run(self, centres: Sequence[float], points: int) -> dict[str, Any]:
+        pairs = [(_Side(knob, [at]), _Side(knob, [at])) for knob, at in zip(self.ranges.knobs, centres, strict=True)]
+        sides = [side for pair in pairs for side in pair]
+        for down, up in pairs:
+            down.add(down.values[0], down.knob.low, points)
+            up.add(up.values[0], up.knob.high, points)
+        self.study.play([self.ranges.nominal], self.seeds, [self.name])
+        self._play(sides)
+        for _ in range(_ROUNDS):
+            for side in sides:
+                if first := self._first_short(side):
+                    side.add(side.values[first - 1], side.values[first], _CUTS)
+            self._play(sides)
+        nominal = self.study.returns(self.name, [self.ranges.nominal])[0]
+        return {
+            "nominal": confidence_interval(nominal).to_dict(),
+            "threshold": float(threshold(nominal.mean(), self.share)),
+            "parameters": {down.knob.name: self._describe(down, up) for down, up in pairs},
+        }
+
+    def _play(self, sides: Sequence[_Side]) -> None:
+        conditions = {
+            own.name: own for side in sides for own in (self.ranges.along(side.knob, at) for at in side.values)
+        }
+        due = [own for name, own in conditions.items() if name not in self.study.played[self.name]]
+        self.study.play(due, self.seeds, [self.name])
+
+    def _table(self, side: _Side) -> Floats:
+        """The returns of the nominal task, and then at each value."""
+        conditions = [self.ranges.nominal, *(self.ranges.along(side.knob, value) for value in side.values)]
+        return self.study.returns(self.name, conditions)
+
+    def _margins(self, table: Floats) -> Floats:
+        means = table.mean(axis=-1)
+        return np.asarray(means[..., 1:] - threshold(means[..., :1], self.share))
+
+    def _first_short(self, side: _Side) -> int | None:
+        short = np.flatnonzero(self._margins(self._table(side)) < 0)
+        return int(short[0]) if len(short) else None
+
+    def _limit(self, side: _Side) -> dict[str, Any]:
+        values = np.array(side.values)
+
+        def crossing(table: Floats) -> Floats:
+            margins = self._margins(table)
+            first = (margins < 0).argmax(axis=-1, keepdims=True)
+            last = np.maximum(first - 1, 0)
+            inside, outside = np.take_along_axis(margins, last, -1), np.take_along_axis(margins, first, -1)
+            part = np.divide(inside, inside - outside, out=np.zeros_like(inside), where=first > 0)
+            found = values[last] + (values[first] - values[last]) * part * (not side.knob.is_whole)
+            return np.where((margins < 0).any(axis=-1, keepdims=True), found, values[-1])
+
+        (value, low, high), first = estimate(crossing, self._table(side)[None])[0], self._first_short(side)
+        # The limit may lie anywhere in its cell, however sure the returns at both ends are.
+        cell = values[first - 1 : first + (not side.knob.is_whole)] if first else values[:0]
+        ends = np.clip([value, low, high, *cell], values.min(), values.max())
+        return {"value": value, "low": float(ends.min()), "high": float(ends.max()), "found": first is not None}
+
+    def _describe(self, down: _Side, up: _Side) -> dict[str, Any]:
+        whole = _Side(down.knob, [*down.values[:0:-1], *up.values])
+        table = self._table(whole)
+        holds = self._margins(table) >= 0
+        stretches = [
+            [value for value, _ in run]
+            for held, run in groupby(zip(whole.values, holds, strict=True), lambda pair: pair[1])
+            if held
+        ]
+        means = estimate(lambda own: own.mean(axis=-1), table[None, 1:])
+        return {
+            "centre": up.values[0],
+            "holds_at_centre": bool(holds[len(down.values) - 1]),
+            "lower": self._limit(down),
+            "upper": self._limit(up),
+            "holds_again": [[run[0], run[-1]] for run in stretches if up.values[0] not in run],
+            "inert": bool((table == table[0]).all()),
+            "curve": [{"at": value, **mean.to_dict()} for value, mean in zip(whole.values, means, strict=True)],
+        }

@@ -1,0 +1,105 @@
+"""The content of `results.json` and `episodes.csv`: from episodes, and from a folder."""
+
+import csv
+import io
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simshift.analysis.metrics import condition_metrics, normalize, summary_metrics
+from simshift.analysis.study.folder import RESULTS
+from simshift.analysis.study.stage import Episode
+from simshift.formats.document import FilePath, check_format, read_bytes
+from simshift.formats.grid import LABELS, Condition
+from simshift.spec.capacity import MOST_POLICY_BYTES
+from simshift.spec.errors import ShiftError, located
+
+FORMAT = 1
+# A spreadsheet takes a cell that starts with one of these for a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+_KEYS = {"format": int, "fingerprint": str, "card": dict, "seed": int, "versions": dict, "policies": dict}
+
+# Episodes by policy and condition.
+Played = Mapping[str, Mapping[str, Sequence[Episode]]]
+
+
+def condition_result(
+    condition: Condition, episodes: Sequence[Episode], reference: tuple[float, float] | None
+) -> dict[str, Any]:
+    """Return one condition's entry. `reference` holds the returns that score 0 and 100."""
+    returns = [episode.total_reward for episode in episodes]
+    successes = [episode.success for episode in episodes if episode.success is not None]
+    result = condition_metrics(returns, successes=successes)
+    if len(successes) == len(returns):
+        result["successes"] = successes
+    if reference is not None:
+        result["score"] = 100 * normalize(result["return_mean"], *reference)
+    result["episode_length_mean"] = float(np.mean([episode.length for episode in episodes]))
+    return {**condition.labels, **result, "returns": returns}
+
+
+def policy_result(conditions: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Return one policy's entry: its conditions, with summaries over all of them and over each axis."""
+    axes = {}
+    for axis in dict.fromkeys(result["axis"] for result in conditions.values() if "axis" in result):
+        members = {name: result for name, result in conditions.items() if result.get("axis") == axis}
+        severities = {name: result["severity"] for name, result in members.items() if "severity" in result}
+        axes[axis] = _summary(members, severities)
+    return {"summary": _summary(conditions, None), "axes": axes, "conditions": conditions}
+
+
+def _summary(conditions: dict[str, dict[str, Any]], severities: dict[str, float] | None) -> dict[str, float]:
+    summary = summary_metrics(conditions, severities)
+    played = [result for result in conditions.values() if "skipped" not in result]
+    if played and all("score" in result for result in played):
+        summary["score"] = float(np.mean([result["score"] for result in played]))
+    return summary
+
+
+def episodes_csv(conditions: Mapping[str, Condition], played: Played, first_seed: int) -> str:
+    """Return a row for each episode, with a column for each shift's draw."""
+    outcomes = ["episode", "seed", "return", "length", "terminated", "success", "format"]
+    labels = dict.fromkeys(label for own in played.values() for found in own.values() for label in found[0].draws)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["policy", "condition", *LABELS, *outcomes, *(f"draw:{label}" for label in labels), "diverged"])
+    for policy, own in played.items():
+        for name, condition in conditions.items():
+            where = [policy, name, *(getattr(condition, label) for label in LABELS)]
+            for episode in own.get(name, ()):
+                success = None if episode.success is None else int(episode.success)
+                outcome = [episode.seed, episode.total_reward, episode.length, int(episode.terminated), success, FORMAT]
+                draws = [
+                    json.dumps(draw) if isinstance(draw, list) else draw for draw in map(episode.draws.get, labels)
+                ]
+                row = [*where, episode.seed - first_seed, *outcome, *draws, int(episode.diverged)]
+                writer.writerow(map(as_text, row))
+    return text.getvalue()
+
+
+def as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from taking a CSV cell for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+
+def load_results(source: FilePath) -> tuple[dict[str, Any], Path]:
+    """Read a study's `results.json`, given that or its folder. Return its content, and the folder."""
+    path = Path(source).expanduser()
+    path = path if path.is_file() else path / RESULTS
+    if not path.exists():
+        raise ShiftError(f"{source} holds no finished study; run one with --out {source}, or run it again to its end")
+    with located(str(path)):
+        try:
+            results = json.loads(read_bytes(path, MOST_POLICY_BYTES))
+        except (RecursionError, ValueError) as error:
+            raise ShiftError(f"not a study's results ({error})") from None
+        if isinstance(results, dict):
+            check_format(results.get("format"), FORMAT)
+        if not isinstance(results, dict) or not all(isinstance(results.get(key), kind) for key, kind in _KEYS.items()):
+            raise ShiftError(f"not a study's results, which have the keys {list(_KEYS)}")
+    # Results without a kind are from before there were others.
+    return {"kind": "evaluate", **results}, path.parent

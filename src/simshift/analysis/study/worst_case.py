@@ -1,0 +1,113 @@
+"""`worst_case`: the combination of parameters under which a policy does worst, by CMA-ES."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+from cmaes import CMA
+
+from simshift.analysis.policies.sources import BUNDLED_TASK
+from simshift.analysis.statistics import confidence_interval, paired_difference
+from simshift.analysis.study.ranges import Ranges, ranges_for
+from simshift.analysis.study.study import Options, Study
+from simshift.formats.card import CardLike
+from simshift.formats.document import FilePath
+from simshift.formats.grid import FIRST_SEED, Condition
+from simshift.spec.arrays import Floats
+from simshift.spec.capacity import MOST_CONDITIONS, check_count
+from simshift.spec.validation import check_whole
+
+_POPULATION = 12
+# The optimizer may step this far outside the ranges, and is then held at their ends: worst cases often lie there.
+_OVERSHOOT = 0.25
+
+
+def worst_case(
+    task: CardLike = BUNDLED_TASK,
+    policy: Any = None,
+    vary: Any = None,
+    *,
+    budget: int = 120,
+    episodes: int = 3,
+    rescore: int = 30,
+    seed: int = FIRST_SEED,
+    out: FilePath | None = None,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Search the ranges for the least mean return with CMA-ES, and with random search on the same budget.
+
+    The least of many noisy scores is too low, so each search's find is scored again on fresh seeds.
+
+    Args:
+        task: As for `evaluate`.
+        policy: As for `evaluate`.
+        vary: As for `limits`. By default gravity, masses, friction and gears, each from 0.7 to 1.3 times its nominal.
+        budget: The combinations that each search tries.
+        episodes: For each combination.
+        rescore: The fresh episodes for each find, and for the nominal task.
+        seed: The first episode's, and that of the searches.
+        out: As for `evaluate`.
+        **options: As for `evaluate`.
+    """
+    least = {"budget": (budget, _POPULATION), "episodes": (episodes, 1), "rescore": (rescore, 2), "seed": (seed, 0)}
+    settings = {name: check_whole(name, *given) for name, given in least.items()}
+    check_count("conditions", 2 * budget, MOST_CONDITIONS)
+    study = Study("worst-case", task, policy, seed, out, options)
+    ranges = ranges_for(study, vary, "0.7:1.3")
+    study.check([ranges.at(f"corner_{end}", [end] * len(ranges.knobs)) for end in (0, 1)], quietly=True)
+    with study.running({**settings, **ranges.settings}, len(study.played) * (2 * budget * episodes + 3 * rescore)):
+        policies = {
+            name: _Search(study, ranges, name, range(seed, seed + episodes)).run(budget, rescore)
+            for name in study.played
+        }
+    words = [word for key, value in settings.items() for word in (f"--{key}", value)]
+    return study.finish({"policies": policies}, [*ranges.arguments, *words])
+
+
+@dataclass
+class _Search:
+    study: Study
+    ranges: Ranges
+    name: str
+    seeds: range
+
+    def run(self, budget: int, rescore: int) -> dict[str, Any]:
+        count = len(self.ranges.knobs)
+        at_random = self._score("random", 0, np.random.default_rng(self.study.seed).random((budget, count)))
+        tried = {"cmaes": self._by_cmaes(budget), "random": at_random}
+        finds = {method: min(own, key=lambda pair: pair[1]) for method, own in tried.items()}
+        again = [own.model_copy(update={"name": f"worst_{method}"}) for method, (own, _) in finds.items()]
+        self.study.play([self.ranges.nominal, *again], range(self.seeds.stop, self.seeds.stop + rescore), [self.name])
+        nominal, *rescored = self.study.returns(self.name, [self.ranges.nominal, *again])
+        searches = {
+            method: {
+                "condition": condition.name,
+                "point": condition.point,
+                "shifts": [spec.to_dict() for spec in condition.shifts],
+                "searched": finds[method][1],
+                "rescored": confidence_interval(returns).to_dict(),
+                "scores": [score for _, score in tried[method]],
+            }
+            for method, condition, returns in zip(finds, again, rescored, strict=True)
+        }
+        advantage = paired_difference(rescored[1], rescored[0]).to_dict()
+        return {"nominal": confidence_interval(nominal).to_dict(), "searches": searches, "cmaes_lower_by": advantage}
+
+    def _by_cmaes(self, budget: int) -> list[tuple[Condition, float]]:
+        count = len(self.ranges.knobs)
+        bounds = np.tile([-_OVERSHOOT, 1 + _OVERSHOOT], (count, 1))
+        optimizer = CMA(np.full(count, 0.5), 0.3, bounds, seed=self.study.seed % 2**32, population_size=_POPULATION)
+        tried: list[tuple[Condition, float]] = []
+        while len(tried) < budget:
+            asked = np.array([optimizer.ask() for _ in range(min(_POPULATION, budget - len(tried)))])
+            scored = self._score("cmaes", len(tried), asked.clip(0, 1))
+            tried += scored
+            if len(asked) == _POPULATION:
+                optimizer.tell([(shares, score) for shares, (_, score) in zip(asked, scored, strict=True)])
+        return tried
+
+    def _score(self, method: str, first: int, shares: Sequence[Floats] | Floats) -> list[tuple[Condition, float]]:
+        conditions = [self.ranges.at(f"{method}_{number}", own) for number, own in enumerate(shares, first)]
+        self.study.play(conditions, self.seeds, [self.name])
+        return list(zip(conditions, self.study.returns(self.name, conditions).mean(axis=1).tolist(), strict=True))

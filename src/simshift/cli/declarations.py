@@ -1,0 +1,126 @@
+"""The commands about shift files: what can be shifted, what a file means, and whether it works."""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Exit, Option
+
+import simshift
+from simshift.cli.printing import printable
+from simshift.spec.errors import ShiftError
+
+Task = Annotated[str, Argument(help="A registered Gymnasium task, a task card, or an MJCF file.")]
+Actors = Annotated[
+    list[str] | None, Option("--actor", metavar="NAME=BODY", help="An IsaacGymEnvs actor's root body. Repeatable.")
+]
+Skip = Annotated[bool, Option("--skip-unsupported", help="Let the simulator leave out what it cannot express.")]
+Threads = Annotated[int | None, Option(help="For the physics. Default: one for each core.")]
+
+
+def _actors(pairs: Sequence[str] | None) -> dict[str, list[str]]:
+    actors: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        name, equals, body = pair.partition("=")
+        if not equals:
+            raise ShiftError(f"--actor: write NAME=BODY, such as hand=palm; got {pair!r}")
+        actors.setdefault(name.strip(), []).append(body.strip())
+    return actors
+
+
+def _unsupported(skip: bool) -> Literal["error", "skip"]:
+    return "skip" if skip else "error"
+
+
+def _shifts(file: Path, actors: Sequence[str] | None, skip: bool) -> Any:
+    return simshift.load_shifts(file, _actors(actors), unsupported=_unsupported(skip)) if actors or skip else file
+
+
+def params(task: Task, names: Annotated[list[str] | None, Argument(help="List only these parameters.")] = None) -> None:
+    """List what can be shifted, with nominal values and units."""
+    from simshift.analysis.inventory import inventory
+    from simshift.cli.tables import print_inventory
+
+    print_inventory(inventory(task, names or ()))
+
+
+def sample(
+    task: Task,
+    file: Annotated[Path, Argument(help="A shift file, in any format that simshift reads.")],
+    out: Annotated[Path, Option(help="The picture: a .png, .svg or .pdf file.")] = Path("simshift-sample.png"),
+    draws: Annotated[int, Option(help="The episodes to draw for.")] = 1000,
+    actor: Actors = None,
+    skip_unsupported: Skip = False,
+) -> None:
+    """Show what a file's shifts draw, in physical units."""
+    from simshift.cli.tables import print_samples
+
+    samples = simshift.sample(task, _shifts(file, actor, skip_unsupported), draws=draws, out=out)
+    print_samples(samples)
+    print(f"\nPicture: {printable(str(out))}" * bool(samples))
+
+
+def check(
+    task: Task,
+    file: Annotated[Path, Argument(help="A shift file in any format that simshift reads, or a grid.")],
+    policy: Annotated[str | None, Option(help="As for evaluate. Default: random actions.")] = None,
+    episodes: Annotated[int, Option(help="The rollouts of each comparison.")] = 8,
+    steps: Annotated[int, Option(help="The most control steps in each.")] = 200,
+    seed: Annotated[int, Option(help="The first episode's.")] = 0,
+    strict: Annotated[bool, Option("--strict", help="Fail on partial findings too.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    actor: Actors = None,
+    skip_unsupported: Skip = False,
+    threads: Threads = None,
+) -> None:
+    """Prove that every shift reaches the physics.
+
+    Exits with 0 if every shift acts and is stable, with 1 if not, and with 2 for bad input.
+    """
+    from simshift.cli.tables import print_findings
+
+    options: dict[str, Any] = {"policy": policy, "episodes": episodes, "steps": steps, "seed": seed, "strict": strict}
+    # Some simulators greet on standard output.
+    with redirect_stdout(sys.stderr):
+        shifts = _shifts(file, actor, skip_unsupported)
+        result = simshift.check(task, shifts, **options, num_threads=threads, progress=sys.stderr.isatty())
+    if as_json:
+        print(json.dumps(result.to_dict(), indent=1, default=repr))
+    else:
+        print_findings(result)
+    raise Exit(0 if result else 1)
+
+
+def convert(
+    file: Annotated[Path, Argument(help="A file of LocoMuJoCo, IsaacGymEnvs or RobustRLlib.")],
+    out: Annotated[Path | None, Option(help="The file to write. Default: standard output.")] = None,
+    actor: Actors = None,
+    skip_unsupported: Skip = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the file at --out.")] = False,
+) -> None:
+    """Write another project's file in our format.
+
+    What is not carried over is listed on standard error.
+    """
+    from simshift.formats import convert as conversion
+
+    text, notes = conversion.convert(file, _actors(actor), _unsupported(skip_unsupported))
+    if out is None:
+        print(text, end="")
+    else:
+        conversion.write(text, out, overwrite=overwrite)
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+
+
+def schema() -> None:
+    """Print the JSON Schema of shift files, for editors."""
+    from simshift.formats.schema import shift_file_schema
+
+    print(json.dumps(shift_file_schema(), indent=1))
+
+
+COMMANDS = (params, sample, check, convert, schema)

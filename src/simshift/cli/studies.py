@@ -1,0 +1,170 @@
+"""The commands that study trained policies."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import simshift
+from simshift.cli.declarations import Threads
+from simshift.cli.printing import print_text
+
+Task = Annotated[str, Argument(help="A registered Gymnasium task (also module:Task-v0), or a task card.")]
+Policies = Annotated[
+    list[str] | None,
+    Option(
+        "--policy",
+        help="A .zip of Stable-Baselines3, an .onnx or .npz file, module:attribute, or random. NAME=PATH names it; "
+        "several paths or a pattern under one name are one method's training runs. Repeatable. "
+        "Default: the bundled hopper-nominal and hopper-randomized.",
+    ),
+]
+Vary = Annotated[
+    list[str] | None,
+    Option(
+        "--vary",
+        metavar="RANGE",
+        help="As gravity=0.5:2, or a shift file whose drawn shifts give the ranges. Repeatable. "
+        "Default: gravity, masses, friction and gears.",
+    ),
+]
+Seed = Annotated[int, Option(help="The first episode's.")]
+Out = Annotated[Path, Option(help="The folder for the results. A stopped run resumes in it.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a different run's results.")]
+Ray = Annotated[str | None, Option(metavar="[ADDRESS]", help="Spread the work over a Ray cluster, or a new local one.")]
+
+
+def with_ray_address(arguments: Sequence[str]) -> list[str]:
+    """Give a bare `--ray` its value, since Typer has no options whose value may be left out."""
+    following = [*arguments[1:], ""]
+    return [
+        "--ray=local" if word == "--ray" and ":" not in after and after not in ("auto", "local") else word
+        for word, after in zip(arguments, following, strict=False)
+    ]
+
+
+def _run(study: Callable[..., Any], task: str, policy: Any, out: Path, threads: int | None, **options: Any) -> None:
+    from simshift.cli.tables import print_study
+
+    try:
+        results = study(task, policy or None, out=out, num_threads=threads, progress=True, **options)
+    except KeyboardInterrupt:
+        print("Stopped. What was finished is kept, and the same command goes on from there.", file=sys.stderr)
+        raise
+    print_study(results, out)
+
+
+def evaluate(
+    task: Task = "Hopper-v5",
+    policy: Policies = None,
+    grid: Annotated[Path | None, Option(help="A grid file. Default: the standard 25 conditions.")] = None,
+    sweep: Annotated[
+        list[str] | None,
+        Option(metavar="VALUES", help="As gravity=0.6:1.4:9 or 'body_mass_inertia[torso]=0.5,1,2'. Repeatable."),
+    ] = None,
+    product: Annotated[
+        list[str] | None, Option(metavar="VALUES", help="As --sweep, given twice or more: all their combinations.")
+    ] = None,
+    episodes: Annotated[int | None, Option(help="For each condition. Default: the grid's, or 20.")] = None,
+    seed: Annotated[int | None, Option(help="The first episode's. Default: the grid's, or 10000.")] = None,
+    out: Out = Path("simshift-results"),
+    overwrite: Overwrite = False,
+    threads: Threads = None,
+    ray: Ray = None,
+) -> None:
+    """Score policies on a grid of shifts, and show where they break."""
+    sweeps = [*(sweep or ()), *([{"product": product}] if product else ())]
+    options = {"grid": grid, "sweeps": sweeps, "episodes": episodes, "seed": seed}
+    _run(simshift.evaluate, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)
+
+
+def limits(
+    task: Task = "Hopper-v5",
+    policy: Policies = None,
+    vary: Vary = None,
+    share: Annotated[float, Option(help="Of the nominal return, which must be kept.")] = 0.8,
+    points: Annotated[int, Option(help="Of the scan, on each side of the nominal.")] = 8,
+    episodes: Annotated[int, Option(help="At each point.")] = 16,
+    seed: Seed = 10000,
+    out: Out = Path("simshift-limits"),
+    overwrite: Overwrite = False,
+    threads: Threads = None,
+    ray: Ray = None,
+) -> None:
+    """Find how far each parameter can go before a policy fails."""
+    options = {"vary": vary or None, "share": share, "points": points, "episodes": episodes, "seed": seed}
+    _run(simshift.limits, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)
+
+
+def sensitivity(
+    task: Task = "Hopper-v5",
+    policy: Policies = None,
+    vary: Vary = None,
+    samples: Annotated[int, Option(help="A power of two. Each costs 3 episodes more than there are parameters.")] = 128,
+    seed: Seed = 10000,
+    out: Out = Path("simshift-sensitivity"),
+    overwrite: Overwrite = False,
+    threads: Threads = None,
+    ray: Ray = None,
+) -> None:
+    """Find which parameters matter, alone and in interaction."""
+    options = {"vary": vary or None, "samples": samples, "seed": seed}
+    _run(simshift.sensitivity, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)
+
+
+def worst_case(
+    task: Task = "Hopper-v5",
+    policy: Policies = None,
+    vary: Vary = None,
+    budget: Annotated[int, Option(help="The combinations that CMA-ES and random search each try.")] = 120,
+    episodes: Annotated[int, Option(help="For each combination.")] = 3,
+    rescore: Annotated[int, Option(help="The fresh episodes on which each find is scored again.")] = 30,
+    seed: Seed = 10000,
+    out: Out = Path("simshift-worst-case"),
+    overwrite: Overwrite = False,
+    threads: Threads = None,
+    ray: Ray = None,
+) -> None:
+    """Search for the combination under which a policy does worst."""
+    options = {"vary": vary or None, "budget": budget, "episodes": episodes, "rescore": rescore, "seed": seed}
+    _run(simshift.worst_case, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)
+
+
+def replay(
+    results: Annotated[Path, Argument(help="A study's folder.")] = Path("simshift-results"),
+    policy: Annotated[str | None, Option(help="Its name in the results. Default: the first.")] = None,
+    condition: Annotated[
+        str | None, Option(help="As in episodes.csv. Default: the one with the worst episode.")
+    ] = None,
+    episode: Annotated[int | None, Option(help="As in episodes.csv. Default: the worst.")] = None,
+    video: Annotated[Path | None, Option(help="An .mp4 or .gif file, with the nominal task beside it.")] = None,
+    source: Annotated[str | None, Option(help="The policy's file or module:attribute, if it has moved.")] = None,
+    threads: Threads = None,
+) -> None:
+    """Play an episode of a study again, or film it."""
+    found = simshift.replay(
+        results, policy, condition, episode, video=video, source=source, num_threads=threads, progress=True
+    )
+    same = "as stored" if found["return"] == found["stored_return"] else f"stored: {found['stored_return']:.10g}"
+    print_text(f"{found['policy']} under {found['condition']}, episode {found['episode']} (seed {found['seed']})")
+    print_text(f"Return {found['return']:.10g} ({same}) in {found['length']} steps")
+    for label, draw in found["draws"].items():
+        print_text(f"{label}: {draw}", "    ", "        ")
+    if video is not None:
+        print_text(f"Video: {video}")
+
+
+def report(
+    results: Annotated[list[Path], Argument(help="The folders of one or more studies.")],
+    out: Annotated[Path | None, Option(help="Default: one study's report.html, or simshift-report.html.")] = None,
+    export: Annotated[Path | None, Option(help="A folder for the figures (PDF, SVG) and tables (LaTeX, CSV).")] = None,
+) -> None:
+    """Rebuild a study's report, or compare several in one."""
+    print_text(f"Report: {simshift.report(results, out, export=export)}")
+    if export is not None:
+        print_text(f"Figures and tables: {export}")
+
+
+COMMANDS = (evaluate, limits, sensitivity, worst_case, replay, report)

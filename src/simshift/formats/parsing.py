@@ -1,0 +1,143 @@
+"""YAML 1.2 or JSON text to plain data: the one place where users' text is parsed. It never runs code."""
+
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from simshift.spec.capacity import MOST_NESTING, MOST_VALUES
+from simshift.spec.errors import ShiftError
+
+_TOO_DEEP = f"the file nests deeper than {MOST_NESTING} levels, or an alias contains itself; flatten it"
+_TOO_MANY = f"the file expands to more than {MOST_VALUES:,} values; use fewer aliases, or split it up"
+_WHOLE, _FRACTION = re.compile(r"[+-]?\d+"), re.compile(r"\d+([eE][+-]?\d+)?")
+
+
+class _Constructor(SafeConstructor):
+    """Builds plain data only, and leaves what looks like a date as the text it is."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+class _RepeatedKeyError(ShiftError):
+    pass
+
+
+def decoded(raw: bytes) -> str:
+    """Return the text of a file in UTF-8, UTF-16 or UTF-32."""
+    try:
+        # Text that is pasted from a page has no-break spaces, which look like spaces and are none to YAML.
+        return raw.decode(json.detect_encoding(raw)).replace("\N{NO-BREAK SPACE}", " ")
+    except UnicodeDecodeError as error:
+        line = raw[: error.start].count(b"\n") + 1
+        raise ShiftError(f"line {line}: the file is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+
+
+def parse(text: str, doubt: Callable[[str], None]) -> Any:
+    """Return the data. `doubt` is told of what is valid, but may not be what was meant."""
+    try:
+        try:
+            # JSON first: it allows tabs as indentation, which YAML does not.
+            data = json.loads(text, object_pairs_hook=_without_repeats)
+        except _RepeatedKeyError:
+            # YAML knows the line.
+            _parse_yaml(text.replace("\t", " "), doubt)
+            raise
+        except ValueError:
+            data = _parse_yaml(text, doubt)
+        else:
+            _measure(data, lambda own: list(own.values() if isinstance(own, dict) else own), (dict, list))
+    except RecursionError:
+        raise ShiftError(_TOO_DEEP) from None
+    return data
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise _RepeatedKeyError(f"found duplicate key {key!r}; remove one")
+        mapping[key] = value
+    return mapping
+
+
+def _parse_yaml(text: str, doubt: Callable[[str], None]) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="ruamel")
+            root = yaml.compose(text)
+            # Before anything is built: merge keys are expanded then.
+            collections = _measure(root, _children, (MappingNode, SequenceNode))
+            doubts = [own for node in collections if node.flow_style for own in _decimal_commas(node)]
+            data = None if root is None else yaml.constructor.construct_document(root)
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        problem = str(error.problem or error.context).partition(" with value")[0]
+        has_tab = "\t" in re.match(r"\s*", [*text.split("\n"), ""][mark.line])[0] or "'\\t'" in problem  # type: ignore[index]
+        hint = "; indent with spaces, not tabs" if has_tab else "; remove one" * ("duplicate key" in problem)
+        raise ShiftError(f"line {mark.line + 1}: not valid YAML or JSON: {problem}{hint}") from None
+    except ShiftError:
+        raise
+    except (YAMLError, ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ShiftError(f"not valid YAML or JSON: {str(error).partition(chr(10))[0]}") from None
+    for own in doubts:
+        doubt(own)
+    return data
+
+
+def _children(node: Node) -> list[Node]:
+    return [part for pair in node.value for part in pair] if isinstance(node, MappingNode) else list(node.value)
+
+
+def _measure(root: Any, children: Callable[[Any], list[Any]], kinds: tuple[type, ...]) -> list[Any]:
+    """Refuse what nests or expands beyond the limits, without expanding it. Return the distinct collections."""
+    known: dict[int, tuple[Any, int, int]] = {}
+
+    def size_and_height(item: Any, depth: int) -> tuple[int, int]:
+        if not isinstance(item, kinds):
+            return 1, 0
+        if id(item) not in known and depth < MOST_NESTING:
+            parts = [size_and_height(child, depth + 1) for child in children(item)]
+            known[id(item)] = item, 1 + sum(size for size, _ in parts), 1 + max((own for _, own in parts), default=0)
+        _, size, height = known.get(id(item), (item, 0, MOST_NESTING))
+        if depth + height > MOST_NESTING or size > MOST_VALUES:
+            raise ShiftError(_TOO_MANY if size > MOST_VALUES else _TOO_DEEP)
+        return size, height
+
+    size_and_height(root, 0)
+    return [item for item, _, _ in known.values()]
+
+
+def _decimal_commas(node: Node) -> Iterator[str]:
+    """In brackets or braces, YAML reads `0,8` as two items."""
+
+    def may_be_one_number(first: Node, second: Node) -> bool:
+        are_plain = all(isinstance(own, ScalarNode) and not own.style for own in (first, second))
+        touch = second.start_mark.index == first.end_mark.index + 1
+        return bool(are_plain and touch and _WHOLE.fullmatch(first.value) and _FRACTION.fullmatch(second.value))
+
+    def message(first: Node, second: Node) -> str:
+        both = f"{first.value},{second.value}"
+        return f"line {first.start_mark.line + 1}: {both} is read as two items, not as a number with a decimal comma"
+
+    if isinstance(node, MappingNode):
+        for (_, value), (key, nothing) in pairwise(node.value):
+            if nothing.value == "" and may_be_one_number(value, key):
+                raise ShiftError(f"{message(value, key)}; write decimals with a point")
+        return
+    pairs = list(pairwise(node.value))
+    # With no space after any comma, the list is just written tightly.
+    if any(second.start_mark.index > first.end_mark.index + 1 for first, second in pairs):
+        for pair in (pair for pair in pairs if may_be_one_number(*pair)):
+            yield f"{message(*pair)}. Write decimals with a point, or put a space after the comma."
+            return
