@@ -9,6 +9,21 @@ if ctypes.util.find_library("OSMesa"):
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
+@pytest.fixture
+def run(capfd, tmp_path, monkeypatch):
+    """Run the command in a folder of its own, and return its exit code, its output and its messages."""
+    from simshift.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capfd.readouterr()
+
+    return call
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     return _required((yield))
@@ -21,7 +36,7 @@ def pytest_make_collect_report(collector):
 
 def _required(report):
     """Where everything is meant to be installed, a skip for want of a package is a failure."""
-    wants_package = any(words in str(report.longrepr) for words in ("the extra", "libosmesa6"))
+    wants_package = any(words in str(report.longrepr) for words in ("the extra", "libosmesa6", "chromium"))
     if report.skipped and wants_package and os.environ.get("SIMSHIFT_REQUIRE_EXTRAS"):
         report.outcome = "failed"
     return report

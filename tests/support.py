@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -115,6 +117,12 @@ def assert_same(ours, theirs, tolerance=1e-9, path="result"):
 
 def signal(target, mode, *, schedule=None, name=None, **params):
     return ShiftSpec(target, mode, params, schedule, None, name)
+
+
+def command(*arguments, **options):
+    """Run Python in a new process that finds the tests' modules."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, text=True, **options)
 
 
 def needs_renderer():

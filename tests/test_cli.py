@@ -7,20 +7,7 @@ import sys
 import pytest
 from support import ROOT, WORKSHOP, shared_file
 
-from simshift.cli import main
 from simshift.policies import load_policy
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_the_main_job(run, tmp_path):

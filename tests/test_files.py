@@ -75,7 +75,7 @@ def test_what_is_loaded_is_the_spec(saved):
         (YAML.replace("0.8", ".nan"), "finite"),
         (YAML.replace("0.8", "0,8"), "decimal comma"),
         (YAML + "    mode: gauss\n", 'line 7.*duplicate key "mode"'),
-        ('{"shifts": [], "shifts": []}', "duplicate key 'shifts'"),
+        ('{"shifts": [], "shifts": []}', 'line 1.*duplicate key "shifts"'),
         (YAML.replace("    mode", "\tmode"), "line 4.*spaces, not tabs"),
         (YAML.replace("g\n", "é\n").encode("cp1252"), "line 5.*save it as UTF-8"),
         ("shifts: !!python/object/apply:os.getcwd []", "could not determine a constructor"),

@@ -1,13 +1,19 @@
-"""Any declaration either builds and stays valid, or raises `ShiftError` and changes nothing."""
+"""Any declaration builds and stays valid, or raises `ShiftError`. Draws follow their law, and survive saving."""
+
+import json
 
 import mujoco
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
-from support import arrays, differing, workshop
+from mujoco.batch import Batch
+from scipy import stats
+from support import arrays, differing, hopper, shift, workshop
 
-from simshift import Randomizer, ShiftError
+from simshift import Randomizer, ShiftError, load_shifts, make_robust
+from simshift.formats.convert import convert
+from simshift.spec.modes import PARAMS as MODES
 from simshift.spec.vocabulary import VOCABULARY
 
 NUMBERS = st.sampled_from([0, 1, 0.5, 2, 0.01, 1.1, -0.1])
@@ -60,3 +66,76 @@ def test_declarations(shifts):
         assert min(model.geom_friction.min(), model.dof_damping.min(), model.dof_armature.min()) >= 0
     randomizer.restore()
     assert differing(model, before) == []
+
+
+JUNK = st.recursive(
+    st.none()
+    | st.booleans()
+    | NUMBERS
+    | st.sampled_from([3, -7, 1e308, float("nan"), 10**30, "", "all", "torso", "0,5"]),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["low", "sigma", "type"]), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+
+
+@st.composite
+def any_declaration(draw):
+    target = draw(st.sampled_from(list(MODES)))
+    mode = draw(st.sampled_from(list(MODES[target])))
+    fields = MODES[target][mode].model_fields
+    params = {"param": "body_mass", "index": "foot"} if "param" in fields else {}
+    params |= {key: draw(NUMBERS) for key, field in fields.items() if field.is_required() and key not in params}
+    params |= draw(st.dictionaries(st.sampled_from(list(fields)), NUMBERS | JUNK, max_size=2))
+    return {"target": target, "mode": mode, "params": params, "schedule": draw(SCHEDULES | SCHEDULES | JUNK)}
+
+
+@pytest.mark.filterwarnings("ignore::simshift.ShiftWarning", "ignore::RuntimeWarning")
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(any_declaration())
+def test_any_mode_with_any_values_builds_and_runs_or_is_refused(declaration):
+    try:
+        env = make_robust("Hopper-v5", [declaration], 0)
+        observation, info = env.reset()
+    except ShiftError as error:
+        assert "shift" in str(error)
+        return
+    assert len(info["shifts"]) == 1 or declaration["params"].get("optional")
+    assert env.step(np.zeros(3, np.float32))[0].shape == observation.shape
+
+
+@pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
+@settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(SHIFTS, min_size=1, max_size=2))
+def test_saving_and_loading_changes_no_draw(tmp_path_factory, shifts):
+    path = tmp_path_factory.getbasetemp() / "saved.json"
+    path.write_text(json.dumps(shifts))
+    try:
+        first = Randomizer(Batch(workshop(), 2, 1), shifts, 0)
+    except ShiftError:
+        reject()
+    path.write_text(convert(path, {}, "error")[0])
+    second = Randomizer(Batch(workshop(), 2, 1), load_shifts(path), 0)
+    first.resample(), first.step()
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    first.resample([1]), second.resample([1])
+    assert first.state_dict() == second.state_dict()
+
+
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(
+    st.sampled_from(["uniform", "loguniform", "gauss"]), st.floats(0.1, 2), st.floats(0.01, 3), st.integers(0, 2**40)
+)
+def test_draws_follow_their_distributions(mode, low, width, seed):
+    params = {"mu": low, "sigma": width} if mode == "gauss" else {"low": low, "high": low + width}
+    batch = Batch(hopper(), 500, 1)
+    Randomizer(batch, [shift(mode, "body_mass", index="foot", **params)], seed).resample()
+    expected = {
+        "uniform": stats.uniform(low, width),
+        "loguniform": stats.loguniform(low, low + width),
+        "gauss": stats.truncnorm(-low / width, np.inf, low, width),
+    }
+    factors = batch.expanded("body_mass")[:, -1] / hopper().body_mass[-1]
+    # Of thirty honest samples, one falls below this bound once in 30,000 runs.
+    assert stats.kstest(factors, expected[mode].cdf).pvalue > 1e-6

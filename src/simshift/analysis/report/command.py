@@ -75,8 +75,9 @@ def describe(results: Results) -> Section:
 def files_of(results: Results) -> dict[str, bytes]:
     """Return a new study's report, and an evaluation's plot, by their names."""
     sections = _sections([results], [""])
-    plot = {PLOT: drawing.saved(sections[0].pictures[0].figure, "png")} if results["kind"] == "evaluate" else {}
-    return {**plot, REPORT: _page(sections)}
+    # The page first, as in `report`: each saving moves a figure's layout a little.
+    files = {REPORT: _page(sections)}
+    return files | ({PLOT: drawing.saved(sections[0].pictures[0].figure, "png")} if "grid" in results else {})
 
 
 def _sections(studies: Sequence[Results], labels: Sequence[str]) -> list[Section]:

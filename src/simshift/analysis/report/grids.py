@@ -9,6 +9,7 @@ import numpy as np
 from simshift.analysis import drawing
 from simshift.analysis.report.parts import Picture
 from simshift.spec.params import FIXED_KEYS
+from simshift.spec.vocabulary import VOCABULARY, Parameter
 
 # More would not be read, and their numbers are in the tables.
 _MOST_PANELS, _MOST_ROWS, _MOST_WRITTEN_CELLS = 24, 60, 144
@@ -22,6 +23,7 @@ class Axis:
     points: list[tuple[float, str]]
     meaning: str
     centre: float | None
+    parameter: Parameter | None
 
 
 class Layout:
@@ -54,7 +56,9 @@ class Layout:
         if self.nominal is not None and centre is not None and centre not in dict(points):
             points = sorted([*points, (centre, self.nominal)])
         meaning = "times the nominal" if "factor" in keys else min(keys, default="severity")
-        return Axis(name, points, meaning, centre if centre in dict(points) else None)
+        params = {str(shift.get("params", {}).get("param")) for own in members for shift in own["shifts"]}
+        parameter = VOCABULARY.get(params.pop()) if len(params) == 1 else None
+        return Axis(name, points, meaning, centre if centre in dict(points) else None, parameter)
 
     def mean(self, method: str, condition: str | None) -> Any:
         """Return the estimate of a mean return, or `None` if the condition was skipped."""
@@ -66,6 +70,9 @@ class Layout:
         pictures = []
         if self.axes:
             caption = f"{over} as one thing changes. Higher is better; bands are 95% confidence intervals."
+            for axis in self.axes[:_MOST_PANELS]:
+                if (own := axis.parameter) and own.name != axis.name:
+                    caption += f" “{axis.name}” changes {own.name} ({own.meaning.lower()})."
             pictures.append(Picture("curves", caption, self._curves()))
         for number, (name, members) in enumerate(list(self.planes.items())[:_MOST_PANELS], 1):
             caption = f"{over} as two things change ({name}). The policy fails where the map is dark."

@@ -88,9 +88,11 @@ def describe_sensitivity(results: Results) -> Section:
         shares = {parameter: min(own["total"]["value"], 1.0) for parameter, own in ranked}
         major = [f"{parameter} ({share:.0%})" for parameter, share in shares.items() if share >= _MATTERS]
         minor = [parameter for parameter, own in ranked if own["total"]["high"] < _MATTERS]
-        text = f"For {name}, randomize {in_words(major)} first." if major else f"For {name}, no parameter stands out."
+        text = f"For {name}, randomize {', then '.join(major)}." if major else f"For {name}, no parameter stands out."
         text += f" {in_words(minor)} hardly matter{'s' * (len(minor) == 1)}." * bool(minor)
-        section.conclusions.append(f"{text} Chance takes part in {min(policy['chance']['total']['value'], 1):.0%}.")
+        numbers, chance = Numbers([policy["return_mean"]]), min(policy["chance"]["total"]["value"], 1)
+        spread = f"{numbers(policy['return_std'])} around {numbers(policy['return_mean'])}"
+        section.conclusions.append(f"{text} Its return varies by {spread}, and chance takes part in {chance:.0%}.")
         for parameter, own in [*ranked, ("chance (the episode's seed)", policy["chance"])]:
             rows.append(
                 [name, parameter, *(with_interval(own[key], ".2f") for key in ("alone", "interaction", "total"))]
