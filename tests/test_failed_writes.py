@@ -35,10 +35,13 @@ def failing(function, at, failure):
 
 
 @FAILURES
-@pytest.mark.parametrize(("method", "at"), [("save", 0), ("save", 2), ("set_const", 0)])
-@pytest.mark.parametrize(("worlds", "earlier"), [(None, 0), (None, 1), (None, 9), (3, 1)])
+@pytest.mark.parametrize(
+    ("earlier", "method", "at"),
+    [(0, "save", 0), (1, "save", 0), (1, "save", 2), (0, "set_const", 0), (1, "set_const", 0), (9, "set_const", 0)],
+)
+@pytest.mark.parametrize("worlds", [None, 3])
 def test_mujoco(monkeypatch, worlds, earlier, method, at, failure):
-    """After nine episodes, a single world writes values that were worked out ahead."""
+    """After nine episodes, values that were worked out ahead are written in place."""
     sims = [Batch(hopper(), worlds, 1) if worlds else hopper() for _ in range(2)]
     hurt, spared = (Randomizer(sim, SHIFTS, seed=0) for sim in sims)
 

@@ -2,12 +2,14 @@
 
 import copy
 
+import gymnasium
 import numpy as np
 import pytest
 from locomujoco_support import strider
+from mujoco.batch import Batch
 from support import arrays, differing, shift
 
-from simshift import Randomizer
+from simshift import Randomizer, build_pipeline
 from simshift.adapters import MujocoDynamicsAdapter
 
 SHIFTS = [
@@ -20,17 +22,17 @@ SHIFTS = [
 
 
 class OneByOne(MujocoDynamicsAdapter):
-    def write_ahead(self, count, writes):
-        return []
+    def write_ahead(self, worlds, writes):
+        return None
 
 
 class Counting(MujocoDynamicsAdapter):
     ahead = 0
 
-    def write_ahead(self, count, writes):
-        turns = super().write_ahead(count, writes)
-        self.ahead += len(turns)
-        return turns
+    def write_ahead(self, worlds, writes):
+        prepared = super().write_ahead(worlds, writes)
+        self.ahead += len(worlds) * bool(prepared)
+        return prepared
 
 
 def edit_by_hand(model, adapter, randomizer):
@@ -71,6 +73,37 @@ def test_whatever_comes_between_resets_the_models_are_the_same_bit_for_bit(inter
     assert adapters[0].ahead >= 16
     adapters[0].reset_all()
     assert np.array_equal(models[0].body_mass, strider().body_mass)
+
+
+@pytest.mark.parametrize("interrupt", ["by hand", "seed", "second randomizer", "reset_all"])
+def test_a_batch_whose_worlds_reset_at_their_own_pace(interrupt):
+    batches = Batch(strider(), 5, 1), Batch(strider(), 5, 1)
+    adapters = Counting(batches[0]), OneByOne(batches[1])
+    randomizers = [Randomizer(adapter, SHIFTS, seed=0) for adapter in adapters]
+    masks = np.random.default_rng(0).random((60, 5)) < [0.9, 0.5, 0.3, 0.1, 0.6]
+    for step, worlds in enumerate([None, *masks]):
+        for batch, adapter, randomizer in zip(batches, adapters, randomizers, strict=True):
+            randomizer.resample(worlds, seed=4 if (step, interrupt) == (20, "seed") else None)
+            if (step, interrupt) == (20, "by hand"):
+                batch.expand("dof_damping")[3, 0] += 1
+                batch.expand("opt.gravity")[1, 2] = -1
+            if (step, interrupt) == (20, "second randomizer"):
+                Randomizer(adapter, [shift("uniform", "body_mass", index="all")], seed=1).resample([0, 3])
+            if step == 60 or (step, interrupt) == (20, "reset_all"):
+                adapter.reset_all()
+        for world in range(5):
+            assert not differing(batches[0].get_model(world), arrays(batches[1].get_model(world)))
+        np.testing.assert_equal(randomizers[0].state_dict(), randomizers[1].state_dict())
+    assert adapters[0].ahead >= 100
+
+
+def test_a_task_that_overwrites_the_model_at_each_reset_is_still_noticed():
+    env = gymnasium.make("Hopper-v5")
+    task, reset_model = env.unwrapped, env.unwrapped.reset_model
+    task.reset_model = lambda: (task.model.dof_damping.fill(1.0), reset_model())[1]
+    env = build_pipeline(env, shift("uniform", "dof_damping", index="leg_joint", name="damping"), seed=0)
+    for _ in range(12):
+        assert env.reset()[1]["shifts"]["damping"] == task.model.dof_damping[4]
 
 
 def test_a_copy_goes_on_with_its_own_model():

@@ -9,7 +9,7 @@ import numpy as np
 import simshift.adapters.single_world as single_world
 from simshift.adapters.limits import Limits
 from simshift.adapters.motion import Motion
-from simshift.adapters.selection import Reach, Selection, Write
+from simshift.adapters.selection import Prepared, Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, unknown, warn
 from simshift.spec.vocabulary import VOCABULARY, Parameter
@@ -140,12 +140,9 @@ class DynamicsAdapter(ABC):
         """For each shift of a list, say how it acts otherwise than it reads. `independent` ones draw per entity."""
         return [[] for _ in reaches]
 
-    def write_ahead(self, count: int, writes: Sequence[Write]) -> list[Callable[[], bool]]:
-        """Prepare `count` successive writes to a single world, whose values lie along the world axis.
-
-        Return a function for each, which makes that write or returns `False` if it is out of date; or none at all.
-        """
-        return []
+    def write_ahead(self, worlds: Ints, writes: Sequence[Write]) -> Prepared | None:
+        """Prepare the writes of coming episodes, if that saves time. `worlds` names all in order, again and again."""
+        return None
 
     def reserve(self, demands: Sequence[tuple[Selection, float, bool]]) -> None:
         """Raise `ShiftError` if the simulator cannot hold so many different values.

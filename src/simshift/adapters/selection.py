@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -85,6 +85,16 @@ class Write(NamedTuple):
 
     selection: Selection
     values: Floats
+
+
+class Prepared(Protocol):
+    """Writes that an adapter has worked out ahead, one for each row."""
+
+    def write(self, worlds: Ints, rows: Ints) -> bool:
+        """Give each world its row; or return `False`, and change nothing, if the rows are out of date."""
+
+    def is_intact(self, worlds: Ints) -> bool:
+        """Whether the simulator still has what was last written."""
 
 
 class Reach(NamedTuple):

@@ -41,16 +41,26 @@ class Clock:
 
     def start_episodes(self, worlds: Ints, seeds: Sequence[int | None] | None = None) -> None:
         """Begin a new episode in each world. A seed starts that world's streams anew."""
-        self.episodes[worlds] += 1
-        self.steps[worlds] = 0
+        chosen = worlds.item() if len(worlds) == 1 else worlds
+        self.episodes[chosen] += 1
+        self.steps[chosen] = 0
         for world, seed in zip(worlds, seeds, strict=True) if seeds is not None else ():
             if seed is not None:
                 self.seeds[world], self.entropy[world], self.episodes[world] = seed % 2**64, 0, 0
 
     def tick(self, worlds: Ints) -> None:
         """Count one control step."""
-        self.steps[worlds] += 1
-        self.total_steps[worlds] += 1
+        # The first two do the same as the last, in a fraction of its time.
+        if len(worlds) == 1:
+            world = worlds.item()
+            self.steps[world] += 1
+            self.total_steps[world] += 1
+        elif len(worlds) == len(self.steps):
+            self.steps += 1
+            self.total_steps += 1
+        else:
+            self.steps[worlds] += 1
+            self.total_steps[worlds] += 1
 
     def multiplier(self, schedule: Schedule | None, worlds: Ints) -> Floats:
         """Return a schedule's present value in each world."""

@@ -34,6 +34,8 @@ class Driver(Episodes):
     ) -> None:
         self.adapter = adapter
         self._pinned: dict[str, Floats] = {}
+        # Whether the last `begin` took its values from the lookahead.
+        self._is_ahead = False
         self._bind(shifts)
         super().__init__(self.plan.shifts, adapter.num_worlds, seed, place)
 
@@ -78,29 +80,35 @@ class Driver(Episodes):
         Without `watch_model`, the caller promises that its reset leaves the model alone.
         """
         self.follow_rebuild()
-        pinned = self.resolve_pins(pins, worlds)
-        is_first, written = not self.running.any(), True
-        is_plain = not (is_first or pinned or self.sampler or self.upcoming)
-        if not is_plain or not self._lookahead.begin(self.clock, worlds, seeds):
-            # If the simulator refuses the values, or pins that are valid one by one, nothing may have moved on.
-            holders: list[Any] = [self, self.clock, *self.shifts]
-            arrays = [getattr(holder, name) for holder in holders for name in holder.STATE]
-            before = [(array, array[worlds]) for array in arrays if array.size]
-            try:
-                pinned = self.draw(worlds, seeds, pinned)
-                self._write(self._on_model, worlds)
-            except BaseException as error:
-                # A user's simulator may have no model before its first reset. `settle` writes, or raises, then.
-                written = False
-                if not (isinstance(error, AttributeError) and is_first) or self.adapter.implements("write"):
-                    for array, rows in before:
-                        array[worlds] = rows
-                    raise
-        self._pinned = pinned
+        is_plain = not (pins or self.sampler or self.upcoming) and (seeds is None or seeds.count(None) == len(seeds))
+        self._is_ahead = is_plain and b"\0" not in self.running.tobytes() and self._lookahead.begin(self.clock, worlds)
+        self._pinned = {}
+        if not self._is_ahead:
+            if not is_plain:
+                self._lookahead.forget()
+            if self._begin_one_by_one(worlds, seeds, self.resolve_pins(pins, worlds)) and watch_model:
+                self._remember(self._on_model, worlds)
         self.release(worlds)
         self.forget_placements(worlds)
-        if watch_model and written:
-            self._remember(self._on_model, worlds)
+
+    def _begin_one_by_one(self, worlds: Ints, seeds: Sequence[int | None] | None, pinned: dict[str, Floats]) -> bool:
+        """Return whether the model has been written."""
+        is_first = not self.running.any()
+        # If the simulator refuses the values, or pins that are valid one by one, nothing may have moved on.
+        holders: list[Any] = [self, self.clock, *self.shifts]
+        arrays = [getattr(holder, name) for holder in holders for name in holder.STATE]
+        before = [(array, array[worlds]) for array in arrays if array.size]
+        try:
+            self._pinned = self.draw(worlds, seeds, pinned)
+            self._write(self._on_model, worlds)
+        except BaseException as error:
+            # A user's simulator may have no model before its first reset. `settle` writes, or raises, then.
+            if isinstance(error, AttributeError) and is_first and not self.adapter.implements("write"):
+                return False
+            for array, rows in before:
+                array[worlds] = rows
+            raise
+        return True
 
     def forget_placements(self, worlds: Ints) -> None:
         """Have `settle` take the whole state for the task's doing."""
@@ -133,7 +141,13 @@ class Driver(Episodes):
     def settle(self, worlds: Ints, *, watch_model: bool = True) -> bool:
         """After the task's reset, write again whatever it overwrote. Return whether there was any."""
         rebuilt = self.follow_rebuild()
+        if self._is_ahead and watch_model:
+            watch_model = not self._lookahead.is_intact(worlds)
+            for active in self._on_model if watch_model else ():
+                self._seen[active][worlds] = np.nan
         watched = self.plan.parameters if watch_model else self._on_state
+        if not (watched or rebuilt):
+            return False
         overwritten = not self.adapter.implements("read")
         for active in watched if not overwritten else ():
             live = self.adapter.read_selection(worlds, active.selection)
@@ -196,6 +210,7 @@ class Driver(Episodes):
         self.running[:] = False
 
     def resume(self) -> None:
+        self._lookahead.forget()
         if self.running.any():
             self._write(self._on_model, self.running.nonzero()[0])
         for push in self.plan.pushes:

@@ -1,24 +1,26 @@
-"""Works out the next episodes of a single world together, as if each were a world of a batch.
+"""Works out the coming episodes of all worlds together, so that a reset only copies rows.
 
-For one world, nearly all of a reset's time is the fixed cost of NumPy's calls, and a block of episodes shares it.
-A draw is a pure function of its episode, so the results are those of resets made one by one.
+A step resets a few worlds, and nearly all of that time would be the fixed cost of NumPy's calls. A draw is a pure
+function of its episode, so the results are those of resets made one by one.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from simshift.adapters.base import DynamicsAdapter
+from simshift.adapters.selection import Prepared
 from simshift.engine.active import ActiveShift
 from simshift.engine.clock import Clock
 from simshift.engine.parameters import ParameterShift
 from simshift.engine.writing import WritingShift
 from simshift.spec.arrays import Floats, Ints
 
-# A block is as long as the run of resets before it, so that seeding often wastes little.
-_SHORTEST, _LONGEST = 4, 64
+# A block has as many episodes for each world as there were resets in a row before it, so that seeding often wastes
+# little. With many worlds it is shorter, and past half of `_MOST_ROWS` a step has resets enough to share the cost.
+_SHORTEST, _LONGEST, _MOST_ROWS = 4, 128, 2048
 
 
 class Lookahead:
@@ -34,54 +36,67 @@ class Lookahead:
     ) -> None:
         self._adapter, self._written = adapter, written
         self._others = [active for active in shifts if active not in written]
-        self._applies = adapter.num_worlds == 1 and bool(written) and all(map(_depends_on_episode_alone, written))
-        self._expected: tuple[int, ...] = ()
-        self._run = 0
-        self._block: list[tuple[list[Floats], Callable[[], bool]]] = []
+        self._deepest = min(_LONGEST, _MOST_ROWS // adapter.num_worlds)
+        self._applies = self._deepest > 1 and bool(written) and all(map(_depends_on_episode_alone, written))
+        self.forget()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_block": []}
+        return {**vars(self), "_prepared": None}
 
-    def begin(self, clock: Clock, worlds: Ints, seeds: Sequence[int | None] | None) -> bool:
-        """Draw for the next episode and write the model, or return `False` and change nothing."""
-        if not self._applies or not len(worlds) or (seeds is not None and seeds[0] is not None):
+    def forget(self) -> None:
+        """Drop the block, since episodes have begun in another way."""
+        self._run = 0
+        self._prepared: Prepared | None = None
+
+    def begin(self, clock: Clock, worlds: Ints) -> bool:
+        """Draw for the next episodes and write the model, or return `False` and change nothing."""
+        if not self._applies:
             return False
-        seed, entropy, episode = clock.seeds.item(), clock.entropy.item(), clock.episodes.item()
-        if (seed, entropy, episode) != self._expected:
-            self._run, self._block = 0, []
-        self._expected, self._run = (seed, entropy, episode + 1), self._run + 1
-        if not self._block and self._run >= _SHORTEST:
-            self._block = self._work_out(clock, min(self._run, _LONGEST))
-        if not self._block:
-            return False
-        draws, write = self._block.pop(0)
+        self._run += 1
+        if self._prepared is None or max(self._next[worlds].tolist()) >= self._rows:
+            if self._run < _SHORTEST:
+                return False
+            self._work_out(clock, min(self._run, self._deepest))
         # Until the write has been made, so that the block is dropped if it is refused or fails.
-        expected, self._expected = self._expected, ()
-        if not write():
+        prepared, self._prepared, rows = self._prepared, None, self._next[worlds]
+        if prepared is None or not prepared.write(worlds, rows):
+            self._run = 0
             return False
-        self._expected = expected
+        self._prepared, self._next[worlds] = prepared, rows + len(self._next)
         clock.start_episodes(worlds)
-        for written, values in zip(self._written, draws, strict=True):
-            written.draws[0] = values
+        for written, draws in zip(self._written, self._draws, strict=True):
+            written.draws[worlds] = draws[rows]
         for active in self._others:
             active.begin(clock, worlds, None)
         return True
 
-    def _work_out(self, clock: Clock, count: int) -> list[tuple[list[Floats], Callable[[], bool]]]:
-        places, future = np.arange(count), Clock(count, 0)
-        future.seeds[:], future.entropy[:], future.episodes[:] = clock.seeds, clock.entropy, clock.episodes + 1 + places
+    def is_intact(self, worlds: Ints) -> bool:
+        """Whether the model still is as the last `begin` has left it."""
+        return self._prepared is not None and self._prepared.is_intact(worlds)
+
+    def _work_out(self, clock: Clock, depth: int) -> None:
+        """Row `turn * num_worlds + world` of the block is that world's episode so many turns ahead."""
+        count = self._adapter.num_worlds
+        self._next, self._rows = np.arange(count), depth * count
+        places, future = np.arange(self._rows), copy.copy(clock)
+        turns, worlds = np.divmod(places, count)
+        for name in clock.STATE:
+            setattr(future, name, getattr(clock, name)[worlds])
+        future.episodes += 1 + turns
         twins = {active: copy.copy(active) for active in self._written}
         for twin in twins.values():
             assert isinstance(twin, ParameterShift)
-            twin.draws, twin.multipliers = np.empty((count, *twin.draw_shape)), np.ones(count)
+            twin.draws, twin.multipliers = np.empty((self._rows, *twin.draw_shape)), np.ones(self._rows)
             twin.beneath = [(twins[other], *rows) for other, *rows in twin.beneath]  # type: ignore[misc]
             twin.begin(future, places, None)
-        writes = self._adapter.write_ahead(count, [twin.write_for(places) for twin in twins.values()])
-        self._applies = bool(writes)
-        return [([twin.draws[place] for twin in twins.values()], write) for place, write in enumerate(writes)]
+        self._draws: list[Floats] = [twin.draws for twin in twins.values()]
+        self._prepared = self._adapter.write_ahead(worlds, [twin.write_for(places) for twin in twins.values()])
+        self._applies = self._prepared is not None
 
 
 def _depends_on_episode_alone(active: WritingShift) -> bool:
     if type(active) is not ParameterShift or active.shift.schedule or active.follows_task:
         return False
-    return active.drawn is None or active.drawn.resample == "episode"
+    # Where the worlds' nominals differ, a row of the block would have to know its world.
+    is_alike = len(active.selection.nominal_rows) == 1
+    return is_alike and (active.drawn is None or active.drawn.resample == "episode")

@@ -40,6 +40,7 @@ class Plan:
         shifts: All that the simulator can express, in the order of the declaration.
         skipped: A warning for each optional shift that it cannot.
         parameters: Those that write parameters.
+        acts_in_steps: Whether any has something to do between resets.
         rewritten: Those to write again when a schedule moves: the scheduled ones and all that overlap
             them, so that the later shift wins at every step.
     """
@@ -80,6 +81,8 @@ class Plan:
         self.rewritten = [
             active for active in during_episodes if active in moving or not adapter.implements("footprint")
         ]
+
+        self.acts_in_steps = bool(self.scheduled or self.pushes or self.kicks or self.noises or self.substep)
 
         self._find_inert()
         adapter.reserve([(active.selection, active.variety, bool(active.per_entity)) for active in self.parameters])

@@ -10,6 +10,8 @@ from simshift.spec.arrays import Bools
 
 # The key in `info`. It is there only on a step in which a world diverges.
 DIVERGED = "diverged"
+# Python goes through so many numbers sooner than a NumPy call starts.
+_FEW = 64
 
 
 def _holds(tree: Any, test: Callable[[Any], Any], outcome: bytes) -> bool:
@@ -24,12 +26,25 @@ def _holds(tree: Any, test: Callable[[Any], Any], outcome: bytes) -> bool:
 
 def has_nan(action: Any) -> bool:
     """Whether an action holds a NaN. An infinite one may yet be clipped, and is judged by what it does."""
+    if type(action) is np.ndarray and action.ndim == 1 and len(action) <= _FEW and action.dtype.kind == "f":
+        # Two infinities may add up to NaN too.
+        return math.isnan(sum(action.tolist())) and _holds(action, np.isnan, b"\1")
     return _holds(action, np.isnan, b"\1")
 
 
 def is_finite(value: Any) -> bool:
     """Whether an observation or a reward is free of NaN and infinity."""
-    return math.isfinite(value) if isinstance(value, float) else not _holds(value, np.isfinite, b"\0")
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if type(value) is np.ndarray and value.ndim == 1 and len(value) <= _FEW and value.dtype.kind == "f":
+        # A sum of finite numbers may overflow.
+        return math.isfinite(sum(value.tolist())) or not _holds(value, np.isfinite, b"\0")
+    return not _holds(value, np.isfinite, b"\0")
+
+
+def has_any(flags: Bools) -> bool:
+    """As `flags.any()`, in a fraction of its time."""
+    return b"\1" in flags.tobytes()
 
 
 def in_any(flags: Bools) -> Bools:

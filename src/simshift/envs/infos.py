@@ -5,36 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from simshift.envs.divergence import DIVERGED
+from simshift.envs.divergence import DIVERGED, has_any
 from simshift.spec.arrays import Bools
 
 
 def add_info(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools) -> dict[str, Any]:
     """Add the worlds of `mask` from each array or nested mapping. `_key` marks who has `key`."""
-    everywhere = mask.all()
+    others = (~mask).nonzero()[0]
     for key, values in entries.items():
-        if isinstance(values, Mapping):
+        if isinstance(values, dict):
             add_info(info.setdefault(key, {}), values, mask)
-        elif everywhere:
-            info[key] = np.array(values)
         else:
-            if key not in info:
-                info[key] = np.zeros(values.shape, values.dtype)
-            np.copyto(
-                info[key],
-                values,
-                where=mask if values.ndim == 1 else mask.reshape(-1, *[1] * (values.ndim - 1)),
-            )
-        info[f"_{key}"] = info[f"_{key}"] | mask if f"_{key}" in info else mask.copy()
+            own = np.array(values)
+            if len(others):
+                own[others] = info[key][others] if key in info else 0
+            info[key] = own
+        flag = f"_{key}"
+        info[flag] = info[flag] | mask if flag in info else mask.copy()
     return info
 
 
-def add_outcome(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools, diverged: Bools) -> None:
+def add_outcome(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools, diverged: Bools | None) -> None:
     """Add a step's entries for the worlds of `mask`. Those that have diverged get that said in place of them."""
-    if (lost := mask & diverged).any():
+    if diverged is not None and (lost := mask & diverged).any():
         add_info(info, {DIVERGED: lost}, lost)
         mask = mask & ~lost
-    if mask.any():
+    if has_any(mask):
         add_info(info, entries, mask)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorWrapper
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from simshift.engine.checkpoint import load_state, save_state
 from simshift.engine.episodes import Episodes
@@ -15,6 +16,8 @@ from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed
 
 Options = dict[str, Any] | None
+# The wrappers of `gymnasium.make`, which pass observations and actions on as they are.
+TRANSPARENT = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
 def stack_of(env: Any) -> Iterator[Any]:
@@ -119,5 +122,7 @@ class Layer:
 
     def _with_draws(self, info: dict[str, Any]) -> dict[str, Any]:
         """Add a single environment's draws to `info["shifts"]`."""
-        draws = {label: own[0] if own.ndim > 1 else float(own[0]) for label, own in self._episodes.draws().items()}
-        return {**info, "shifts": {**info.get("shifts", {}), **draws}}
+        draws = dict(info.get("shifts", ()))
+        for active in self._episodes.shifts:
+            draws[active.shift.label] = active.draws[0].copy() if active.draw_shape else active.draws.item(0)
+        return {**info, "shifts": draws}

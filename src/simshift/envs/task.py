@@ -31,7 +31,8 @@ class WorldRandom:
 
     def uniform(self, low: float, high: float, size: int) -> Floats:
         """Return (worlds, size) uniform numbers."""
-        return np.array([generator.uniform(low, high, size) for generator in self.generators])
+        # What `Generator.uniform` computes, without its checks for each world.
+        return np.asarray(low + np.subtract(high, low) * np.array([own.random(size) for own in self.generators]))
 
     def standard_normal(self, size: int) -> Floats:
         """Return (worlds, size) standard normal numbers."""

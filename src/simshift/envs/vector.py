@@ -14,11 +14,12 @@ from mujoco.batch import Batch
 from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
 from simshift.engine.driver import Driver
 from simshift.envs import forks
-from simshift.envs.divergence import copied, has_nan, in_any, is_finite
+from simshift.envs.divergence import copied, has_any, has_nan, in_any, is_finite
 from simshift.envs.infos import add_final, add_info, add_outcome
 from simshift.envs.layer import Layer
 from simshift.envs.resets import reset_mask, world_seeds
 from simshift.envs.task import BatchedTask, Info, WorldRandom
+from simshift.envs.tasks.twin import Twin
 from simshift.envs.worlds import Worlds
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
@@ -53,6 +54,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         self._own, self._seed, self._num_threads = shifts, seed, num_threads
         self.max_episode_steps = max_episode_steps
         self._generators: list[np.random.Generator | None] = [None] * num_envs
+        self._was_reset = np.zeros(num_envs, dtype=bool)
         self._ended = np.zeros(num_envs, dtype=bool)
         self._diverged = np.zeros(num_envs, dtype=bool)
         # A task whose very first observation holds NaN or infinity means something by them.
@@ -107,12 +109,13 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         worlds, seeds = mask.nonzero()[0], world_seeds(seed, self.num_envs)
         chosen = [self._episodes.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]
         self._reset_worlds(worlds, chosen, (options or {}).get("shifts"))
+        self._was_reset |= mask
         self._observations[mask] = self._observe(mask)[mask]
         return self._observations.copy(), add_info({}, self._reset_info(), mask)
 
     def step(self, actions: np.ndarray) -> Step:
         """Step all worlds, and reset those that are due under the autoreset mode."""
-        if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
+        if self.autoreset_mode == AutoresetMode.DISABLED and has_any(self._ended):
             raise gymnasium.error.ResetNeeded(
                 f"worlds {self._ended.nonzero()[0].tolist()} have ended and autoreset is disabled; "
                 "call reset(options={'reset_mask': mask}) first"
@@ -123,65 +126,69 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         """As `step`, but with autoreset disabled, worlds that have ended stand still and earn 0."""
         actions = self._check_actions(actions)
         task, sim, driver = self.task, self._sim, self._episodes
-        waiting, stepping = self._ended.copy(), ~self._ended
+        waiting, stepping = self._ended, ~self._ended
         worlds = sound = stepping.nonzero()[0]
-        diverged = np.zeros(self.num_envs, dtype=bool)
+        refused = None
         if has_nan(actions):
-            diverged, actions = in_any(np.isnan(actions)), np.where(np.isnan(actions), 0, actions)
-            sound = worlds[~diverged[worlds]]
+            refused, actions = in_any(np.isnan(actions)), np.where(np.isnan(actions), 0, actions)
+            sound = worlds[~refused[worlds]]
         driver.before_step(worlds)
         task.act(sim, actions)
-        diverged |= sim._step(sound)
+        lost = sim._step(sound) if refused is None else sim._step(sound) | refused
 
         rewards, entries = self._reward(actions)
         driver.finish_step(worlds)
         rewards = np.where(stepping, rewards, 0.0).astype(np.float64, copy=False)
         terminated = task.terminated(sim) & stepping
         truncated = (driver.clock.steps >= (self.max_episode_steps or np.inf)) & stepping
-        restarting = waiting if self.autoreset_mode == AutoresetMode.NEXT_STEP and waiting.any() else None
+        restarts = self.autoreset_mode == AutoresetMode.NEXT_STEP and len(worlds) < self.num_envs
+        restarting = waiting.copy() if restarts else None
         if restarting is not None:
-            entries = copied(entries)
+            # A user's task may write its arrays anew in `reset`. Gymnasium's touch only the rows that restart.
+            entries = entries if isinstance(task, Twin) else copied(entries)
             self._reset_worlds(restarting.nonzero()[0])
         observations = self._observe(restarting)
         if not (is_finite(observations) and is_finite(rewards)):
-            diverged |= ~np.isfinite(rewards) | (in_any(~np.isfinite(observations)) & self._observes_finite)
-        diverged &= stepping
-        if diverged.any():
+            lost |= ~np.isfinite(rewards) | (in_any(~np.isfinite(observations)) & self._observes_finite)
+        diverged = lost & stepping if has_any(lost) else None
+        if diverged is not None:
             self._diverged |= diverged
             rewards[diverged], terminated[diverged], truncated[diverged] = 0.0, True, False
         self._show(observations)
 
         ended = terminated | truncated
-        self._ended |= ended
+        self._ended = self._ended | ended
         info: dict[str, Any] = {}
-        if self.autoreset_mode == AutoresetMode.SAME_STEP and ended.any():
+        if self.autoreset_mode == AutoresetMode.SAME_STEP and has_any(ended):
             add_final(info, self._observations, {"shifts": driver.draws()}, ended)
             add_outcome(info["final_info"], entries, ended, diverged)
             add_outcome(info, entries, ~ended, diverged)
-            restarting = ended
             self._reset_worlds(ended.nonzero()[0])
             self._show(self._observe(ended))
+            add_info(info, self._reset_info(), ended)
         else:
-            if ended.any():
+            # A world's draws are shown with its last step and with its reset, and those are never the same step.
+            if has_any(shown := ended if restarting is None else ended | restarting):
                 driver.release(ended.nonzero()[0])
-                add_info(info, {"shifts": driver.draws()}, ended)
+                add_info(info, {"shifts": {own.shift.label: own.draws for own in driver.shifts}}, shown)
             add_outcome(info, entries, stepping, diverged)
-        if restarting is not None:
-            add_info(info, self._reset_info(), restarting)
+            if restarting is not None:
+                add_info(info, task.reset_info(sim), restarting)
         if driver.plan.noises:
-            driver.after_step((~waiting & ~ended).nonzero()[0])
+            driver.after_step((stepping & ~ended).nonzero()[0])
         return self._observations.copy(), rewards, terminated, truncated, info
 
     def _observe(self, begun: Bools | None) -> np.ndarray:
         """Return the task's observations. `begun` are the worlds that have just been reset."""
         observations = np.asarray(self.task.observe(self._sim))
         if begun is not None:
-            self._observes_finite[begun] = ~in_any(~np.isfinite(observations[begun]))
+            fresh = observations[begun]
+            self._observes_finite[begun] = is_finite(fresh) or ~in_any(~np.isfinite(fresh))
         return observations
 
     def _show(self, observations: np.ndarray) -> None:
         """Take new observations, except in worlds that have diverged, which keep their last sound one."""
-        shown = ~self._diverged if self._diverged.any() else ...
+        shown = ~self._diverged if has_any(self._diverged) else ...
         self._observations[shown] = observations[shown]
 
     def get_model(self, world: int) -> mujoco.MjModel:
@@ -253,7 +260,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
 
     def _check_actions(self, actions: Any) -> np.ndarray:
         self._check_open()
-        if None in self._generators:
+        if b"\0" in self._was_reset.tobytes():
             raise gymnasium.error.ResetNeeded("call reset() on all worlds before the first step()")
         actions = np.ascontiguousarray(actions)
         if actions.shape != self.action_space.shape:
@@ -281,6 +288,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._was_reset = np.array([generator is not None for generator in self._generators])
         streams, snapshot, worlds = vars(self).pop("_saved")
         self._build()
         self._episodes.use(vars(self).pop("_sampler", None))

@@ -6,8 +6,9 @@ import mujoco
 import numpy as np
 from mujoco.batch import DATA_FIELDS, Batch, SimulationError
 
-from simshift.adapters.mujoco.stability import diverged_worlds
+from simshift.adapters.mujoco.stability import BatchWatch
 from simshift.envs import forks
+from simshift.envs.contact_forces import ContactForces
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.capacity import check_memory
 from simshift.spec.errors import ShiftError, unknown
@@ -50,13 +51,19 @@ class Worlds:
         self.model = self.batch.get_model(0)
         self.frame_skip = np.full(count, frame_skip)
         self._outputs: list[str] = []
-        self._scratch = mujoco.MjData(self.model) if contact_forces else None
-        # The anchors of equality constraints are the only per-world values that contact forces read.
-        self._scratch_model = self.batch.get_model(0) if contact_forces and model.neq else None
-        if contact_forces:
-            self.cfrc_ext = np.zeros((count, model.nbody, 6))
-            self._sensed_forces = self.batch.bind("cfrc_ext") if model.nsensor else None
+        self._watch = BatchWatch(self.batch)
+        self._forces = ContactForces(self.batch, self.model) if contact_forces else None
+        if self._forces:
+            self.cfrc_ext = self._forces.values
         self.batch.reset()
+        self._default_state = self.batch.state[0].copy()
+        self._resets_by_copy = not (self.batch.persistent or model.nmocap)
+        self._constants: dict[str, np.ndarray] = {}
+
+    @property
+    def _is_shared(self) -> bool:
+        """Whether anyone else reads derived fields from the batch."""
+        return self.batch.persistent or bool(getattr(self.batch, "_bound", True))
 
     def __getattr__(self, field: str) -> np.ndarray:
         if field in _POST_CONSTRAINT:
@@ -83,43 +90,48 @@ class Worlds:
         values = self.batch.expanded(field)
         if values is not None:
             return values
-        shared = np.asarray(
-            getattr(self.model.opt, field[4:]) if field.startswith("opt.") else getattr(self.model, field)
-        )
-        return np.broadcast_to(shared, (self.batch.nsim, *shared.shape))
+        if field not in self._constants:
+            holder, name = (self.model.opt, field[4:]) if field.startswith("opt.") else (self.model, field)
+            shared = np.asarray(getattr(holder, name))
+            self._constants[field] = np.broadcast_to(shared, (self.batch.nsim, *shared.shape))
+        return self._constants[field]
 
     def _clear(self, worlds: Ints) -> None:
-        self.batch.reset(worlds, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+        batch = self.batch
+        # Copying a row is all that a reset comes to, unless a world has more to lose or a start of its own.
+        if self._resets_by_copy and batch.expanded("qpos0") is None and not batch.warning.take(worlds, 0).any():
+            batch.state[worlds] = self._default_state
+        else:
+            batch.reset(worlds, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
 
     def _start(self, worlds: Ints) -> None:
-        self.batch.forward(worlds)
-        if self._scratch is not None:
-            self.cfrc_ext[worlds] = 0.0 if self._sensed_forces is None else self._sensed_forces[worlds]
+        # A task that reads a derived field for the first time has it computed then.
+        if self._outputs or self._forces or self._is_shared:
+            self.batch.forward(worlds)
+        if self._forces:
+            self._forces.begin(worlds)
 
     def _step(self, worlds: Ints) -> Bools:
         """Step some worlds. Return which of all worlds have diverged since their reset."""
-        batch, data = self.batch, self._scratch
-        counts = self.frame_skip[worlds]
-        for count in set(counts.tolist()):
+        batch, counts = self.batch, self.frame_skip
+        if counts.tobytes() == counts[:1].tobytes() * len(counts):
+            groups = [(None if len(worlds) == len(counts) else worlds, counts.item(0))]
+        else:
+            groups = [(worlds[counts[worlds] == count], count) for count in set(counts[worlds].tolist())]
+        for group, count in groups:
             try:
-                batch.step(worlds[counts == count], count)
+                batch.step(group, count)
             except SimulationError as error:
                 # The other worlds have completed their step.
-                if not diverged_worlds(batch)[error.ids].all():
+                if not self._watch.diverged()[error.ids].all():
                     raise
-        diverged = diverged_worlds(batch)
-        if data is not None:
-            model, forces = self._scratch_model or self.model, data.cfrc_ext
-            for world in worlds[~diverged[worlds]].tolist():
-                if self._scratch_model is not None:
-                    batch.get_model(world, model)
-                batch.get_data(world, data)
-                mujoco.mj_rnePostConstraint(model, data)
-                self.cfrc_ext[world] = forces
+        diverged = self._watch.diverged()
+        if self._forces:
+            self._forces.update(worlds[~diverged[worlds]])
         return diverged
 
     def _save(self) -> dict[str, Any]:
-        derived = [*self._outputs, "cfrc_ext"] if self._scratch is not None else self._outputs
+        derived = [*self._outputs, "cfrc_ext"] if self._forces else self._outputs
         return {
             "state": self.batch.state.copy(),
             "derived": {field: getattr(self, field).copy() for field in derived},

@@ -14,7 +14,7 @@ from simshift.engine.driver import Driver
 from simshift.engine.episodes import Place
 from simshift.envs import hooks
 from simshift.envs.divergence import DIVERGED, copied, has_nan, is_finite
-from simshift.envs.layer import Layer, Options, inherited_seed, layers_of, shifts_of, stack_of
+from simshift.envs.layer import TRANSPARENT, Layer, Options, inherited_seed, layers_of, shifts_of, stack_of
 from simshift.spec.arrays import Floats
 from simshift.spec.checked import check_shifts
 from simshift.spec.errors import warn
@@ -56,6 +56,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
     def _start(self) -> None:
         self._inner = [layer for layer in layers_of(self.env) if isinstance(layer, RobustWrapper)]
         self._relieved = False
+        self._is_bare = all(type(layer) in TRANSPARENT for layer in list(stack_of(self.env))[:-1])
         shifts = [shift for wrapper in (*self._inner, self) for shift in wrapper._own]
         adapter = get_adapter(self.env) if shifts else adapter_or_empty(self.env)
         self._episodes = Driver(adapter, shifts, self._seed, self._place)
@@ -83,55 +84,63 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         pins, options = self._take_pins(options, ONLY_WORLD)
         driver.begin(ONLY_WORLD, [seed], pins)
         driver.adapter.clear_divergence()
-        with self._in_charge(), ExitStack() as stack:
-            # Right after the task's own reset, so that wrappers in between see the final observation.
-            stack.enter_context(hooks.after(self._task, "reset", self._settle))
-            if rebuilder := driver.adapter.rebuilder():
-                stack.enter_context(hooks.after(*rebuilder, lambda result: (driver.follow_rebuild(), result)[1]))
-            observation, info = self.env.reset(seed=seed, options=options)
+        rebuilder = driver.adapter.rebuilder()
+        if self._is_bare and not rebuilder:
+            observation, info = self._settle(self.env.reset(seed=seed, options=options))
+        else:
+            with self._in_charge(), ExitStack() as stack:
+                # Right after the task's own reset, so that wrappers in between see the final observation.
+                stack.enter_context(hooks.after(self._task, "reset", self._settle))
+                if rebuilder:
+                    stack.enter_context(hooks.after(*rebuilder, lambda result: (driver.follow_rebuild(), result)[1]))
+                observation, info = self.env.reset(seed=seed, options=options)
         self._last_observation, self._observes_finite = copied(observation), is_finite(observation)
         return observation, self._with_draws(info)
 
     def step(self, action: Any) -> Step:
         """Step the task. The last step of an episode reports its draws in `info["shifts"]`."""
         driver = self._episodes
-        if self._relieved or not driver.running[0]:
+        if self._relieved or not driver.running.item():
             return self.env.step(action)
-        driver.before_step(ONLY_WORLD)
-        try:
-            result = self._sound_step(action)
-        finally:
-            driver.finish_step(ONLY_WORLD)
-        if result is None:
-            result = copied(self._last_observation), 0.0, True, False, {DIVERGED: True}
-        observation, reward, terminated, truncated, info = result
-        if terminated or truncated:
-            driver.release(ONLY_WORLD)
-            info = self._with_draws(info)
+        if driver.plan.acts_in_steps:
+            driver.before_step(ONLY_WORLD)
+            try:
+                result = self._sound_step(action)
+            finally:
+                driver.finish_step(ONLY_WORLD)
+            if not (result[2] or result[3]):
+                driver.after_step(ONLY_WORLD)
         else:
-            driver.after_step(ONLY_WORLD)
-        return observation, reward, terminated, truncated, info
+            driver.clock.tick(ONLY_WORLD)
+            result = self._sound_step(action)
+        if result[2] or result[3]:
+            driver.release(ONLY_WORLD)
+            return *result[:4], self._with_draws(result[4])
+        return result
 
-    def _sound_step(self, action: Any) -> Step | None:
-        """Return the task's step, or `None` if the world has diverged."""
-        if has_nan(action):
-            return None
-        adapter = self._episodes.adapter
+    def _sound_step(self, action: Any) -> Step:
+        """Return the task's step, or the end of the episode if the world has diverged."""
+        adapter, result = self._episodes.adapter, None
         try:
-            if self._inner:
-                with self._in_charge():
-                    result = self.env.step(action)
-            else:
-                result = self.env.step(action)
+            if not has_nan(action):
+                result = self._step_in_charge(action) if self._inner else self.env.step(action)
         except Exception:
             # dm_control raises where MuJoCo only warns.
-            if adapter.has_diverged():
-                return None
-            raise
-        if adapter.has_diverged() or not is_finite(result[1]) or (self._observes_finite and not is_finite(result[0])):
-            return None
+            if not adapter.has_diverged():
+                raise
+        if (
+            result is None
+            or adapter.has_diverged()
+            or not is_finite(result[1])
+            or (self._observes_finite and not is_finite(result[0]))
+        ):
+            return copied(self._last_observation), 0.0, True, False, {DIVERGED: True}
         self._last_observation = copied(result[0])
         return result
+
+    def _step_in_charge(self, action: Any) -> Step:
+        with self._in_charge():
+            return self.env.step(action)
 
     def _settle(self, result: tuple[Any, dict[str, Any]]) -> tuple[Any, dict[str, Any]]:
         """Write again what the task's reset has overwritten, and then describe the task again if it allows that."""

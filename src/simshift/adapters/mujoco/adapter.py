@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +21,7 @@ from simshift.adapters.mujoco.diagnosis import Diagnosis, why_push_is_inert
 from simshift.adapters.mujoco.edit import RECORDS, Edit, Record, record_of
 from simshift.adapters.mujoco.entities import unique_names
 from simshift.adapters.mujoco.hosts import Host, find_host
+from simshift.adapters.mujoco.prepared import PreparedEdit
 from simshift.adapters.mujoco.source import Source, replace_model, simple_body_error
 from simshift.adapters.mujoco.table import BINDINGS, FIELDS, LACKING, SITUATIONAL, binding_of
 from simshift.adapters.selection import Reach, Selection, Write
@@ -235,16 +236,16 @@ class MujocoDynamicsAdapter(JointedAdapter):
         edit.commit()
         mocap_gain.hand_over(self._task, edit.record)
 
-    def write_ahead(self, count: int, writes: Sequence[Write]) -> list[Callable[[], bool]]:
+    def write_ahead(self, worlds: Ints, writes: Sequence[Write]) -> PreparedEdit | None:
         # Whatever does more in a write than to commit it must see each one.
         if type(self).write is not MujocoDynamicsAdapter.write or mocap_gain.NAME in self._record.derived:
-            return []
+            return None
         try:
-            edit = self._stage(np.zeros(count, dtype=np.intp), writes)
+            edit = self._stage(worlds, writes)
             check_consistent(edit)
         except ShiftError:
-            return []
-        return [] if len(constrained_bodies(edit)) else edit.in_turns()
+            return None
+        return None if len(constrained_bodies(edit)) else PreparedEdit(self._backend, edit)
 
     def _stage(self, worlds: Ints, writes: Sequence[Write]) -> Edit:
         edit = Edit(self._backend, self._record, worlds)

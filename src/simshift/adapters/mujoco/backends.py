@@ -59,6 +59,11 @@ class ModelBackend:
         """Return a field for reading. Its world axis may have length 1 for all worlds."""
         return _as_table(self.state(field)) if field in DATA_FIELDS else model_field(self.model, field)
 
+    def view(self, field: str) -> np.ndarray | None:
+        """Return a model field for writing in place, unless it is a scalar option."""
+        table = self.table(field)
+        return None if field.startswith("opt.") and table.size == 1 else table
+
     def save(self, field: str, worlds: Ints, values: np.ndarray) -> None:
         """Write whole rows of a field."""
         if field.startswith("opt.") and values.size == 1:
@@ -103,6 +108,10 @@ class BatchBackend:
             return _as_table(self.state(field))
         shared, expanded = model_field(self.model, field), self._batch.expanded(field)
         return shared if expanded is None else expanded.reshape(self.num_worlds, *shared.shape[1:])
+
+    def view(self, field: str) -> np.ndarray | None:
+        """Return a model field for writing in place."""
+        return self._batch.expand(field).reshape(self.num_worlds, *model_field(self.model, field).shape[1:])
 
     def save(self, field: str, worlds: Ints, values: np.ndarray) -> None:
         """Write whole rows of a field."""

@@ -56,6 +56,11 @@ def record_of(backend: Backend, fields: Iterable[str]) -> Record:
     return RECORDS[backend.parameter_holder]
 
 
+def needs_set_const(name: str, model: mujoco.MjModel) -> bool:
+    """Whether derived constants follow a field. Of them, only those of flexes read the options."""
+    return name in NEEDS_SET_CONST or (name.startswith("opt.") and model.nflex > 0)
+
+
 class Edit:
     """Changes to some worlds. The simulator sees none of them before `commit`."""
 
@@ -66,7 +71,7 @@ class Edit:
         self.cells: list[tuple[str, Any, Any]] = []
         self._backend = backend
         self._worlds = worlds
-        self._before: dict[str, np.ndarray] = {}
+        self.before: dict[str, np.ndarray] = {}
 
     def nominal(self, name: str) -> np.ndarray:
         """Return a field's nominal values, fit to broadcast against this edit's worlds."""
@@ -84,7 +89,7 @@ class Edit:
         """Return a field's values in this edit's worlds, with the changes made so far."""
         if name not in self.staged:
             before = self.live(name).copy()
-            self._before[name], self.staged[name] = before, before.copy()
+            self.before[name], self.staged[name] = before, before.copy()
         return self.staged[name]
 
     def set(self, name: str, rows: Ints, values: Any, columns: Any = None) -> None:
@@ -100,53 +105,30 @@ class Edit:
             masks[name][rows, columns] = True
         return masks
 
-    def in_turns(self) -> list[Callable[[], bool]]:
-        """For an edit that names one world many times: a function for each time, which commits that alone.
-
-        It refuses, with `False`, if the fields are not as the turn before left them.
-        """
-
-        def commit(turn: int) -> bool:
-            edit = Edit(self._backend, self.record, self._worlds[:1])
-            for name, table in self.staged.items():
-                edit._before[name] = table[turn - 1 : turn] if turn else self._before[name][:1]
-                edit.staged[name] = table[turn : turn + 1]
-                if edit.live(name).tobytes() != edit._before[name].tobytes():
-                    return False
-            noted.intersection_update(self.record.touched)
-            edit.cells = [cell for cell in self.cells if cell[0] not in noted]
-            noted.update(edit.commit())
-            return True
-
-        noted: set[str] = set()
-        return [partial(commit, turn) for turn in range(len(self._worlds))]
-
-    def commit(self) -> list[str]:
-        """Write the fields that differ, refresh where that is due, and return their names. A failure undoes it."""
+    def commit(self) -> None:
+        """Write the fields that differ, and refresh where that is due. A failure undoes it."""
         stale = np.zeros(len(self._worlds), dtype=bool)
         moved = stale.copy()
         changed = []
         for name, after in self.staged.items():
-            unequal = after != self._before[name]
+            unequal = after != self.before[name]
             if np.count_nonzero(unequal):
                 differs = np.True_ if len(after) == 1 else unequal.any(axis=(1, 2))
                 changed.append(name)
-                # Of the derived constants, only those of flexes read the options.
-                if name in NEEDS_SET_CONST or (name.startswith("opt.") and self.model.nflex):
+                if needs_set_const(name, self.model):
                     stale |= differs
                 if name in DATA_FIELDS or self._backend.splits_steps:
                     moved |= differs
         try:
             self._save(changed, self.staged, stale, moved)
         except BaseException as error:
-            take_back(error, [partial(self._save, changed, self._before, stale, moved)])
+            take_back(error, [partial(self._save, changed, self.before, stale, moved)])
             raise
         for name, rows, columns in self.cells:
             if name in changed and name not in DATA_FIELDS:
                 if name not in self.record.touched:
                     self.record.touched[name] = np.zeros(self.staged[name].shape[1:], dtype=bool)
                 self.record.touched[name][rows, columns] = True
-        return changed
 
     def _save(self, names: list[str], tables: dict[str, np.ndarray], stale: Bools, moved: Bools) -> None:
         for name in names:

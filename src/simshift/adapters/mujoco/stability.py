@@ -1,23 +1,31 @@
 """Tells when MuJoCo has given up on a world. It then resets the state or drops the controls, and steps on."""
 
+import math
+
 import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
 from simshift.spec.arrays import Bools
 
+_MOST = mujoco.mjMAXVAL
 # The counters of bad positions, velocities, accelerations and controls.
 _BAD = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1)
 
 
-def diverged_worlds(batch: Batch) -> Bools:
-    """Return which worlds of a batch have diverged since their reset."""
-    # MuJoCo would notice the speeds that a step ends with only in the next one.
-    sound = np.abs(batch.bind("qvel")) <= mujoco.mjMAXVAL
-    counts = batch.warning[:, _BAD, 1]
-    if sound.all() and not counts.any():
-        return np.zeros(len(sound), dtype=bool)
-    return counts.any(axis=1) | ~sound.all(axis=1)
+class BatchWatch:
+    """Tells which worlds of a batch have diverged since their reset."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._speeds, self._counts = batch.bind("qvel"), batch.warning
+
+    def diverged(self) -> Bools:
+        """Return them. MuJoCo itself would notice the speeds that a step ends with only in the next one."""
+        # Not a dot product, which would wake BLAS's threads beside the physics' own.
+        if np.abs(self._speeds).max(initial=0.0) <= _MOST and not np.count_nonzero(self._counts):
+            return np.zeros(len(self._speeds), dtype=bool)
+        sound = np.abs(self._speeds) <= _MOST
+        return self._counts[:, _BAD, 1].any(axis=1) | ~sound.all(axis=1)
 
 
 class Watch:
@@ -38,8 +46,7 @@ class Watch:
             self._follow(data)
         if self._counts.tobytes() != self._none:
             return True
-        speeds = self._speeds
-        return not (speeds.dot(speeds) <= mujoco.mjMAXVAL or (np.abs(speeds) <= mujoco.mjMAXVAL).all())
+        return not (math.hypot(*self._speeds.tolist()) <= _MOST or (np.abs(self._speeds) <= _MOST).all())
 
     def clear(self, data: mujoco.MjData) -> None:
         """Forget earlier episodes: not every task's reset does."""

@@ -3,8 +3,8 @@
 from typing import Any
 
 import gymnasium
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from simshift.envs.layer import TRANSPARENT
 from simshift.envs.tasks.arms import Pusher, Reacher
 from simshift.envs.tasks.humanoids import Humanoid, HumanoidStandup
 from simshift.envs.tasks.pendulums import InvertedDoublePendulum, InvertedPendulum
@@ -31,7 +31,7 @@ def batched_twin(env: gymnasium.Env[Any, Any]) -> Twin | None:
     twin = _TWINS.get(type(env.unwrapped).__module__.removeprefix("gymnasium.envs.mujoco."))
     layer = env
     while isinstance(layer, gymnasium.Wrapper):
-        if type(layer) not in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
+        if type(layer) not in TRANSPARENT:
             return None
         layer = layer.env
     return twin(env) if twin and env.render_mode != "human" else None

@@ -78,8 +78,8 @@ class Walker2d(Runner):
 
 class Hopper(Walker2d):
     def healthy(self, sim: Worlds) -> Bools:
-        state = np.concatenate([sim.qpos[:, 2:], sim.qvel], axis=1)
-        return super().healthy(sim) & between(state, self.args.healthy_state_range).all(axis=1)
+        inside = between(np.concatenate([sim.qpos[:, 2:], sim.qvel], axis=1), self.args.healthy_state_range)
+        return super().healthy(sim) & inside.all(axis=1) if b"\0" in inside.tobytes() else super().healthy(sim)
 
 
 class Ant(Runner):

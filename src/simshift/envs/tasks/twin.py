@@ -39,10 +39,12 @@ class Twin(BatchedTask):
 
     def reset(self, sim: Worlds, worlds: Ints, random: WorldRandom) -> None:
         scale, model = self.args.reset_noise_scale, self.model
-        sim.qpos[worlds] = self.template.init_qpos + random.uniform(-scale, scale, model.nq)
-        gaussian = self.gaussian_velocities
-        noise = scale * random.standard_normal(model.nv) if gaussian else random.uniform(-scale, scale, model.nv)
-        sim.qvel[worlds] = self.template.init_qvel + noise
+        gaussian, positions = self.gaussian_velocities, model.nq
+        # One call gives the same numbers as the original's two.
+        noise = random.uniform(-scale, scale, positions if gaussian else positions + model.nv)
+        speeds = scale * random.standard_normal(model.nv) if gaussian else noise[:, positions:]
+        sim.qpos[worlds] = self.template.init_qpos + noise[:, :positions]
+        sim.qvel[worlds] = self.template.init_qvel + speeds
 
     def positions(self, sim: Worlds, hidden: int) -> Floats:
         """Return `qpos`, without its first `hidden` entries unless the task was told to show them."""
