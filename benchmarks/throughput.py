@@ -172,7 +172,7 @@ def main() -> int:
     print()
     for unit, (few, many) in growth(options.worlds, options.threads).items():
         print(f"{unit} for each Hopper: {few:.1f} with {options.worlds} worlds, {many:.1f} with {MANY_WORLDS:,}")
-        missed += [f"{unit} with many worlds"] * (many > MOST_GROWTH * few)
+        missed += [f"{unit} with many worlds"] * bool(many > MOST_GROWTH * few)
     for name, arguments in {
         "simshift --help": ("-m", "simshift", "--help"),
         "import simshift": ("-c", "import simshift"),

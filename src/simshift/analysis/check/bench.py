@@ -17,8 +17,6 @@ from simshift.envs.make import bind_actor
 from simshift.spec.errors import ShiftError, UnsupportedError, silenced
 from simshift.spec.shift import ShiftSpec
 
-# Most effects show at once, so a scan first looks at this many episodes and steps.
-_GLANCE = 2, 7
 TWIN, PROBE = "simshift.twin", "simshift.probe"
 
 
@@ -56,6 +54,8 @@ class Bench:
             self.script = exploration(lanes.action_space, plan.seeds, plan.steps + 1)
             if plan.policy is not None:
                 self.script = recording(lanes, plan.policy, self.script)
+            # Most effects show at once, and most others in any episode, so scans look at these first.
+            self.glances = [self.script.shortened(2, 4), self.script.shortened(2, plan.steps + 1)]
             self.trace, repeat = self.play(lanes, [{}], read_back=True)[0], self.play(lanes, [{}])[0]
         self.judge = Judge(effects.precision_of(self.trace), self.trace, repeat)
         # Against itself, a judge that allows for no chance.
@@ -94,15 +94,15 @@ class Bench:
 
     def drifts(self, lanes: Lanes) -> bool:
         """Whether the same episodes turn out otherwise when they are played again."""
-        first, second = (self.play(lanes, [{}], self.script.shortened(*_GLANCE))[0] for _ in range(2))
+        first, second = (self.play(lanes, [{}], self.glances[0])[0] for _ in range(2))
         return self.judge.effect(second, first) is not None
 
     def differing(
-        self, lanes: Lanes, probes: Sequence[Pins], pairs: Sequence[tuple[int, int]], *, glance: bool = False
+        self, lanes: Lanes, probes: Sequence[Pins], pairs: Sequence[tuple[int, int]], scripts: Sequence[Script]
     ) -> list[bool]:
-        """Return which pairs of probes give different rollouts. With `glance`, only their first steps are played."""
+        """Return which pairs of probes give different rollouts. Only those that still agree get the next script."""
         found = dict.fromkeys(pairs, False)
-        for script in [self.script.shortened(*_GLANCE)] + [self.script] * (not glance):
+        for script in scripts:
             open_pairs = [pair for pair, differs in found.items() if not differs]
             needed = sorted({probe for pair in open_pairs for probe in pair})
             if needed:

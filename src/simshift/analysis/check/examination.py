@@ -202,7 +202,9 @@ class Examination:
         rest = [name for name in names if name not in finding.inert_entities]
         # An entity that these rollouts do not exercise may matter in others.
         if rest and (later or not reason) and not finding.corrected:
-            self._propose(whole, finding, [[advice.narrowed_to(shift.spec, rest)]], None)
+            # Numbers that are given for each entity would no longer fit.
+            fits = active.drawn or active.draw_shape == ()
+            finding.corrected = [advice.narrowed_to(shift.spec, rest).to_dict()] if fits else []
 
     def _cause_of(self, label: str, part: ShiftSpec) -> str | None:
         """Ask the rules about a part of a shift."""

@@ -23,7 +23,7 @@ class Finding:
         inert_ranges: The intervals of draws within which all give the same rollouts.
         inert_entities: The addressed entities on which it changes nothing.
         cause: Why, as far as that is known, and what to do.
-        corrected: Declarations to put in its place, which were measured to act.
+        corrected: Declarations to put in its place, which the measurements show to act.
         condition: The grid's condition that it belongs to.
     """
 

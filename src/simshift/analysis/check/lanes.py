@@ -85,7 +85,8 @@ class VectorLanes(Lanes):
     def __init__(self, envs: Any) -> None:
         self.env, self._base = envs, envs.unwrapped
         self.count, self.horizon, self.action_space = envs.num_envs, envs.max_episode_steps, envs.single_action_space
-        self.layers = [layer._episodes for layer in layers_of(envs)]
+        self._holders: list[Any] = layers_of(envs)
+        self.layers = [layer._episodes for layer in self._holders]
         self._has_begun = False
 
     def reset(self, used: int, seeds: Sequence[int] | None, pins: Pins) -> Any:
@@ -96,8 +97,8 @@ class VectorLanes(Lanes):
 
     def step(self, actions: Sequence[Any], playing: Bools) -> Frame:
         used, batch = len(playing), self._base.batch
-        for layer in layers_of(self.env):
-            layer._ended[:] = ~np.pad(playing, (0, self.count - used))  # type: ignore[attr-defined]
+        for layer in self._holders:
+            layer._ended[:used], layer._ended[used:] = ~playing, True
         padded = np.zeros(self.env.action_space.shape, self.action_space.dtype)
         padded[:used] = actions
         observations, rewards, terminated, truncated, info = self.env.step_running(padded)

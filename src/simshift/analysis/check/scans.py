@@ -43,7 +43,7 @@ def dead_stretches(bench: Bench, lanes: Lanes, active: Any) -> list[Stretch]:
         probes = pins_across(active, shares)
         draws = [float(np.mean(pins[active.shift.label])) for pins in probes]
         distinct = np.sort(np.unique(draws, return_index=True)[1]).tolist()
-        acts = bench.differing(lanes, probes, list(pairwise(distinct)))
+        acts = bench.differing(lanes, probes, list(pairwise(distinct)), [*bench.glances, bench.script])
         return shares[distinct], [draws[probe] for probe in distinct], acts
 
     def edge(dead: int, live: int) -> float:
@@ -81,13 +81,14 @@ def dead_entities(bench: Bench, lanes: Lanes, active: ParameterShift) -> list[in
     ends = ends[ends.any(axis=(1, 2))]
 
     def matter(groups: Sequence[Sequence[int]], *, glance: bool = False) -> list[bool]:
+        scripts = bench.glances if glance else [bench.script]
         masks = [np.isin(np.arange(count), group)[:, None] for group in groups]
         # Alone against none, and all others against all: friction falls only when both geoms' does.
         sides = [(mask, False) for mask in masks] + [(~mask, True) for mask in masks] * (not glance)
         offsets = [end * chosen for side in sides for end in ends for chosen in side]
         unique, places = np.unique(offsets, axis=0, return_inverse=True)
         pairs = [(a, b) for a, b in places.reshape(-1, 2).tolist()]
-        acts = bench.differing(lanes, [{PROBE: own.reshape(shape)} for own in unique], pairs, glance=glance)
+        acts = bench.differing(lanes, [{PROBE: own.reshape(shape)} for own in unique], pairs, scripts)
         return [bool(own.any()) for own in np.reshape(acts, (-1, len(groups), len(ends))).swapaxes(0, 1)]
 
     if not len(ends):
