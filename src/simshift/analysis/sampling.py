@@ -68,8 +68,8 @@ def sample(task: Any, shifts: Any, *, draws: int = 1000, out: FilePath | None = 
     if kind not in ("png", "svg", "pdf") or not checked:
         raise ShiftError(f"the picture is a .png, .svg or .pdf file; rename {out}" if checked else "there is no shift")
     opener = opener_for(task, data, 1e-3, 1)
-    opener([shift.spec for shift in checked]).close()
-    with silenced(), closing(opener([_at_far_end(shift) for shift in checked])) as lanes, lanes.on_host():
+    opener([shift.spec for shift in checked], 1).close()
+    with silenced(), closing(opener([_at_far_end(shift) for shift in checked], 250)) as lanes, lanes.on_host():
         found = _drawn(lanes, draws)
     samples = [replace(found[own.label], schedule=own.schedule) for own in checked if own.label in found]
     if out is not None and samples:

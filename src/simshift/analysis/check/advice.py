@@ -113,12 +113,7 @@ def candidates(active: Any) -> Iterator[list[ShiftSpec]]:
         needed, value = _PREREQUISITES[name]
         index = {} if active.selection.parameter.kind == "world" else {"index": active.params.index}
         yield [ShiftSpec("dynamics", "set", {"param": needed, **index, "value": value}), spec]
-    if (
-        active.drawn
-        and active.drawn.stack is False
-        and active.operation == "scale"
-        and not active.selection.nominal.any()
-    ):
+    if active.drawn and not active.drawn.stack and active.operation == "scale" and not active.selection.nominal.any():
         yield [_with(spec, operation="set", scheduled=None)]
     if active.params.component is not None:
         yield [_with(spec, component=None)]

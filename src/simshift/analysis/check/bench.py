@@ -31,9 +31,9 @@ class Plan:
     costs: Sequence[str] = ()
 
     @contextmanager
-    def open(self, shifts: Sequence[ShiftSpec]) -> Iterator[Lanes]:
-        """Build the simulator with these shifts. Their warnings stay on them, to explain the verdicts."""
-        with silenced(), np.errstate(all="ignore"), closing(self.opener(shifts)) as lanes:
+    def open(self, shifts: Sequence[ShiftSpec], probes: int = 1) -> Iterator[Lanes]:
+        """Build the simulator for so many probes at once. The shifts keep their warnings, to explain the verdicts."""
+        with silenced(), np.errstate(all="ignore"), closing(self.opener(shifts, probes * len(self.seeds))) as lanes:
             lanes.costs = self.costs
             if any(map(is_attack, shifts)) and hasattr(self.policy, "actor"):
                 bind_actor(lanes.env, self.policy.actor)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,18 @@ from simshift.spec.errors import NoEffectWarning, ShiftError, listing
 from simshift.spec.shift import ShiftSpec
 
 _ENDS = (0.0, 1.0)
+# The probes that a scan plays side by side.
+_SCANNED = 5
 _MISREAD = "the simulator does not have the drawn value after a reset"
 _DRIFTS = "equal seeds give other rollouts each time, so the value compounds or drifts from reset to reset"
+
+
+class _Measured(NamedTuple):
+    """What rollouts within the list have shown of a shift, beyond what its finding holds."""
+
+    active: Any
+    is_identical: bool
+    stretches: Sequence[scans.Stretch]
 
 
 class Examination:
@@ -47,10 +57,13 @@ class Examination:
         """Return a finding for each shift."""
         findings = {label: self._alone(shift) for label, shift in self._shifts.items()}
         whole = self._stable_list(findings)
-        for label, finding in findings.items():
-            if label in self._specs:
-                self._within(whole, finding)
-            self._advance(label)
+        listed = [findings[label] for label in self._specs]
+        without = [self._without(whole, finding.label) for finding in listed]
+        with self._plan.open(self._list(), _SCANNED) as lanes:
+            measured = [self._within(whole, lanes, *pair) for pair in zip(listed, without, strict=True)]
+        for finding, own in zip(listed, measured, strict=True):
+            self._conclude(whole, finding, own)
+            self._advance(finding.label)
         return list(findings.values())
 
     def _list(self, label: str = "", instead: Sequence[ShiftSpec] = ()) -> list[ShiftSpec]:
@@ -69,7 +82,7 @@ class Examination:
         chosen = variants[0]
         for spec in variants:
             try:
-                with self._plan.open([spec]) as lanes:
+                with self._plan.open([spec], len(_ENDS)) as lanes:
                     acts = self._measure_alone(lanes, finding)
             except ShiftError:
                 # Valid only beside another shift, as a lower limit that follows its upper one.
@@ -89,7 +102,7 @@ class Examination:
             finding.reads_back = finding.reads_back is not False and not any(trace.misread for trace in traces)
         if fault := next(filter(None, (bench.fault(trace, bench.trace) for trace in traces)), None):
             self._unstable(finding, fault, lanes, active)
-        elif bench.drifts(lanes):
+        elif not finding.reads_back and bench.drifts(lanes):
             finding.verdict, finding.cause = verdicts.UNSTABLE, _DRIFTS
         return bench.effect(traces, bench.trace) is not None
 
@@ -128,29 +141,37 @@ class Examination:
             del self._specs[label]
         return self._stable_list(findings)
 
-    def _within(self, whole: Bench, finding: Finding) -> None:
-        label = finding.label
-        try:
-            without = whole.trace_of(self._list(label))
-        except ShiftError:
-            # Another shift is valid only beside this one.
-            without = whole.trace_of([])
-        with self._plan.open(self._list()) as lanes:
-            active = lanes.actives[label]
-            ends = self._at_ends(whole, lanes, active)
-            effect = whole.effect([whole.trace, *ends], without)
-            if fault := next(filter(None, (whole.fault(trace, without) for trace in ends)), None):
-                finding.verdict = verdicts.UNSTABLE
-                finding.cause = f"at an end of its range and beside the other shifts, {fault}. Narrow the range"
-                return
-            if effect is not None:
-                finding.effect, finding.acts_on = effect
-                # Draws for each entity may matter although equal ones for all do not.
-                if not ends or whole.effect(ends[:1], ends[1]) or not whole.effect([whole.trace], ends[0]):
-                    self._scan_range(whole, lanes, active, finding)
-        if effect is None:
-            self._explain_silence(whole, finding, all(effects.identical(own, without) for own in [whole.trace, *ends]))
+    def _without(self, whole: Bench, label: str) -> Trace:
+        if len(self._specs) > 1:
+            # Another shift may be valid only beside this one.
+            with suppress(ShiftError):
+                return whole.trace_of(self._list(label))
+        return self._nominal.trace if self._plan.policy is None else whole.trace_of([])
+
+    def _within(self, whole: Bench, lanes: Lanes, finding: Finding, without: Trace) -> _Measured:
+        active = lanes.actives[finding.label]
+        ends = self._at_ends(whole, lanes, active)
+        traces, stretches = [whole.trace, *ends], []
+        if fault := next(filter(None, (whole.fault(trace, without) for trace in ends)), None):
+            finding.verdict = verdicts.UNSTABLE
+            finding.cause = f"at an end of its range and beside the other shifts, {fault}. Narrow the range"
+        elif effect := whole.effect(traces, without):
+            finding.effect, finding.acts_on = effect
+            # Draws for each entity may matter although equal ones for all do not.
+            if ends and (whole.effect(ends[:1], ends[1]) or not whole.effect([whole.trace], ends[0])):
+                stretches = scans.dead_stretches(whole, lanes, active)
+        return _Measured(active, all(effects.identical(trace, without) for trace in traces), stretches)
+
+    def _conclude(self, whole: Bench, finding: Finding, measured: _Measured) -> None:
+        """Finish a finding. This builds the simulator anew, so it comes after the list's own lanes are closed."""
+        active = measured.active
+        if finding.verdict == verdicts.UNSTABLE:
             return
+        if finding.effect is None:
+            self._explain_silence(whole, finding, measured.is_identical)
+            return
+        if measured.stretches:
+            self._explain_stretches(active, measured.stretches, finding)
         if isinstance(active, ParameterShift) and len(active.selection.names) > 1:
             self._scan_entities(whole, active, finding)
         if finding.reads_back is False:
@@ -160,10 +181,7 @@ class Examination:
     def _add_caveat(finding: Finding, text: str) -> None:
         finding.verdict, finding.cause = verdicts.PARTIAL, ". ".join(filter(None, (finding.cause, text)))
 
-    def _scan_range(self, whole: Bench, lanes: Lanes, active: Any, finding: Finding) -> None:
-        stretches = scans.dead_stretches(whole, lanes, active)
-        if not stretches:
-            return
+    def _explain_stretches(self, active: Any, stretches: Sequence[scans.Stretch], finding: Finding) -> None:
         finding.inert_ranges = [[stretch.low, stretch.high] for stretch in stretches]
         spans = " and ".join(f"from {low:.3g} to {high:.3g}" for low, high in finding.inert_ranges)
         self._add_caveat(finding, f"all draws {spans} give the same rollouts")
@@ -183,7 +201,7 @@ class Examination:
         label, names, shift = finding.label, active.selection.names, self._shifts[finding.label]
         later = self._later_overlaps(label)
         try:
-            with self._plan.open(self._list(label, [self._specs[label], scans.probe_for(active)])) as lanes:
+            with self._plan.open(self._list(label, [self._specs[label], scans.probe_for(active)]), _SCANNED) as lanes:
                 dead = scans.dead_entities(whole, lanes, active)
         except ShiftError as error:
             self._add_caveat(finding, f"its entities could not be tried one by one ({error})")

@@ -21,9 +21,8 @@ from simshift.formats.card import Card, load_card
 from simshift.spec.errors import ShiftError
 from simshift.spec.shift import ShiftSpec
 
-Opener = Callable[[Sequence[ShiftSpec]], Lanes]
-# Enough for a scan of a robot's entities to run side by side.
-_LANES = 64
+# Takes the shifts, and how many lanes would be of use.
+Opener = Callable[[Sequence[ShiftSpec], int], Lanes]
 # The pipeline's seed. Each episode has one of its own as well.
 _SEED = 0
 
@@ -38,17 +37,17 @@ def opener_for(subject: Any, data: Any, timestep: float, threads: int | None) ->
     if is_task(subject):
         return card_opener(load_card(subject), None, threads)
     if (source := _mujoco_source(subject)) is not None:
-        return lambda shifts: _batched(ModelTask(source), shifts, threads)
+        return lambda shifts, count: _batched(ModelTask(source), shifts, count, threads)
     if isinstance(subject, BatchedTask):
-        return lambda shifts: _batched(subject, shifts, threads)
+        return lambda shifts, count: _batched(subject, shifts, count, threads)
     if isinstance(subject, gymnasium.vector.VectorEnv):
         raise ShiftError("check builds the worlds itself; give it the task's name, or one environment")
     if isinstance(subject, gymnasium.Env):
-        return lambda shifts: _wrapped(_copy_of(subject), shifts)
+        return lambda shifts, _: _wrapped(_copy_of(subject), shifts)
     if callable(subject):
-        return lambda shifts: _wrapped(subject(), shifts)
+        return lambda shifts, _: _wrapped(subject(), shifts)
     adapter = get_adapter(subject, data=data)
-    return lambda shifts: LoopLanes(Randomizer(adapter, shifts, _SEED), adapter.motion(timestep))
+    return lambda shifts, _: LoopLanes(Randomizer(adapter, shifts, _SEED), adapter.motion(timestep))
 
 
 def card_opener(card: Card, env_kwargs: Mapping[str, Any] | None, threads: int | None) -> Opener:
@@ -57,8 +56,8 @@ def card_opener(card: Card, env_kwargs: Mapping[str, Any] | None, threads: int |
     with closing(make_robust_vec(card.env_id, 1, num_threads=1, **arguments)) as envs:
         is_fast = hasattr(envs, "step_running") and card.observation is None
     if is_fast:
-        return lambda shifts: _batched(card.env_id, shifts, threads, **arguments)
-    return lambda shifts: EnvLanes(make_from_card(card, shifts, _SEED, env_kwargs))
+        return lambda shifts, count: _batched(card.env_id, shifts, count, threads, **arguments)
+    return lambda shifts, _: EnvLanes(make_from_card(card, shifts, _SEED, env_kwargs))
 
 
 def _mujoco_source(subject: Any) -> Any:
@@ -70,8 +69,8 @@ def _mujoco_source(subject: Any) -> Any:
     return subject if isinstance(subject, mujoco.MjModel) else None
 
 
-def _batched(task: Any, shifts: Sequence[ShiftSpec], threads: int | None, **arguments: Any) -> Lanes:
-    envs = make_robust_vec(task, _LANES, shifts, _SEED, num_threads=threads, autoreset_mode="Disabled", **arguments)
+def _batched(task: Any, shifts: Sequence[ShiftSpec], count: int, threads: int | None, **arguments: Any) -> Lanes:
+    envs = make_robust_vec(task, count, shifts, _SEED, num_threads=threads, autoreset_mode="Disabled", **arguments)
     return VectorLanes(envs)
 
 
