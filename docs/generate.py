@@ -1,15 +1,26 @@
-"""Writes `parameters.md` from the vocabulary and the adapters' tables. Needs the extra `test-all`."""
+"""Writes the manual's reference pages from the code. Needs the extra `test-all`."""
 
+import inspect
+import re
+from importlib import import_module
 from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
 
 from simshift.adapters import box2d, classic_control
 from simshift.adapters.mujoco.table import BINDINGS
 from simshift.adapters.newton import table as newton
 from simshift.adapters.newton.solvers import SOLVERS
 from simshift.adapters.physx.table import TABLE as PHYSX
+from simshift.analysis.check.findings import Finding
+from simshift.formats.card import Card
+from simshift.formats.grid import Condition, Header
+from simshift.formats.sweeps import Sweep
+from simshift.spec.modes import PARAMS
+from simshift.spec.params import Drawn, ParameterParams
+from simshift.spec.schedule import Schedule
 from simshift.spec.vocabulary import VOCABULARY, Parameter
 
-PAGE = Path(__file__).with_name("parameters.md")
+FOLDER = Path(__file__).parent
 SIMULATORS = {
     "MuJoCo": BINDINGS,
     "Newton": newton.BINDINGS,
@@ -17,15 +28,18 @@ SIMULATORS = {
     **box2d.TABLES,
     **{name.removesuffix("Env").replace("_", ""): rows for name, rows in classic_control.TABLES.items()},
 }
-INTRODUCTION = """\
-# Parameters
+MODULES = ["", ".adapters", ".testing", ".newton", ".policies", ".metrics", ".sb3"]
+MODULES += [".compat", ".compat.locomujoco", ".compat.isaacgym", ".shifts", ".schedule", ".spec"]
+# The methods that users call. The others of these classes are what the engine calls.
+METHODS = {
+    "DynamicsAdapter": (
+        "list_params get_nominal set_param apply read reset_all inject_state_noise apply_force entity_names"
+    )
+}
 
-<!-- Written by docs/generate.py. -->
 
-`index` picks entities of the given kind. Without `component`, a shift addresses the component in bold, or all
-if none is. MuJoCo stands for MuJoCo Warp too. [MuJoCo](mujoco.md), [Newton](newton.md), [PhysX](physx.md) and
-[other simulators](simulators.md) have notes on single parameters.
-"""
+def table(columns: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [columns, ["---"] * len(columns), *rows])
 
 
 def components(parameter: Parameter) -> str:
@@ -33,18 +47,13 @@ def components(parameter: Parameter) -> str:
     return ", ".join(f"**{name}**" if position == parameter.default_component else name for position, name in names)
 
 
-def holders(name: str) -> str:
-    return ", ".join(simulator for simulator, names in SIMULATORS.items() if name in names) or "none bundled"
+def parameters() -> dict[str, str]:
+    def holders(name: str) -> str:
+        return ", ".join(simulator for simulator, names in SIMULATORS.items() if name in names) or "none bundled"
 
-
-def table(columns: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [columns, ["---"] * len(columns), *rows])
-
-
-def page() -> str:
     vocabulary = [
-        [f"`{name}`", parameter.kind, parameter.unit, parameter.meaning, components(parameter), holders(name)]
-        for name, parameter in VOCABULARY.items()
+        [f"`{name}`", row.kind, row.unit, row.meaning, components(row), holders(name)]
+        for name, row in VOCABULARY.items()
     ]
     attributes = [
         [simulator, ", ".join(f"`{name}`" for name in own)]
@@ -56,17 +65,103 @@ def page() -> str:
         for name, binding in newton.BINDINGS.items()
         if not all(binding.array in solver.honours for solver in SOLVERS)
     ]
-    return "\n".join(
-        [
-            INTRODUCTION,
-            table(["Name", "Kind", "Unit", "Meaning", "Components", "Simulators"], vocabulary),
-            "The classic control tasks also take the names of their own attributes:\n",
-            table(["Task", "Names"], attributes),
-            "## Newton's solvers\n\nAll four honour the parameters that are not listed here.\n",
-            table(["Name", *(solver.name for solver in SOLVERS)], honoured),
-        ]
-    )
+    return {
+        "vocabulary": table(["Name", "Kind", "Unit", "Meaning", "Components", "Simulators"], vocabulary),
+        "attributes": table(["Task", "Names"], attributes),
+        "solvers": table(["Name", *(solver.name for solver in SOLVERS)], honoured),
+    }
+
+
+def keys_of(kind: Any, without: Any = None) -> str:
+    """List a class's keys: the required in bold, and the others with their default and their choices."""
+    words = []
+    for key, field in kind.model_fields.items():
+        if without is None or key not in without.model_fields:
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            default = "" if field.default is None or field.default_factory else f"={str(field.default).lower()}"
+            others = " or ".join(f"`{choice}`" for choice in choices if choice != field.default)
+            words.append(
+                f"**`{key}`**" if field.is_required() else f"`{key}{default}`" + f" (or {others})" * bool(others)
+            )
+    return ", ".join(words)
+
+
+def modes() -> dict[str, str]:
+    rows = []
+    for target, own in PARAMS.items():
+        for mode, kind in own.items():
+            base = next((base for base in (Drawn, ParameterParams) if issubclass(kind, base)), None)
+            shared = {Drawn: ", and the drawn modes' keys", ParameterParams: ", and the address", None: ""}[base]
+            rows.append([f"`{target}`", f"`{mode}`", keys_of(kind, base) + shared])
+    return {
+        "address": keys_of(ParameterParams),
+        "drawn": keys_of(Drawn, ParameterParams),
+        "modes": table(["Target", "Mode", "Keys"], rows),
+    }
+
+
+def formats() -> dict[str, str]:
+    kinds = {"schedule": Schedule, "grid": Header, "condition": Condition, "sweep": Sweep, "card": Card}
+    attributes = inspect.getdoc(Finding).partition("Attributes:\n")[2]
+    return {name: f"> {keys_of(kind)}\n" for name, kind in kinds.items()} | {"finding": as_markdown(attributes) + "\n"}
+
+
+def as_markdown(docstring: str) -> str:
+    """Turn the entries of a docstring's sections into list items."""
+    text = re.sub(r"\n {8,}(?! )", " ", docstring.partition("\nExample:")[0])
+    text = re.sub(r"^(Args|Returns|Raises|Attributes):$", r"*\1*\n", text, flags=re.MULTILINE)
+    return re.sub(
+        r"^ {4}(?:([*\w]+): )?", lambda found: f"- `{found[1]}`: " if found[1] else "", text, flags=re.MULTILINE
+    ).strip()
+
+
+def call(name: str, function: Any) -> str:
+    given = inspect.signature(function).parameters.values()
+    bare = [own.replace(annotation=inspect.Parameter.empty) for own in given if own.name not in ("self", "cls")]
+    return f"`{name}{inspect.Signature(bare)}`"
+
+
+def entry(name: str, value: Any, in_full: bool) -> str:
+    if not callable(value):
+        return f"- `{name}`\n"
+    is_error = inspect.isclass(value) and issubclass(value, Exception)
+    head, text = f"`{name}`" if is_error else call(name, value), inspect.getdoc(value) or ""
+    if not in_full:
+        return f"- {head}: {text.partition(chr(10))[0]}\n"
+    members = [
+        f"- {call(own, getattr(value, own)) if inspect.isroutine(member) else f'`{own}`'}: "
+        + member.__doc__.splitlines()[0]
+        for own, member in (vars(value).items() if inspect.isclass(value) else ())
+        if (inspect.isroutine(member) or isinstance(member, property))
+        and member.__doc__
+        and not own.startswith("_")
+        and own in METHODS.get(name, own).split()
+    ]
+    return "\n\n".join(filter(None, [f"### {name}", head, as_markdown(text), "\n".join(members)])) + "\n\n"
+
+
+def api() -> dict[str, str]:
+    parts = []
+    for module in (import_module(f"simshift{name}") for name in MODULES):
+        in_full = not module.__name__.startswith(
+            ("simshift.compat", "simshift.shifts", "simshift.spec", "simshift.schedule")
+        )
+        entries = "".join(entry(name, getattr(module, name), in_full) for name in module.__all__)
+        parts.append(f"## {module.__name__}\n\n{entries}".rstrip())
+    return {"modules": "\n\n".join(parts) + "\n"}
+
+
+def pages() -> dict[Path, str]:
+    found = {}
+    for fill in (parameters, modes, formats, api):
+        title, _, text = (FOLDER / "reference" / f"{fill.__name__}.md").read_text(encoding="utf-8").partition("\n")
+        for name, part in fill().items():
+            text = text.replace(f"{{{name}}}", part)
+        note = f"<!-- Written by docs/generate.py from docs/reference/{fill.__name__}.md and the code. -->"
+        found[FOLDER / f"{fill.__name__}.md"] = f"{title}\n\n{note}\n{text.rstrip()}\n"
+    return found
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    for path, content in pages().items():
+        path.write_text(content, encoding="utf-8")

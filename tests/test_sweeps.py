@@ -1,11 +1,13 @@
 """Sweeps and products, and that conditions which share a batch give what each gives alone."""
 
+import csv
 import json
 
 import pytest
 from support import shift, signal
 
 from simshift import ShiftError, evaluate
+from simshift.analysis.study import stage
 from simshift.analysis.study.batches import families_of
 from simshift.formats.grid import load_grid, standard_grid
 
@@ -52,7 +54,20 @@ def test_a_shared_batch_changes_no_number(task):
     for entry in entries:
         alone = evaluate(task, "random", [entry], 3)["policies"]["random"]["conditions"][entry["name"]]
         assert together[entry["name"]]["returns"] == pytest.approx(alone["returns"], abs=1e-9)
-    assert len(families_of(standard_grid().conditions)) == 4
+    assert len(families_of(standard_grid().conditions)) == 1
+
+
+def test_factors_on_different_parameters_share_a_batch_unless_one_could_undo_another(monkeypatch, tmp_path):
+    monkeypatch.setattr(stage, "_MOST_WORLDS", 7)
+    sweeps = ["gravity=0.5,2", "body_mass_inertia[foot]=3", "body_mass_inertia=2", "body_mass=2", "actuator_gear=0.3"]
+    conditions = load_grid({"sweeps": sweeps}).conditions
+    assert [len(family.members) for family in families_of(conditions)] == [5, 1, 1]
+    together = evaluate("Hopper-v5", "random", sweeps=sweeps, episodes=3, out=tmp_path)["policies"]["random"]
+    for condition in conditions:
+        alone = evaluate("Hopper-v5", "random", [condition.to_dict()], 3)["policies"]["random"]
+        assert together["conditions"][condition.name] == alone["conditions"][condition.name]
+    rows = list(csv.DictReader((tmp_path / "episodes.csv").read_text().splitlines()))
+    assert [row["draw:gravity"] for row in rows[::3]] == ["", "0.5", "2.0", "", "", "", ""]
 
 
 def test_each_number_of_a_long_sweep_is_checked_before_the_first_episode():

@@ -1,6 +1,6 @@
 """Policies that `simshift.evaluate` and the command can store and load."""
 
-from simshift.analysis.policies.mlp import MlpPolicy
+from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.sources import load_policy
 
 __all__ = ["MlpPolicy", "load_policy"]

@@ -51,7 +51,9 @@ class Condition(Declaration):
         return {**self.model_dump(exclude={"shifts"}, exclude_none=True), "shifts": shifts}
 
 
-class _Header(Declaration):
+class Header(Declaration):
+    """The keys at the top of a grid."""
+
     format: Any = None
     name: Text | None = None
     episodes: Count = 20
@@ -125,8 +127,8 @@ def _parse_grid(document: Any, default_name: str, added: Sequence[Any] = ()) -> 
         raise ShiftError("this is a shift file; a grid lists named conditions, each with 'shifts', under 'grid'")
     if "fingerprint" in fields:
         # An evaluation's results.json, which holds its grid.
-        fields = {key: value for key, value in fields.items() if key in _Header.model_fields}
-    header = _Header.parse(fields, "grid")
+        fields = {key: value for key, value in fields.items() if key in Header.model_fields}
+    header = Header.parse(fields, "grid")
     listed, swept = header.grid or [], [*expand(header.sweeps or ()), *added]
     if not (listed or swept):
         raise ShiftError("grid.grid: there is no condition; list some under 'grid', or give 'sweeps'")

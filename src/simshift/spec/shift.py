@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from simshift.spec.errors import ShiftError, located, unknown
-from simshift.spec.modes import MODES, PARAMS, TARGETS
+from simshift.spec.modes import PARAMS, TARGETS
 from simshift.spec.validation import fold_keys, plain
 
 
@@ -44,7 +44,7 @@ class ShiftSpec:
         if target not in TARGETS:
             with located("", "target"):
                 raise ShiftError(named + unknown("target", self.target, TARGETS))
-        if mode not in MODES:
+        if not any(mode in modes for modes in PARAMS.values()):
             with located("", "mode"):
                 raise ShiftError(named + unknown(f"{target} mode", self.mode, PARAMS[target]))
         self.target, self.mode = target, mode

@@ -55,7 +55,7 @@ def precision_of(trace: Trace) -> Precision:
 
 def identical(first: Trace, second: Trace) -> bool:
     """Whether two traces agree in every bit."""
-    return all(np.array_equal(*pair, equal_nan=True) for pair in zip(first.episodes, second.episodes, strict=True))
+    return all(np.array_equal(*pair, equal_nan=True) for pair in zip(first.episodes, second.episodes, strict=False))
 
 
 def blows_up(trace: Trace, reference: Trace) -> bool:
@@ -93,10 +93,10 @@ class Judge:
     twin: Trace | None = None
 
     def effect(self, trace: Trace, reference: Trace) -> Effect | None:
-        """Return how two traces differ, or `None` if by no more than rounding."""
+        """Return how two traces differ in the episodes that both have, or `None` if by no more than rounding."""
         sudden: dict[int, int] = {}
         gradual: dict[int, int] = {}
-        for episode, pair in enumerate(zip(trace.episodes, reference.episodes, strict=True)):
+        for episode, pair in enumerate(zip(trace.episodes, reference.episodes, strict=False)):
             gaps = _gaps(*pair)
             if gaps.any():
                 at_once, in_time = self._onsets(episode, _so_far(gaps, len(gaps)))

@@ -12,7 +12,7 @@ from simshift.analysis.check.bench import Bench, is_attack
 from simshift.analysis.check.findings import Finding
 from simshift.analysis.check.hastening import hastened
 from simshift.analysis.check.lanes import Lanes
-from simshift.analysis.check.rollouts import Trace, can_read_back
+from simshift.analysis.check.rollouts import Script, Trace, can_read_back
 from simshift.engine.parameters import ParameterShift
 from simshift.engine.writing import WritingShift
 from simshift.spec.checked import Shift, check_shifts
@@ -97,7 +97,10 @@ class Examination:
 
     def _measure_alone(self, lanes: Lanes, finding: Finding) -> bool:
         bench, active = self._nominal, lanes.actives[finding.label]
-        traces = bench.play(lanes, [{}], read_back=True) + self._at_ends(bench, lanes, active)
+        traces = self._at_ends(bench, lanes, active, bench.script)
+        # Where one number makes the draw, the ends tell all that the natural draws would.
+        if active.draw_shape or not bench.effect(traces, bench.trace):
+            traces += bench.play(lanes, [{}], read_back=True)
         if can_read_back(lanes, active):
             finding.reads_back = finding.reads_back is not False and not any(trace.misread for trace in traces)
         if fault := next(filter(None, (bench.fault(trace, bench.trace) for trace in traces)), None):
@@ -107,9 +110,9 @@ class Examination:
         return bench.effect(traces, bench.trace) is not None
 
     @staticmethod
-    def _at_ends(bench: Bench, lanes: Lanes, active: Any) -> list[Trace]:
+    def _at_ends(bench: Bench, lanes: Lanes, active: Any, script: Script) -> list[Trace]:
         probes = scans.pins_across(active, _ENDS)
-        return bench.play(lanes, probes, read_back=True) if probes else []
+        return bench.play(lanes, probes, script, read_back=True) if probes else []
 
     def _unstable(self, finding: Finding, fault: str, lanes: Lanes, active: Any) -> None:
         bench, label = self._nominal, finding.label
@@ -150,7 +153,9 @@ class Examination:
 
     def _within(self, whole: Bench, lanes: Lanes, finding: Finding, without: Trace) -> _Measured:
         active = lanes.actives[finding.label]
-        ends = self._at_ends(whole, lanes, active)
+        # Alone, the ends have had all episodes. Here they need them only if the natural draws show nothing.
+        script = whole.glances[-1] if whole.effect([whole.trace], without) else whole.script
+        ends = self._at_ends(whole, lanes, active, script)
         traces, stretches = [whole.trace, *ends], []
         if fault := next(filter(None, (whole.fault(trace, without) for trace in ends)), None):
             finding.verdict = verdicts.UNSTABLE

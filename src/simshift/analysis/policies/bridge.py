@@ -10,7 +10,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from simshift.analysis.policies.mlp import MlpPolicy
+from simshift.analysis.mlp import MlpPolicy
 from simshift.spec.errors import ShiftError
 
 

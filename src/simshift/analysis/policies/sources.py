@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.actor import RandomPolicy
 from simshift.analysis.policies.archive import Sb3Policy, load_archive
-from simshift.analysis.policies.mlp import MlpPolicy
 from simshift.analysis.policies.onnx_model import OnnxPolicy
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError, unknown

@@ -19,8 +19,8 @@ from simshift.formats.grid import Condition
 from simshift.spec.errors import ShiftError, silenced
 from simshift.spec.shift import ShiftSpec
 
-# Enough to keep the threads busy, and few enough that a kill loses seconds.
-_MOST_WORLDS = 160
+# Enough to keep the threads busy, and few enough that a kill loses under a minute.
+_MOST_WORLDS = 512
 _MOST_IN_TURN = 16
 _OUR_ARGUMENTS = ("env_id", "num_envs", "shifts", "seed", "num_threads", "autoreset_mode")
 
@@ -105,12 +105,21 @@ class Stage:
                 bind_actor(env, policy.actor)
             shifted = layers_of(env)[-1]
             fresh = shifted.state_dict() if worlds < len(jobs) else None
+            factors = {label: 1.0 for job in jobs for label in job.pins}
             for first in range(0, len(jobs), worlds):
                 if first:
                     shifted.load_state_dict(fresh or {})
                 own = jobs[first : first + worlds]
                 actor.begin([job.seed for job in own])
-                yield from (_play_together if self.fast else _play_alone)(env, actor, own, first, watch)
+                full, pins = (
+                    [job._replace(pins=factors | dict(job.pins)) for job in own],
+                    {job.condition: job.pins for job in own},
+                )
+                for episode in (_play_together if self.fast else _play_alone)(env, actor, full, first, watch):
+                    foreign = factors.keys() - pins[episode.condition].keys()
+                    yield episode._replace(
+                        draws={key: draw for key, draw in episode.draws.items() if key not in foreign}
+                    )
 
 
 def _play_together(

@@ -192,6 +192,8 @@ def _evaluate(
 
 def why_host_only(active: ParameterShift) -> str | None:
     """Say what about a shift has no kernel, or return `None`."""
+    if active.drawn and active.shift.spec.mode not in _MODES:
+        return f"the mode {active.shift.spec.mode!r} has no kernel"
     if active.selection.parameter.is_state:
         return "it follows where your reset puts the body"
     if active.beneath:
