@@ -118,7 +118,7 @@ def as_markdown(docstring: str) -> str:
 def call(name: str, function: Any) -> str:
     given = inspect.signature(function).parameters.values()
     bare = [own.replace(annotation=inspect.Parameter.empty) for own in given if own.name not in ("self", "cls")]
-    return f"`{name}{inspect.Signature(bare)}`"
+    return re.sub(r"<function (\w+) at \w+>", r"\1", f"`{name}{inspect.Signature(bare)}`")
 
 
 def entry(name: str, value: Any, in_full: bool) -> str:

@@ -1,5 +1,6 @@
 """What users rely on. The files in `released/` were written by releases, and are never edited."""
 
+import gzip
 import inspect
 import json
 import pickle
@@ -66,6 +67,13 @@ def test_a_checkpoint_of_adr():
 def test_a_policy_file_and_a_pickled_policy():
     for policy in (load_policy(RELEASED / "policy.npz"), pickle.loads((RELEASED / "policy.pkl").read_bytes())):
         np.testing.assert_allclose(policy([1.0, -2.0]), [np.tanh(0.5) - np.tanh(1.0) + 0.25])
+
+
+def test_pickled_environments_go_on_in_mid_episode():
+    for env, action, observation in pickle.loads(
+        gzip.decompress((RELEASED / "environments.pkl.gz").read_bytes())
+    ).values():
+        np.testing.assert_allclose(pickle.loads(env).step(np.array(action))[0], observation, atol=1e-6)
 
 
 def test_an_onnx_policy():

@@ -34,11 +34,19 @@ class Randomizer:
     def __init__(self, sim: Any, shifts: ShiftsLike, seed: int | None = None, *, data: Any = None) -> None:
         checked = check_shifts(shifts, seed)
         self._driver = Driver(get_adapter(sim, data=data), checked, check_seed(seed))
-        self._num_worlds = self._driver.adapter.num_worlds
         loop = import_module("simshift.engine.device.loop").DeviceLoop if self._driver.adapter.on_warp else Loop
         self._loop: Loop = loop(self._driver)
         for warning in self._driver.warnings:
             warn(warning)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_loop" not in state:
+            # From an earlier release: its declarations and streams go to an engine of today.
+            old = self._driver
+            self._driver = Driver(old.adapter, [active.shift for active in old.shifts], old.clock.seed)
+            self._loop = Loop(self._driver)
+            self.load_state_dict(save_state(old.holders()))
 
     @property
     def values(self) -> dict[str, Floats]:

@@ -115,7 +115,7 @@ class ADR:
         seed = options.pop("seed", self._seed)
         randomizer = Randomizer(sim, self._specs, seed, **options)
         shapes = {label: draws.shape[1:] for label, draws in randomizer.values.items()}
-        return AdaptiveRandomizer(randomizer, self._attach(randomizer._num_worlds, shapes, seed))
+        return AdaptiveRandomizer(randomizer, self._attach(randomizer._loop.num_worlds, shapes, seed))
 
     def report(self, worlds: ArrayLike | None, objectives: ArrayLike) -> None:
         """Give the scores of episodes that have ended, before their worlds are resampled.

@@ -287,6 +287,8 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from an earlier release lacks these.
+        self._diverged, self._observes_finite = np.zeros(state["num_envs"], bool), np.ones(state["num_envs"], bool)
         vars(self).update(state)
         self._was_reset = np.array([generator is not None for generator in self._generators])
         streams, snapshot, worlds = vars(self).pop("_saved")

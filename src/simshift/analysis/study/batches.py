@@ -85,7 +85,7 @@ class Family:
         return most.model_copy(update={"shifts": [own.spec for own in self.factors.values()]}) if self.factors else most
 
     def admits(self, factors: dict[str, Shift]) -> bool:
-        """Whether each of these shifts is one of the family's, or has neither parameter nor label in common with any."""
+        """Whether each of these shifts is one of the family's, or shares neither parameter nor label with any."""
         own = self.factors or {}
         labels = {shift.label: name for name, shift in own.items()}
         return all(

@@ -1,5 +1,7 @@
 """Offsets, biases and relative noise, added to any signal."""
 
+from importlib import import_module
+
 import numpy as np
 
 from simshift.engine.clock import Clock
@@ -30,6 +32,13 @@ class Additive(SignalShift):
                     "the observation holds whole numbers, so this rounds away. Use its units: 0 to 255 for images"
                 )
             )
+
+
+def __getattr__(name: str) -> type:
+    # Pickles from an earlier release name these.
+    if name in ("GaussNoise", "UniformNoise"):
+        return import_module(f"{__package__}.noise").Noise
+    raise AttributeError(name)
 
 
 class Offset(Additive):

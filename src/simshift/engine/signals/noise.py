@@ -1,5 +1,7 @@
 """The modes `gauss` and `uniform`: noise that is added to any signal, or multiplies it."""
 
+from typing import Any
+
 import numpy as np
 
 from simshift.engine.clock import Clock
@@ -23,19 +25,13 @@ class Noise(Additive):
 
     def __init__(self, shift: Shift, task: Task) -> None:
         super().__init__(shift, task)
-        params = shift.params
-        assert isinstance(params, modes.Gauss | modes.Uniform)
-        self._params, self._scales = params, params.operation == "scale"
-        self._is_gauss = isinstance(params, modes.Gauss)
-        self._white = self._part(params)
-        self._held = params.correlated and self._part(params.correlated)
+        self._read_params()
+        params = self._params
         if self._held:
             self.draw_shape, self.draws = (2,), np.full((task.num_worlds, 2), np.nan)
             self.drawn_in_episode, self.drawn_at_step = np.zeros((2, task.num_worlds), dtype=np.int64)
             self.STATE = ("draws", "drawn_in_episode", "drawn_at_step")
         parts = [part for part in (self._white, self._held) if part]
-        # A Gaussian's mean stays as it is, unless the schedule acts on the range.
-        self._mean_stays = self._is_gauss and params.scheduled == "value"
         if not (self._mean_stays and any(start.any() for start, _ in parts)):
             self.warn_if_never_on()
         if self._held and params.scheduled == "range" and shift.schedule and shift.schedule.varies_by_episode_step:
@@ -43,6 +39,21 @@ class Noise(Additive):
         if not self._scales:
             ends = [np.abs(a) + RARE * b if self._is_gauss else np.maximum(-a, a + b) for a, b in parts]
             self.warn_if_rounded_away(np.sum(ends, axis=0))
+
+    def _read_params(self) -> None:
+        params = self.shift.params
+        assert isinstance(params, modes.Gauss | modes.Uniform)
+        self._params, self._scales = params, params.operation == "scale"
+        self._is_gauss = isinstance(params, modes.Gauss)
+        self._white = self._part(params)
+        self._held = params.correlated and self._part(params.correlated)
+        # A Gaussian's mean stays as it is, unless the schedule acts on the range.
+        self._mean_stays = self._is_gauss and params.scheduled == "value"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # An earlier release kept these under other names.
+        self._read_params()
 
     def _part(
         self, part: modes.Gauss | modes.Uniform | modes.CorrelatedGauss | modes.CorrelatedUniform

@@ -57,6 +57,10 @@ class Signals(Episodes):
         touched = {leaf.path: leaf for shift in self._observers for leaf in shift.view.leaves}
         self.observed = View(list(touched.values())) if touched else None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from an earlier release lacks these.
+        vars(self).update({"upcoming": {}, "_skipped": []}, **state)
+
     @property
     def warnings(self) -> list[ShiftWarning]:
         return [*self._skipped, *super().warnings]
