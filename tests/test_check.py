@@ -11,7 +11,7 @@ from landscape import Landscape
 from mujoco.batch import Batch
 from support import WORKSHOP, arrays, differing, hopper, noise, shift, signal, world
 
-from simshift import ShiftError, ShiftSpec, check, make_robust, sample
+from simshift import ShiftError, ShiftSpec, ShiftWarning, check, make_robust, sample
 from simshift.adapters import DynamicsAdapter, get_adapter, register_adapter
 
 HOPPER = "Hopper-v5"
@@ -135,6 +135,15 @@ def test_unstable_alone_and_only_together(tmp_path, monkeypatch, capfd):
     assert [own.verdict for own in check(spring, [*pair, GRAVITY]).findings] == ["unstable", "unstable", "live"]
     assert all(check(spring, spec) for spec in pair)
     assert (capfd.readouterr(), list(tmp_path.iterdir())) == (("", ""), [])
+
+
+def test_a_model_that_cannot_stand_full_actions_gets_gentler_ones():
+    rocket = world(
+        '<body><joint name="z" type="slide"/><geom size=".1" mass="1"/></body>',
+        '<actuator><motor joint="z" gear="2e10"/></actuator>',
+    )
+    with pytest.warns(ShiftWarning, match="diverges under full random actions, so the check uses 30%"):
+        assert check(rocket, shift("scale", "actuator_gear", factor=0.9), steps=10)
 
 
 class Faulty(Landscape):

@@ -63,6 +63,7 @@ def test_params(run):
         (["evaluate", "--grid", "missing.yaml"], "missing.yaml: cannot read"),
         (["evaluate", "--episodes", "many"], "--episodes"),
         (["evaluate", "CartPole-v1", "--policy", "random"], "give another with --grid"),
+        (["evaluate", "robot.xml", "--policy", "random"], "has no reward"),
         (["params", "Hopper-v5", "gravty"], "Did you mean 'gravity'"),
         (["params", "FrozenLake-v1"], "no adapter"),
         (["params", "missing.xml"], "missing.xml"),

@@ -74,7 +74,7 @@ def evaluate(
     threads: Threads = None,
     ray: Ray = None,
 ) -> None:
-    """Score policies on a grid of shifts, and show where they break."""
+    """Score policies on a grid of shifts, and report."""
     sweeps = [*(sweep or ()), *([{"product": product}] if product else ())]
     options = {"grid": grid, "sweeps": sweeps, "episodes": episodes, "seed": seed}
     _run(simshift.evaluate, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)

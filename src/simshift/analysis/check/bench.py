@@ -14,9 +14,11 @@ from simshift.analysis.check.rollouts import Script, Trace, exploration, play, r
 from simshift.analysis.check.subjects import Opener
 from simshift.engine.disturbances import Disturbance
 from simshift.envs.make import bind_actor
-from simshift.spec.errors import ShiftError, UnsupportedError, silenced
+from simshift.spec.errors import ShiftError, ShiftWarning, UnsupportedError, silenced, warn
 from simshift.spec.shift import ShiftSpec
 
+# Tried in turn on a model that cannot stand full actions.
+_GENTLER = (0.3, 0.05)
 TWIN, PROBE = "simshift.twin", "simshift.probe"
 
 
@@ -29,6 +31,8 @@ class Plan:
     seeds: Sequence[int]
     steps: int
     costs: Sequence[str] = ()
+    # The share of their range that random actions use.
+    vigour: float = 1.0
 
     @contextmanager
     def open(self, shifts: Sequence[ShiftSpec], probes: int = 1) -> Iterator[Lanes]:
@@ -51,7 +55,7 @@ class Bench:
     def __init__(self, plan: Plan, shifts: Sequence[ShiftSpec]) -> None:
         self.plan = plan
         with plan.open(shifts) as lanes:
-            self.script = exploration(lanes.action_space, plan.seeds, plan.steps + 1)
+            self.script = exploration(lanes.action_space, plan.seeds, plan.steps + 1, plan.vigour)
             if plan.policy is not None:
                 self.script = recording(lanes, plan.policy, self.script)
             # Most effects show at once, and most others in any episode, so scans look at these first.
@@ -114,8 +118,14 @@ class Bench:
 def nominal_bench(plan: Plan) -> Bench:
     """Return the bench without shifts, or refuse a simulation on which nothing can be measured."""
     bench = Bench(plan, [])
-    if bench.trace.fault:
-        raise ShiftError(f"without any shift, {bench.trace.fault}. Mend the model or its time step first")
+    fault, gentler = bench.trace.fault, iter(_GENTLER if plan.policy is None else ())
+    while bench.trace.fault:
+        if (vigour := next(gentler, None)) is None:
+            raise ShiftError(f"without any shift, {fault}. Mend the model or its time step first")
+        bench = Bench(replace(plan, vigour=vigour), [])
+    if fault:
+        share = f"{bench.plan.vigour:.0%}"
+        warn(ShiftWarning(f"without any shift, {fault} under full random actions, so the check uses {share} of them."))
     if not bench.repeats and bench.judge.precision is effects.DOUBLE:
         raise ShiftError(
             "equal seeds and actions give different episodes, so no effect can be told from chance. "

@@ -81,7 +81,7 @@ def check(
     with _quiet_mujoco(), progress_bar(2 * sum(map(len, checked)), progress, "checks") as advance:
         nominal = nominal_bench(plan)
         for condition, own, its_shifts in zip(conditions, plans, checked, strict=True):
-            for finding in _examine(nominal, own, condition, its_shifts, advance):
+            for finding in _examine(nominal, None if own is plan else own, condition, its_shifts, advance):
                 findings.append(replace(finding, condition=condition.name.strip() or None))
     return CheckResult(findings, strict)
 
@@ -110,12 +110,13 @@ def _plan_for(plan: Plan, task: Any, condition: Condition, threads: int | None) 
 
 
 def _examine(
-    nominal: Bench, plan: Plan, condition: Condition, shifts: Sequence[Shift], advance: Callable[[str], None]
+    nominal: Bench, plan: Plan | None, condition: Condition, shifts: Sequence[Shift], advance: Callable[[str], None]
 ) -> Iterator[Finding]:
-    if plan is not nominal.plan and not condition.env_id:
+    """`plan` is that of a condition with a task or arguments of its own."""
+    if plan and not condition.env_id:
         yield _judge_arguments(nominal, plan, condition.env_kwargs or {})
     if shifts:
-        yield from Examination(nominal if plan is nominal.plan else nominal_bench(plan), shifts, advance).run()
+        yield from Examination(nominal_bench(plan) if plan else nominal, shifts, advance).run()
 
 
 def _judge_arguments(nominal: Bench, plan: Plan, arguments: Mapping[str, Any]) -> Finding:

@@ -184,7 +184,8 @@ class Examination:
 
     @staticmethod
     def _add_caveat(finding: Finding, text: str) -> None:
-        finding.verdict, finding.cause = verdicts.PARTIAL, ". ".join(filter(None, (finding.cause, text)))
+        finding.verdict = verdicts.PARTIAL
+        finding.cause = f"{finding.cause}. {text[0].upper()}{text[1:]}" if finding.cause else text
 
     def _explain_stretches(self, active: Any, stretches: Sequence[scans.Stretch], finding: Finding) -> None:
         finding.inert_ranges = [[stretch.low, stretch.high] for stretch in stretches]
@@ -257,12 +258,12 @@ class Examination:
             finding.cause = finding.cause or "it acts alone, but not beside the other shifts"
         elif finding.reads_back is False:
             finding.cause = finding.cause or _MISREAD
-        elif finding.cause is None and not is_exact:
-            finding.cause = "it changes only rounding errors: the motion does not depend on this value"
         elif finding.cause is None and (reason := advice.situation(active)):
             finding.verdict = verdicts.NOT_EXERCISED
             finding.cause = f"{reason} in these rollouts. {advice.TRY_HARDER}"
             return
+        elif finding.cause is None and not is_exact:
+            finding.cause = "it changes only rounding errors: the motion does not depend on this value"
         finding.cause = finding.cause or "the rollouts are the same in every bit, with the shift and without"
         self._propose(whole, finding, list(advice.candidates(active)), None)
 

@@ -47,7 +47,7 @@ class Trace:
     misread: set[str] = field(default_factory=set)
 
 
-def exploration(space: Space[Any], seeds: Sequence[int], steps: int) -> Script:
+def exploration(space: Space[Any], seeds: Sequence[int], steps: int, vigour: float) -> Script:
     """Return random actions. Every other episode keeps to the corners of a box."""
     sampler, actions = copy.deepcopy(space), []
     for episode, seed in enumerate(seeds):
@@ -56,6 +56,9 @@ def exploration(space: Space[Any], seeds: Sequence[int], steps: int) -> Script:
         samples = [sampler.sample() for _ in range(-(-steps // hold))]
         if episode % 2 and isinstance(space, Box) and space.is_bounded():
             samples = [np.where(sample > (space.low + space.high) / 2, space.high, space.low) for sample in samples]
+        if vigour < 1 and isinstance(space, Box):
+            rest = np.clip(0, space.low, space.high)
+            samples = [(rest + vigour * (sample - rest)).astype(space.dtype) for sample in samples]
         actions.append([samples[step // hold] for step in range(steps)])
     return Script(seeds, actions)
 

@@ -13,6 +13,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from simshift.analysis.mjcf import is_mjcf
 from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, Roster
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.study import results as tables
@@ -63,6 +64,11 @@ class Study:
     ) -> None:
         for key in options.keys() - Options.__annotations__.keys():
             raise TypeError(unknown("argument", key, Options.__annotations__))
+        if is_mjcf(task):
+            raise ShiftError(
+                f"{task} is a model, which has no reward. Register a Gymnasium task on it and give module:Task-v0, or "
+                "give a task card with one of Gymnasium's tasks and env_kwargs: {xml_file: ...}"
+            )
         self.kind, self.card, self.seed = kind, load_card(task), check_whole("seed", seed)
         self._task, self._out, self._options = task, out, options
         if policy is None and not self.card.env_id.startswith("Hopper"):
