@@ -30,9 +30,10 @@ def fields(model: object) -> dict[str, bytes]:
     return {name: value.tobytes() for name, value in values.items() if isinstance(value, np.ndarray)}
 
 
-def resident() -> int:
+def sizes() -> np.ndarray:
+    """Return the resident and the mapped bytes. The first alone falls when the system pages something out."""
     gc.collect()
-    return psutil.Process().memory_info().rss
+    return np.array(psutil.Process().memory_info()[:2])
 
 
 def main() -> int:
@@ -44,10 +45,10 @@ def main() -> int:
         envs.reset()
         envs.step(actions)
         if number == ROUNDS // 20:
-            before = resident()
+            before = sizes()
         if number >= ROUNDS - 10:
             masses.append(envs.batch.expanded("body_mass")[:, 1:] / nominal.body_mass[1:])
-    growth, fit = resident() - before, stats.kstest(np.ravel(masses), stats.uniform(0.8, 0.4).cdf).pvalue
+    growth, fit = max(sizes() - before), stats.kstest(np.ravel(masses), stats.uniform(0.8, 0.4).cdf).pvalue
     envs.reset(seed=0)
     repeats = fields(envs.get_model(7)) == first
     get_adapter(envs).reset_all()

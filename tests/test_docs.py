@@ -27,7 +27,7 @@ def blocks(page):
 
 
 @pytest.mark.filterwarnings("ignore:.*version mismatch")
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples(page, run):
     """In their order, as a reader would: a file example is saved as `shifts.yaml`, and commands are run."""
     if page.stem in NEEDS:

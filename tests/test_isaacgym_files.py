@@ -133,6 +133,7 @@ def test_defaults_merge_in_their_order_and_errors_name_the_right_file(write):
         ("env:", "defaults: [Task]\nenv:", "line 1: .*circle"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*decimal comma")
 def test_errors_name_the_file_the_line_and_the_key(write, old, new, message):
     with pytest.raises(ShiftError, match=rf"Task\.yaml: {message}"):
         load_shifts(write(TASK.replace(old, new)))

@@ -114,7 +114,8 @@ def _inert(results: Results, layout: Layout) -> Iterator[str]:
 def _skipped(results: Results) -> list[str]:
     reasons = (own.get("skipped") for run in results["policies"].values() for own in run["conditions"].values())
     return [
-        f"Some conditions were skipped, and count in no summary: {why}" for why in dict.fromkeys(filter(None, reasons))
+        f"Skipped, and left out of the summaries: some conditions, because {why}"
+        for why in dict.fromkeys(filter(None, reasons))
     ]
 
 
