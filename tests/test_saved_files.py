@@ -34,6 +34,7 @@ SPELLINGS = {
     "UTF-16": lambda text: text.encode("utf-16"),
     "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
     "exponents": lambda text: text.replace("0.8", "8e-1").replace("100", "1e2"),
     "quoted numbers": lambda text: re.sub(r"(0\.8|1\.25|100)", r'"\1"', text),
     "case of keys": lambda text: re.sub(rf"(?i)\b({KEYS}):", lambda found: found[0].upper(), text),
@@ -79,6 +80,13 @@ def test_what_is_ambiguous_is_named_with_its_line(read, kind):
         read(kind, text.replace("0.8", "0,8", 1))
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("fault", "cause"), [(b"\tb: 1", "not tabs"), (b"b: c: d", "not valid"), (b"\xff", "UTF-8")])
+def test_lines_are_counted_however_they_end(read, end, fault, cause):
+    with pytest.raises(ShiftError, match=f"line 4: .*{cause}"):
+        read("shifts", f"a: 1{end}{end}{end}".encode() + fault)
+
+
 def test_a_tightly_written_list_is_no_decimal_comma(read):
     assert read("shifts", "- {target: dynamics, mode: set, params: {param: gravity, value: [0,0,-9]}}")
 
@@ -98,6 +106,7 @@ PIECES = [
     "}",
     ",",
     "\n",
+    "\r",
     " ",
     "&a ",
     "*a",

@@ -17,6 +17,7 @@ from simshift.spec.errors import ShiftError
 
 _TOO_DEEP = f"the file nests deeper than {MOST_NESTING} levels, or an alias contains itself; flatten it"
 _TOO_MANY = f"the file expands to more than {MOST_VALUES:,} values; use fewer aliases, or split it up"
+_LINE_END = re.compile(r"\r\n?|\n")
 _WHOLE, _FRACTION = re.compile(r"[+-]?\d+"), re.compile(r"\d+([eE][+-]?\d+)?")
 
 
@@ -32,13 +33,15 @@ class _RepeatedKeyError(ShiftError):
 
 
 def decoded(raw: bytes) -> str:
-    """Return the text of a file in UTF-8, UTF-16 or UTF-32."""
+    """Return the text of a file in UTF-8, UTF-16 or UTF-32, with every line ended by a line feed."""
+    encoding = json.detect_encoding(raw)
     try:
-        # Text that is pasted from a page has no-break spaces, which look like spaces and are none to YAML.
-        return raw.decode(json.detect_encoding(raw)).replace("\N{NO-BREAK SPACE}", " ")
+        text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
+        line = len(_LINE_END.findall(raw[: error.start].decode(encoding, "replace"))) + 1
         raise ShiftError(f"line {line}: the file is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+    # Text that is pasted from a page has no-break spaces, which look like spaces and are none to YAML.
+    return _LINE_END.sub("\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def parse(text: str, doubt: Callable[[str], None]) -> Any:
@@ -83,7 +86,8 @@ def _parse_yaml(text: str, doubt: Callable[[str], None]) -> Any:
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = str(error.problem or error.context).partition(" with value")[0]
-        has_tab = "\t" in re.match(r"\s*", [*text.split("\n"), ""][mark.line])[0] or "'\\t'" in problem  # type: ignore[index]
+        line = text[text.rfind("\n", 0, mark.index) + 1 :]
+        has_tab = line.lstrip(" ").startswith("\t") or "'\\t'" in problem
         hint = "; indent with spaces, not tabs" if has_tab else "; remove one" * ("duplicate key" in problem)
         raise ShiftError(f"line {mark.line + 1}: not valid YAML or JSON: {problem}{hint}") from None
     except ShiftError:
