@@ -6,7 +6,10 @@ import json
 import pickle
 import runpy
 import shutil
+import subprocess
+import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -36,11 +39,19 @@ def test_the_program(tmp_path, monkeypatch):
 def test_names_and_arguments_stay(module):
     pytest.importorskip(EXTRAS.get(module, "simshift"), reason="needs the extra 'test-all'")
     for name, arguments in SURFACE["modules"][module].items():
+        if name.startswith("Box2D") and not find_spec("Box2D"):
+            continue
         assert name in import_module(module).__all__
         if arguments:
             assert (
                 list(inspect.signature(getattr(import_module(module), name)).parameters)[: len(arguments)] == arguments
             )
+
+
+def test_a_star_import_needs_no_extra():
+    absent = dict.fromkeys(["Box2D", "pygame", "warp", "newton", "sapien", "ray", "onnxruntime"])
+    imports = "".join(f"from {module} import *\n" for module in SURFACE["modules"] if module not in EXTRAS)
+    subprocess.run([sys.executable, "-c", f"import sys; sys.modules.update({absent})\n{imports}"], check=True)
 
 
 def test_commands_and_flags_stay():

@@ -1,6 +1,7 @@
 """One adapter per simulator: where each parameter lives, and what must follow a write."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from simshift.adapters import template
@@ -25,6 +26,9 @@ __all__ = [
     "register_adapter",
     "template",
 ]
+if not (find_spec("Box2D") and find_spec("pygame")):
+    # `import *` must work without the extra. Asking for the adapter by name says how to install it.
+    __all__.remove("Box2DDynamicsAdapter")
 
 _HOMES = {"Box2DDynamicsAdapter": "box2d", "MujocoDynamicsAdapter": "mujoco.adapter"}
 # These need an extra, and `import *` must not: each with its module and the extra's name.
