@@ -84,12 +84,12 @@ def test_the_schema_takes_the_manuals_files(validator):
     ]
     assert len(texts) >= 3
     for text in [*texts, (ROOT / "examples" / "hopper_shifts.yaml").read_text()]:
-        validator.validate(YAML(typ="safe").load(text))
+        validator.validate(YAML(typ="safe", pure=True).load(text))
 
 
 @pytest.mark.parametrize("name", ["isaacgym/ShadowHand.yaml", "locomujoco/examples_domain_randomization_talos.yaml"])
 def test_the_schema_takes_what_convert_writes(validator, name):
-    validator.validate(YAML(typ="safe").load(convert(shared_file(name), {}, "skip")[0]))
+    validator.validate(YAML(typ="safe", pure=True).load(convert(shared_file(name), {}, "skip")[0]))
 
 
 @pytest.mark.parametrize(
