@@ -20,6 +20,8 @@ _RESAMPLES = 2000
 # Numbers that one batch of resamples may hold.
 _BATCH = 500_000
 _UPPER = (1 + LEVEL) / 2
+# With fewer episodes in the tail, no interval around a CVaR covers as it claims to.
+_LEAST_TAIL = 10
 
 # From (..., conditions, episodes) returns to (..., k) numbers.
 Statistic = Callable[[Floats], Floats]
@@ -89,12 +91,24 @@ def estimate(statistic: Statistic, table: Floats, minus: Floats | None = None) -
     resampled = [_over_episodes(statistic, own) for _, own in groups]
     combined = np.sum([sign * own.mean(axis=0) for (sign, _), own in zip(groups, resampled, strict=True)], axis=0)
     if all(len(own) == 1 for own in by_run):
-        # Plain percentiles cover too little in small samples. This widens them as Student's t widens a z interval.
-        widening = stats.t.ppf(_UPPER, episodes - 1) / stats.norm.ppf(_UPPER) * math.sqrt(episodes / (episodes - 1))
-        ends = value + widening * (np.quantile(combined, [1 - _UPPER, _UPPER], axis=-1) - value)
+        ends = value + _widening(episodes) * (np.quantile(combined, [1 - _UPPER, _UPPER], axis=-1) - value)
     else:
         ends = value + np.outer([-1, 1], _half_width(combined, resampled, by_run, episodes))
     return [Estimate(*own) for own in zip(value.tolist(), *ends.tolist(), strict=True)]
+
+
+def _widening(count: int) -> float:
+    """Plain percentiles cover too little in small samples. This widens them as Student's t widens a z interval."""
+    return float(stats.t.ppf(_UPPER, count - 1) / stats.norm.ppf(_UPPER) * math.sqrt(count / (count - 1)))
+
+
+def from_the_tail(cvar: Estimate, episodes: int, conditions: int = 1) -> Estimate:
+    """Correct the estimate of a CVaR for the few returns that it rests on."""
+    tail = tail_size(episodes * conditions, 0.1)
+    if tail < _LEAST_TAIL or cvar.low is None or cvar.high is None:
+        return Estimate(cvar.value)
+    factor = _widening(min(tail, episodes)) / _widening(episodes)
+    return Estimate(cvar.value, *(cvar.value + factor * (end - cvar.value) for end in (cvar.low, cvar.high)))
 
 
 def _bootstrap(count: int, statistic: Callable[[np.ndarray], Floats], size: int) -> Floats:

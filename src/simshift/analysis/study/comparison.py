@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from simshift.analysis.statistics import Estimate, estimate, iqm, rate, tail_mean, tail_size
+from simshift.analysis.statistics import Estimate, estimate, from_the_tail, iqm, rate, tail_mean
 from simshift.spec.arrays import Floats
 
-# With fewer episodes in the tail, no interval around a CVaR covers as it claims to.
-_LEAST_TAIL = 10
 # Beyond so many methods, each is compared with the first alone.
 _MOST_PAIRED = 6
 # Conditions whose resamples are held at one time.
@@ -64,10 +62,8 @@ def _describe(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     table = _table(runs, names)
     summary = dict(zip(("mean", "iqm", "cvar", "worst_case"), estimate(_overall, table), strict=True))
     columns = {"mean": _each(_mean, table), "iqm": _each(iqm, table), "cvar": _each(tail_mean, table)}
-    if tail_size(table.shape[-1], 0.1) < _LEAST_TAIL:
-        columns["cvar"] = [Estimate(own.value) for own in columns["cvar"]]
-    if tail_size(table[0].size, 0.1) < _LEAST_TAIL:
-        summary["cvar"] = Estimate(summary["cvar"].value)
+    columns["cvar"] = [from_the_tail(own, table.shape[-1]) for own in columns["cvar"]]
+    summary["cvar"] = from_the_tail(summary["cvar"], table.shape[-1], len(names))
     if all("successes" in run["conditions"][name] for run in runs for name in names):
         flags = _table(runs, names, "successes")
         summary["success_rate"] = rate(flags)
