@@ -51,7 +51,9 @@ def same_files(first, second):
 @pytest.mark.parametrize(("study", "how", "code"), [("evaluate", "SIGINT", 130), ("worst-case", "SIGKILL", -9)])
 def test_a_stopped_study_resumes_to_the_same_files(start, tmp_path, monkeypatch, study, how, code):
     monkeypatch.setenv("FATAL_SIGNAL", how)
-    messages, stopped = start(study, "stopped", dies=True)
+    # A shell's background job inherits an ignored SIGINT; a user's terminal does not.
+    listens = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+    messages, stopped = start(study, "stopped", dies=True, before=listens)
     assert (stopped, "Traceback" in messages, "goes on from there" in messages) == (code, False, how == "SIGINT")
     assert batches(tmp_path / "stopped") > 0
     assert "different run" in start(study, "stopped", "--seed", 1)[0]
