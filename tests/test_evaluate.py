@@ -12,7 +12,7 @@ from support import shift
 
 import simshift
 from simshift import NoEffectWarning, ShiftError, evaluate, make_robust
-from simshift.analysis import metrics
+from simshift.analysis import drawing, metrics
 from simshift.analysis.study import stage
 from simshift.policies import MlpPolicy, load_policy
 
@@ -183,6 +183,12 @@ def test_names_stay_text(tmp_path):
     with (tmp_path / "episodes.csv").open(newline="") as file:
         rows = [(row["policy"], row["condition"], row["severity"]) for row in csv.DictReader(file)]
     assert rows[2:] == [("'-x", "'=1+1", "-1.0"), ("'-x", "'" + grid[1]["name"], "")]
+
+
+def test_the_legend_names_every_policy():
+    figure, _ = drawing.panels(1)
+    drawing.legend(figure, ["_first", "second"])
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_first", "second"]
 
 
 def contents(folder):

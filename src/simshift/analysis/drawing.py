@@ -63,8 +63,10 @@ def legend(figure: Any, names: Sequence[str]) -> None:
     from matplotlib.lines import Line2D
 
     handles = [Line2D([], [], **style(position)) for position in range(len(names))]
-    labels = [label(name) for name in names]
-    figure.legend(handles, labels, loc="outside lower center", ncols=min(len(names), 3), frameon=False)
+    box = figure.legend(handles, [""] * len(names), loc="outside lower center", ncols=min(len(names), 3), frameon=False)
+    # Named afterwards, as Matplotlib 3.9 drops an entry that starts with an underscore.
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set_text(label(name))
 
 
 def label(text: str, most: int = 44) -> str:
