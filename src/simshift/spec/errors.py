@@ -49,6 +49,10 @@ class NoEffectWarning(ShiftWarning):
     """A declaration is valid, but cannot change the simulation."""
 
 
+class StartStateWarning(ShiftWarning):
+    """A shift makes episodes start in an implausible state, such as a foot inside the floor."""
+
+
 def listing(names: Iterable[object]) -> str:
     """Join names for a message, shortening a long list."""
     quoted = [repr(name) for name in dict.fromkeys(names)]
