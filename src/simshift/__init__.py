@@ -77,13 +77,18 @@ _HOMES = {
     "worst_case": "analysis.study.worst_case",
 }
 _SUBMODULES = ("adapters", "compat", "metrics", "newton", "policies", "schedule", "shifts", "spec", "testing")
+# These exist for RobustRLlib's programs, and repeat names from above.
+_ROBUSTRLLIB_SUBMODULES = ("config", "pipeline", "tasks")
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"simshift.{_HOMES[name]}"), name)
-    if name in _SUBMODULES:
+    if name in (*_SUBMODULES, *_ROBUSTRLLIB_SUBMODULES):
         return import_module(f"simshift.{name}")
+    if name == "gym":
+        # RobustRLlib's fork of Gymnasium.
+        return import_module("gymnasium")
     if name == "__version__":
         return import_module("importlib.metadata").version("simshift")
     raise AttributeError(f"module 'simshift' has no attribute {name!r}")

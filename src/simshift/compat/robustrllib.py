@@ -1,6 +1,7 @@
 """RobustRLlib's ways to describe an environment: `RobustConfig`, `load_config` and `make_env`."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
 
@@ -10,11 +11,13 @@ from gymnasium.utils import RecordConstructorArgs
 from pydantic import BeforeValidator
 
 from simshift.envs.cards import make_from_card
+from simshift.envs.foreign import attribute_shifts
 from simshift.envs.make import make_robust
+from simshift.formats import kinds
 from simshift.formats.card import CardLike, load_card
-from simshift.formats.document import Document, FilePath, check_format
-from simshift.formats.native import FORMAT, parse_shift_list
-from simshift.spec.checked import ShiftsLike
+from simshift.formats.document import FilePath, check_format
+from simshift.formats.native import FORMAT, load_shifts, parse_shift_list
+from simshift.spec.checked import ShiftsLike, check_shifts
 from simshift.spec.errors import ShiftError, unknown
 from simshift.spec.params import Uniform
 from simshift.spec.shift import ShiftSpec
@@ -52,8 +55,11 @@ class RobustConfig:
 
 def load_config(path: FilePath) -> RobustConfig:
     """Read a YAML or JSON file with the keys `env_id`, `shifts`, `seed` and `make_kwargs`."""
-    document = Document.read(path)
-    with document.at():
+    wanted = ("a RobustRLlib configuration", kinds.CONFIGURATION)
+    document = kinds.read(path, *wanted)
+    with kinds.naming_other_kinds(document, *wanted), document.at():
+        if document.data is None:
+            raise ShiftError("the file is empty; a configuration needs at least 'env_id'")
         return RobustConfig.from_dict(document.data)
 
 
@@ -68,35 +74,64 @@ def make_env(
 
     Args:
         task: A task card, its path, or a registered task's name.
-        env_kwargs: Take the place of the card's.
+        env_kwargs: Take the place of the card's. The card's own `max_episode_steps` wins over them.
         resample: Sets these attributes of the unwrapped task to uniform draws before each reset. Unlike a
-            shift, this does not renew what the task derives from them.
+            shift, this does not renew what the task derives from them. The attributes that only RobustRLlib's
+            own CarRacing and LunarLander have, such as `friction_scale`, work too.
     """
-    env = make_from_card(load_card(task), shifts, seed, env_kwargs)
-    return ResampleAttributes(env, resample, seed) if resample else env
+    card = load_card(task)
+    if not resample:
+        return make_from_card(card, shifts, seed, env_kwargs)
+    stand_ins = attribute_shifts(card.env_id, _checked_ranges(resample))
+    declared = check_shifts(load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts)
+    names = [str(spec.name) for spec in stand_ins]
+    # A resampled attribute replaces the constructor argument of its name.
+    arguments = {key: value for key, value in card.arguments(env_kwargs).items() if key not in names}
+    card = card.model_copy(update={"env_kwargs": arguments})
+    env = make_from_card(card, [*stand_ins, *(shift.spec for shift in declared)], seed, None)
+    return ResampleAttributes(env, resample, seed, names)
+
+
+def _checked_ranges(ranges: Any) -> dict[str, tuple[float, float]]:
+    if not isinstance(ranges, Mapping):
+        raise ShiftError(f"resample must map attributes to (low, high), got {ranges!r}")
+    checked = {}
+    for name, ends in ranges.items():
+        if np.shape(ends) != (2,):
+            raise ShiftError(f"resample.{name}: expected (low, high), got {ends!r}")
+        checked[name] = Uniform.parse({"param": name, "low": ends[0], "high": ends[1]}, f"resample.{name}").support
+    return checked
 
 
 class ResampleAttributes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
-    """Sets attributes of the task before each reset, from a generator that is seeded once."""
+    """Sets attributes of the task before each reset, from a generator that is seeded once.
+
+    Args:
+        pinned: The attributes that a shift of the same name stands in for. Each draw is pinned to that shift.
+    """
+
+    _pinned: Collection[str] = ()
 
     def __init__(
-        self, env: gymnasium.Env[Any, Any], ranges: Mapping[str, tuple[float, float]], seed: int | None
+        self,
+        env: gymnasium.Env[Any, Any],
+        ranges: Mapping[str, tuple[float, float]],
+        seed: int | None,
+        pinned: Collection[str] = (),
     ) -> None:
-        RecordConstructorArgs.__init__(self, ranges=ranges, seed=seed)
+        RecordConstructorArgs.__init__(self, ranges=ranges, seed=seed, pinned=pinned)
         super().__init__(env)
-        self._generator, self._ranges = np.random.default_rng(seed), {}
-        for name, ends in ranges.items():
-            if not hasattr(env.unwrapped, name):
+        self._generator, self._ranges, self._pinned = np.random.default_rng(seed), _checked_ranges(ranges), pinned
+        for name in self._ranges:
+            if name not in pinned and not hasattr(env.unwrapped, name):
                 raise ShiftError(
                     f"resample: {unknown('attribute', name, vars(env.unwrapped))} Or use a dynamics shift."
                 )
-            if np.shape(ends) != (2,):
-                raise ShiftError(f"resample.{name}: expected (low, high), got {ends!r}")
-            self._ranges[name] = Uniform.parse(
-                {"param": name, "low": ends[0], "high": ends[1]}, f"resample.{name}"
-            ).support
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         for name, (low, high) in self._ranges.items():
             setattr(self.unwrapped, name, self._generator.uniform(low, high))
+        if self._pinned:
+            pins = {name: getattr(self.unwrapped, name) for name in self._pinned}
+            options = {**(options or {}), "shifts": {**pins, **((options or {}).get("shifts") or {})}}
         return self.env.reset(seed=seed, options=options)

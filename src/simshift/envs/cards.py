@@ -35,17 +35,27 @@ def _joined(env: Env, view: ObservationView) -> Env:
     for key in [*keys, *(["observation", "desired_goal"] if view.relative_goal else [])]:
         if key not in space.spaces:
             raise ShiftError(f"task card.observation: {unknown('observation key', key, space.spaces)}")
-    join = partial(_join, keys, view.relative_goal)
+    # The offset takes the goal's place, or comes last if `keys` leaves the goal out.
+    is_listed = "desired_goal" in keys
+    join = partial(_join, keys, view.relative_goal and not is_listed, replaces_goal=view.relative_goal and is_listed)
     size = len(join({key: np.zeros(part.shape or ()) for key, part in space.items()}))
     return TransformObservation(env, join, spaces.Box(-np.inf, np.inf, (size,), np.float32))
 
 
-def _join(keys: list[str], relative_goal: bool, observation: Mapping[str, Any]) -> np.ndarray:
-    parts = [np.ravel(observation[key]) for key in keys]
-    if relative_goal:
-        goal = observation["desired_goal"][:3]
-        parts.append(goal - observation["observation"][: len(goal)])
+def _join(
+    keys: list[str], appends_offset: bool, observation: Mapping[str, Any], *, replaces_goal: bool = False
+) -> np.ndarray:
+    entries = {**observation, "desired_goal": _goal_offset(observation)} if replaces_goal else observation
+    parts = [np.ravel(entries[key]) for key in keys]
+    if appends_offset:
+        parts.append(_goal_offset(observation))
     return np.concatenate(parts).astype(np.float32)
+
+
+def _goal_offset(observation: Mapping[str, Any]) -> np.ndarray:
+    """The goal less the first features of the observation, which on Fetch are the gripper's position."""
+    goal = observation["desired_goal"][:3]
+    return goal - observation["observation"][: len(goal)]
 
 
 def _framed(env: Env, view: ObservationView) -> Env:
@@ -59,5 +69,6 @@ def _framed(env: Env, view: ObservationView) -> Env:
 
 
 def _channels_first(gray: bool, frames: np.ndarray) -> np.ndarray:
-    planes = np.rint(frames @ _LUMINANCE) if gray else np.concatenate(np.moveaxis(frames, -1, 1))
+    # The cast truncates grey levels, as RobustRLlib's does.
+    planes = frames @ _LUMINANCE if gray else np.concatenate(np.moveaxis(frames, -1, 1))
     return planes.astype(np.uint8)

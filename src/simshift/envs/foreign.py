@@ -1,8 +1,11 @@
 """What it takes to make tasks that were written for other libraries, or for an older MuJoCo."""
 
 import inspect
+import re
+from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, SupportsFloat
 
@@ -10,7 +13,7 @@ import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 
 from simshift.envs.layer import stack_of
-from simshift.spec.errors import ShiftWarning, warn
+from simshift.spec.errors import ShiftError, ShiftWarning, warn
 from simshift.spec.shift import ShiftSpec
 
 # Packages that register their tasks when they are imported, by how those tasks' names begin.
@@ -24,6 +27,12 @@ _CAR_SCALES: dict[str, dict[str, Any]] = {
     "morphology_scale": {"param": "body_scale"},
     "mass_scale": {"param": "geom_density", "index": "all"},
 }
+# The attributes that RobustRLlib's tasks have and Gymnasium's lack, by how the task's name begins.
+_ATTRIBUTES = {
+    "CarRacing": _CAR_SCALES,
+    "LunarLander": {name: {"param": name, "operation": "set"} for name in ("main_engine_power", "side_engine_power")},
+}
+_OLD_FETCH = re.compile(r"Fetch(Reach|Push|Slide|PickAndPlace)(Dense)?-v3")
 
 
 def load_provider(env_id: Any) -> None:
@@ -50,15 +59,51 @@ def mend_gymnasium_robotics() -> None:
     vars(import_module("gymnasium_robotics.utils.mujoco_utils"))["mujoco"] = stand_in
 
 
+def _stand_in(env_id: Any, make_kwargs: Mapping[str, Any]) -> Any:
+    """Return the task that takes the place of one from RobustRLlib's fork of Gymnasium, or else `env_id` itself."""
+    if not isinstance(env_id, str):
+        return env_id
+    lacks_model = env_id.startswith("Pusher") and make_kwargs.get("xml_file") == "pusher_r.xml"
+    if (env_id == "Pusher-v5s" and env_id not in gymnasium.registry) or (lacks_model and not _has_pusher_model()):
+        raise ShiftError(
+            "Pusher-v5s and its model pusher_r.xml are RobustRLlib's own, and Gymnasium has neither. Use 'Pusher-v5', "
+            "either with its stock model or with xml_file set to the full path of your copy of pusher_r.xml."
+        )
+    if env_id == "CarRacing-v2":
+        newer, difference = "CarRacing-v3", "in which finishing the lap terminates the episode"
+    elif _OLD_FETCH.fullmatch(env_id):
+        if not find_spec("gymnasium_robotics"):
+            raise ShiftError(f"{env_id} needs Gymnasium-Robotics; pip install gymnasium-robotics")
+        load_provider(env_id)
+        newer, difference = env_id.replace("-v3", "-v4"), "whose episodes start from the state that its manual gives"
+    else:
+        return env_id
+    if env_id in gymnasium.registry:
+        return env_id
+    warn(ShiftWarning(f"Gymnasium has no {env_id}; using {newer.rpartition('-')[2]}, {difference}."))
+    return newer
+
+
+def _has_pusher_model() -> bool:
+    """Whether the user has put RobustRLlib's model where Gymnasium looks for a bare file name."""
+    return Path(gymnasium.__file__).parent.joinpath("envs/mujoco/assets/pusher_r.xml").exists()
+
+
+def attribute_shifts(env_id: str, ranges: Mapping[str, tuple[float, float]]) -> list[ShiftSpec]:
+    """Return a shift, named after it, for each attribute in `ranges` that only RobustRLlib's version of a task has."""
+    addresses = next((own for task, own in _ATTRIBUTES.items() if env_id.startswith(task)), {})
+    return [
+        ShiftSpec("dynamics", "uniform", {**addresses[name], "low": low, "high": high}, name=name)
+        for name, (low, high) in ranges.items()
+        if name in addresses
+    ]
+
+
 def car_scales(env_id: Any, make_kwargs: dict[str, Any]) -> tuple[Any, list[ShiftSpec], dict[str, Any]]:
-    """Turn the four further arguments of RobustRLlib's CarRacing into shifts. Return the task, those, and the rest."""
+    """Translate a task of RobustRLlib's. Return the task to make, shifts for CarRacing's scales, and the rest."""
+    env_id = _stand_in(env_id, make_kwargs)
     if not (isinstance(env_id, str) and env_id.startswith("CarRacing")):
         return env_id, [], make_kwargs
-    if env_id == "CarRacing-v2" and env_id not in gymnasium.registry:
-        warn(
-            ShiftWarning("Gymnasium has no CarRacing-v2; using v3, in which finishing the lap terminates the episode.")
-        )
-        env_id = "CarRacing-v3"
     scales = [
         ShiftSpec("dynamics", "scale", {**address, "factor": make_kwargs[name]}, name=name)
         for name, address in _CAR_SCALES.items()

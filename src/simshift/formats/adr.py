@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from simshift.formats import isaacgym
-from simshift.formats.document import Document, FilePath, dotted
-from simshift.formats.native import mark_optional
+from simshift.formats import isaacgym, kinds
+from simshift.formats.document import FilePath, dotted
+from simshift.formats.native import mark_optional, parse_isaacgym
 from simshift.spec.adr import Growth, Share
 from simshift.spec.errors import ShiftError, unknown
 from simshift.spec.shift import ShiftSpec
@@ -50,14 +50,17 @@ class AdrFile:
     def __init__(self, path: FilePath, actors: isaacgym.Actors | None, unsupported: str) -> None:
         if unsupported not in ("error", "skip"):
             raise ShiftError(f"unsupported: {unknown('value', unsupported, ['error', 'skip'])}")
-        document = Document.read(path)
-        self._document = isaacgym.merged(document)
-        self._keys, data = self._find_block()
+        wanted = ("an IsaacGymEnvs task file with an 'adr' block", kinds.ISAACGYM, kinds.HYDRA)
+        document = kinds.read(path, *wanted)
+        # A file of shifts is a valid argument of ADR too, and `_find_block` says what must go with it.
+        with kinds.naming_other_kinds(document, *wanted, kinds.SHIFTS, kinds.LOCOMUJOCO):
+            self._document = isaacgym.merged(document)
+            self._keys, data = self._find_block()
         with self._document.at(*self._keys, named=False):
             self._block = block = _Block.parse(data, dotted(self._keys))
         if not block.use_adr:
             self._document.warn("this is not True, but ADR was asked for and runs", *self._keys, "use_adr")
-        self.specs = isaacgym.parse(document, actors, for_adr=True)
+        self.specs = parse_isaacgym(self._document, actors, for_adr=True)
         if unsupported == "skip":
             mark_optional(self.specs)
         for spec in self.specs:

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from simshift.formats import kinds
 from simshift.formats.document import Document, FilePath, check_format
-from simshift.spec.errors import ShiftError
+from simshift.spec.errors import ShiftError, ShiftWarning, warn
 from simshift.spec.validation import Arguments, Count, Declaration, Number
 
 FORMAT = 1
@@ -50,25 +51,35 @@ class Card(Declaration):
     binary_obs_dims: Any = None
 
     def arguments(self, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Return the keyword arguments for `gymnasium.make`."""
-        limit = {} if self.max_episode_steps is None else {"max_episode_steps": self.max_episode_steps}
-        return {**limit, **(self.env_kwargs or {}), **(overrides or {})}
+        """Return the keyword arguments for `gymnasium.make`. As in RobustRLlib, the card's time limit wins."""
+        arguments = {**(self.env_kwargs or {}), **(overrides or {})}
+        if self.max_episode_steps is None:
+            return arguments
+        if (other := arguments.pop("max_episode_steps", self.max_episode_steps)) != self.max_episode_steps:
+            warn(
+                ShiftWarning(
+                    f"the task card's max_episode_steps of {self.max_episode_steps} wins over the {other} in "
+                    "env_kwargs. To use that one, remove the key from the card."
+                )
+            )
+        return {"max_episode_steps": self.max_episode_steps, **arguments}
 
 
 def load_card(task: CardLike) -> Card:
     """Read a card from a file or a mapping. A task's name stands for a card with nothing else."""
     if isinstance(task, str) and Path(task).suffix.lower() not in _SUFFIXES:
         return Card(env_id=task)
-    if isinstance(task, str | os.PathLike):
-        document = Document.read(task)
-        with document.at():
-            return _parse(document.data)
-    if not isinstance(task, Mapping):
+    if not isinstance(task, str | os.PathLike | Mapping):
         raise ShiftError(f"expected a task's name, a task card or its path; got {task!r}")
-    return _parse(task)
+    wanted = ("a task card", kinds.CARD)
+    document = Document(task) if isinstance(task, Mapping) else kinds.read(task, *wanted)
+    with kinds.naming_other_kinds(document, *wanted), document.at():
+        return _parse(document.data)
 
 
 def _parse(document: Any) -> Card:
+    if document is None:
+        raise ShiftError("the file is empty; a task card needs at least 'env_id'")
     card = Card.parse(document, "task card")
     check_format(card.format, FORMAT)
     if card.score and card.score.min == card.score.max:

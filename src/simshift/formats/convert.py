@@ -7,6 +7,7 @@ from typing import Literal
 
 from ruamel.yaml import YAML
 
+from simshift.formats import kinds
 from simshift.formats.document import Document, FilePath, check_format
 from simshift.formats.isaacgym import Actors
 from simshift.formats.native import FORMAT, load_shifts, mark_optional, parse_shift_list
@@ -24,8 +25,8 @@ def convert(
     """Return the text of a file that gives the same draws, and notes on all that it does not carry over."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ShiftWarning)
-        document = Document.read(path)
-        if isinstance(document.data, dict) and "env_id" in map(str.lower, map(str, document.data)) and not actors:
+        document = kinds.read(path, "a file of shifts", kinds.SHIFTS, kinds.CONFIGURATION)
+        if kinds.identify(document.data) is kinds.CONFIGURATION and not actors:
             specs = _of_configuration(document)
             specs = mark_optional(specs) if unsupported == "skip" else specs
         else:

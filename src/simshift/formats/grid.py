@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from simshift.formats import kinds
 from simshift.formats.document import Document, FilePath, check_format
 from simshift.formats.native import parse_shift_list
 from simshift.formats.sweeps import expand
@@ -19,6 +20,8 @@ from simshift.spec.validation import Arguments, Count, Declaration, Number, Text
 FORMAT = 1
 FIRST_SEED = 10000
 LABELS = ("axis", "quartile", "severity", "channel")
+# `_parse_grid` itself says what a file of shifts lacks.
+_WANTED = ("an evaluation grid", kinds.GRID, kinds.SHIFTS)
 GridLike = FilePath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
@@ -75,23 +78,21 @@ class Grid:
 def load_grid(source: GridLike, sweeps: Sequence[Any] = ()) -> Grid:
     """Read a grid from a file, from a mapping with the file's keys, or from a list of conditions. Add `sweeps`."""
     added = expand(sweeps)
-    if isinstance(source, str | os.PathLike):
-        document = Document.read(source)
-        with document.at():
-            return _parse_grid(document.data, Path(source).stem, added)
-    return _parse_grid(source, "eval", added)
+    if not isinstance(source, str | os.PathLike):
+        with kinds.naming_other_kinds(Document(source), *_WANTED):
+            return _parse_grid(source, "eval", added)
+    document = kinds.read(source, *_WANTED)
+    with kinds.naming_other_kinds(document, *_WANTED), document.at():
+        return _parse_grid(document.data, Path(source).stem, added)
 
 
 def is_grid(source: Any) -> bool:
     """Whether a file, a mapping or a list is a grid, and not a list of shifts."""
     if isinstance(source, str | os.PathLike):
         with silenced():
-            source = Document.read(source).data
-    if isinstance(source, list | tuple) and source:
-        return isinstance(source[0], Mapping) and not {"target", "mode"} & {
-            str(key).strip().lower() for key in source[0]
-        }
-    return isinstance(source, Mapping) and any(str(key).strip().lower() in ("grid", "sweeps") for key in source)
+            source = kinds.read(source, "a file of shifts or a grid", kinds.SHIFTS, kinds.GRID).data
+    kind = kinds.identify(source)
+    return kind is kinds.GRID or (kind is kinds.RESULTS and "grid" in source)
 
 
 def standard_grid() -> Grid:
@@ -123,7 +124,7 @@ def _parse_grid(document: Any, default_name: str, added: Sequence[Any] = ()) -> 
     fields = fold_keys({"grid": document} if is_bare else document, "a grid")
     with located("", "format"):
         check_format(fields.get("format"), FORMAT)
-    if "shifts" in fields and "grid" not in fields:
+    if kinds.identify(document) is kinds.SHIFTS or ("shifts" in fields and "grid" not in fields):
         raise ShiftError("this is a shift file; a grid lists named conditions, each with 'shifts', under 'grid'")
     if "fingerprint" in fields:
         # An evaluation's results.json, which holds its grid.

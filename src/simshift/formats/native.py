@@ -3,15 +3,21 @@
 import reprlib
 from typing import Any, Literal
 
-from simshift.formats import isaacgym, locomujoco
+from simshift.formats import isaacgym, kinds, locomujoco
 from simshift.formats.document import Document, FilePath, check_format
 from simshift.spec.checked import check_shifts
-from simshift.spec.errors import ShiftError, located, unknown
+from simshift.spec.errors import ShiftError, listing, located, unknown
 from simshift.spec.modes import PARAMS
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import fold_keys
 
 FORMAT = 1
+_WANTED = "a file of shifts"
+_READABLE = (kinds.SHIFTS, kinds.LOCOMUJOCO, kinds.ISAACGYM, kinds.HYDRA)
+_FORMATS = (
+    "Shifts are read from our own files ('shifts'), LocoMuJoCo's ('Default', 'Joints', 'Geoms', 'Inertial', or "
+    "'randomize_...' switches) and IsaacGymEnvs' ('task.randomization_params')"
+)
 
 
 def load_shifts(
@@ -29,15 +35,27 @@ def load_shifts(
     """
     if unsupported not in ("error", "skip"):
         raise ShiftError(f"unsupported: {unknown('value', unsupported, ['error', 'skip'])}")
-    document = Document.read(path)
-    is_ours = isinstance(document.data, dict) and "shifts" in (str(key).strip().lower() for key in document.data)
-    if isaacgym.recognises(document):
-        specs = isaacgym.parse(document, actors)
+    document = kinds.read(path, _WANTED, *_READABLE)
+    kind = kinds.identify(document.data)
+    if kind in (kinds.ISAACGYM, kinds.HYDRA):
+        specs = parse_isaacgym(isaacgym.merged(document), actors)
+    elif kind is not None and kind not in _READABLE:
+        raise kinds.wrong_kind(path, kind, _WANTED)
     elif actors:
         raise ShiftError(f"{path}: 'actors' is for IsaacGymEnvs' files, and this is none; leave it out")
     else:
-        specs = locomujoco.parse(document) if locomujoco.recognises(document) and not is_ours else _parse(document)
+        specs = locomujoco.parse(document) if kind is kinds.LOCOMUJOCO else _parse(document, kind)
     return mark_optional(specs) if unsupported == "skip" else specs
+
+
+def parse_isaacgym(merged: Document, actors: isaacgym.Actors | None, *, for_adr: bool = False) -> list[ShiftSpec]:
+    """Return the shifts of a task file with all that its `defaults` bring in, which may show another format."""
+    kind = kinds.identify(merged.data)
+    if kind is None:
+        raise ShiftError(f"{merged.path}: neither this file nor its 'defaults' have a known format. {_FORMATS}")
+    if kind not in (kinds.ISAACGYM, kinds.HYDRA):
+        raise kinds.wrong_kind(merged.path, kind, "an IsaacGymEnvs task file")
+    return isaacgym.parse(merged, actors, for_adr=for_adr)
 
 
 def mark_optional(specs: list[ShiftSpec]) -> list[ShiftSpec]:
@@ -48,7 +66,7 @@ def mark_optional(specs: list[ShiftSpec]) -> list[ShiftSpec]:
     return specs
 
 
-def _parse(document: Document) -> list[ShiftSpec]:
+def _parse(document: Document, kind: kinds.Kind | None) -> list[ShiftSpec]:
     with document.at():
         if document.data is None:
             raise ShiftError("the file is empty; to declare no shifts, write 'shifts: []'")
@@ -57,8 +75,10 @@ def _parse(document: Document) -> list[ShiftSpec]:
         fields = fold_keys(document.data, "a shift file")
         with located("", "format"):
             check_format(fields.get("format"), FORMAT)
-        if "grid" in fields or "sweeps" in fields:
-            raise ShiftError("this is an evaluation grid; pass it to 'simshift evaluate --grid'")
+        if kind is None and fields.keys() - {"format"}:
+            if fields.keys() >= {"target", "mode"}:
+                raise ShiftError("this is a single shift; make it an item of a list, by starting it with '- '")
+            raise ShiftError(f"the keys {listing(fields)} belong to no known format. {_FORMATS}")
         for key in fields:
             if key not in ("format", "shifts"):
                 with located("", key):

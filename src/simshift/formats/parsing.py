@@ -28,6 +28,16 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
+class UnreadableError(ShiftError):
+    """The text is not plain YAML or JSON.
+
+    Attributes:
+        outline: What is known of the file: its top-level keys if a Python tag is at fault, and otherwise its text.
+    """
+
+    outline: Any = None
+
+
 class _RepeatedKeyError(ShiftError):
     pass
 
@@ -75,6 +85,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _parse_yaml(text: str, doubt: Callable[[str], None]) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
+    root = None
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="ruamel")
@@ -89,7 +100,11 @@ def _parse_yaml(text: str, doubt: Callable[[str], None]) -> Any:
         line = text[text.rfind("\n", 0, mark.index) + 1 :]
         has_tab = line.lstrip(" ").startswith("\t") or "'\\t'" in problem
         hint = "; indent with spaces, not tabs" if has_tab else "; remove one" * ("duplicate key" in problem)
-        raise ShiftError(f"line {mark.line + 1}: not valid YAML or JSON: {problem}{hint}") from None
+        unreadable = UnreadableError(f"line {mark.line + 1}: not valid YAML or JSON: {problem}{hint}")
+        # Isaac Lab's dumps have Python's tags, which are never built here.
+        has_tags = isinstance(root, MappingNode) and "yaml.org,2002:python/" in problem
+        unreadable.outline = _top_level_keys(root) if has_tags else text
+        raise unreadable from None
     except ShiftError:
         raise
     except (YAMLError, ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -97,6 +112,10 @@ def _parse_yaml(text: str, doubt: Callable[[str], None]) -> Any:
     for own in doubts:
         doubt(own)
     return data
+
+
+def _top_level_keys(root: Any) -> dict[str, None]:
+    return {key.value: None for key, _ in root.value if isinstance(key, ScalarNode)}
 
 
 def _children(node: Node) -> list[Node]:

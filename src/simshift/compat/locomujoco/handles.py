@@ -6,7 +6,8 @@ from typing import Any
 import mujoco
 
 from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
-from simshift.formats.document import Document, FilePath
+from simshift.formats import kinds
+from simshift.formats.document import FilePath
 from simshift.formats.locomujoco import sections
 from simshift.formats.native import load_shifts
 from simshift.spec.checked import check_shifts
@@ -22,8 +23,12 @@ def read_shifts(path: FilePath | None, *, any_format: bool = False) -> list[Shif
         return []
     if not isinstance(path, str | os.PathLike):
         raise ShiftError(f"expected the path of a configuration file or None, got {type(path).__name__}")
-    document = Document.read(path)
-    return load_shifts(path) if any_format and document.data else sections.parse(document)
+    wanted = ("a file in the format of LocoMuJoCo 0.4", kinds.LOCOMUJOCO)
+    document = kinds.read(path, *wanted)
+    if any_format and document.data:
+        return load_shifts(path)
+    with kinds.naming_other_kinds(document, *wanted):
+        return sections.parse(document)
 
 
 def check_element(element: Any, tag: str) -> None:

@@ -2,6 +2,6 @@
 
 from simshift.formats.isaacgym.hydra import merged
 from simshift.formats.isaacgym.rules import Noise, Rule
-from simshift.formats.isaacgym.task import Actors, parse, recognises
+from simshift.formats.isaacgym.task import Actors, parse
 
-__all__ = ["Actors", "Noise", "Rule", "merged", "parse", "recognises"]
+__all__ = ["Actors", "Noise", "Rule", "merged", "parse"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -20,6 +21,8 @@ Keys = tuple[Any, ...]
 _BLOCK = "randomization_params"
 _SECTIONS = ("frequency", "observations", "actions", "sim_params", "actor_params")
 _TASK_KEYS = ("randomize", _BLOCK, "adr")
+# A mapping with one of these keys holds rules, whatever its own key is.
+_TELLING = {_BLOCK, "actor_params", "sim_params"}
 # The chance of white noise in the tasks that name their observations.
 _NAMED_FORM_CHANCE = 0.5
 
@@ -34,16 +37,13 @@ class _Plain(Declaration):
     controlfrequencyinv: Annotated[Whole, Field(gt=0)] = 1
 
 
-def recognises(document: Document) -> bool:
-    """Whether a file is one of IsaacGymEnvs'."""
-    keys = {_folded(key) for key in document.data} if isinstance(document.data, dict) else set()
-    telling = {"task", "defaults", "physics_engine", "randomize", _BLOCK, *_SECTIONS}
-    return bool(keys & telling) and "shifts" not in keys
-
-
 def parse(document: Document, actors: Actors | None = None, *, for_adr: bool = False) -> list[ShiftSpec]:
     """Return the shifts that a file stands for. With `for_adr`, the caller reads its `adr` block."""
-    return list(_Reader(merged(document), actors, for_adr).shifts())
+    document = merged(document)
+    shifts = list(_Reader(document, actors, for_adr).shifts())
+    if not shifts:
+        document.warn(f"no rule stands under 'task.{_BLOCK}', so this IsaacGymEnvs file declares no shifts")
+    return shifts
 
 
 def _folded(key: Any) -> str:
@@ -93,18 +93,32 @@ class _Reader:
         if "task" in self._keys(task):
             self._keys((*task, "task"))
         found = self._keys(task)
+        if not found.get(_BLOCK):
+            self._refuse_stray_block(task)
         for key in sorted(found.keys() - set(_TASK_KEYS), key=str) if task or found.keys() & set(_TASK_KEYS) else ():
             self._document.warn(f"this is not read: {unknown('key', key, _TASK_KEYS)}", *task, key)
         for key in sorted(self._keys(self._top).keys() & {_BLOCK, *_SECTIONS}) if task else ():
             self._document.warn(f"this stands outside 'task.{_BLOCK}', so it is not applied", *self._top, key)
         if not found.get(_BLOCK):
-            self._document.warn(f"there are no {_BLOCK!r}, so the file declares no shifts", *task)
             return None
         if not self._plain(task, "randomize"):
             self._document.warn("this is False, but the shifts were asked for and are loaded", *task, "randomize")
         if self._plain((*task, "adr"), "use_adr") and not self._for_adr:
             self._document.warn("the shifts have the static ranges; simshift.ADR reads this block", *task, "adr")
         return (*task, _BLOCK)
+
+    def _refuse_stray_block(self, task: Keys) -> None:
+        """Raise `ShiftError` if a file without the block has it under a misspelt key, or at the wrong depth."""
+        for keys in dict.fromkeys([task, self._top]):
+            for key, value in self._keys(keys).items():
+                inner = {_folded(own) for own in value} if isinstance(value, dict) else set()
+                if not inner or (keys != task and key == "task"):
+                    continue
+                with self._document.at(*keys, key):
+                    if key in (_BLOCK, *_SECTIONS):
+                        raise ShiftError(f"this stands outside 'task.{_BLOCK}', where the rules belong; indent it")
+                    if get_close_matches(str(key), [_BLOCK, *_SECTIONS], cutoff=0.75) or inner & _TELLING:
+                        raise ShiftError(unknown("key", key, ["task", *_TASK_KEYS, *_SECTIONS]))
 
     def _read_frames_per_step(self) -> int:
         keys = (*self._top, "env", "controlFrequencyInv")

@@ -57,6 +57,8 @@ def parse(document: Document) -> list[ShiftSpec]:
     if excluded and not defaults.get("Joints"):
         message = "this only shields joints from 'Default.Joints', and there is no such block."
         document.warn(message, "Default", "exclude", kind=NoEffectWarning)
+    elif sections and not shifts:
+        document.warn("no section lists a property, so this LocoMuJoCo file declares no shifts", kind=NoEffectWarning)
     return shifts
 
 

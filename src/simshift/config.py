@@ -1,0 +1,5 @@
+"""The names of `robustrllib.config`."""
+
+from simshift.compat.robustrllib import RobustConfig, load_config
+
+__all__ = ["RobustConfig", "load_config"]

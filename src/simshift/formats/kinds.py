@@ -1,0 +1,196 @@
+"""Tells from a file's keys which format it has, so that a reader can name a format that it does not read."""
+
+import difflib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from simshift.formats.document import Document, FilePath
+from simshift.formats.locomujoco import flat, sections
+from simshift.formats.parsing import UnreadableError
+from simshift.spec.errors import ShiftError
+
+# A file's top-level entries, with the keys in lower case.
+Top = dict[str, Any]
+
+
+class Kind(NamedTuple):
+    """A file format.
+
+    Attributes:
+        name: Completes the sentence "this is ...".
+        remedy: What to do with such a file.
+        matches: Whether a file with these top-level entries has this format.
+    """
+
+    name: str
+    remedy: str
+    matches: Callable[[Top], bool]
+
+
+def _top(data: Any) -> Top:
+    return {str(key).strip().lower(): value for key, value in data.items()} if isinstance(data, Mapping) else {}
+
+
+def _has_all(*alternatives: str) -> Callable[[Top], bool]:
+    """Match a file that has all the keys of one alternative, in which spaces separate the keys."""
+    return lambda top: any(top.keys() >= set(keys.split()) for keys in alternatives)
+
+
+def _mostly(top: Top, keys: Collection[str]) -> bool:
+    """Whether at least half of a file's keys are among `keys`. One common word, such as `joints`, proves nothing."""
+    return 2 * sum(key in keys for key in top) >= len(top) > 0
+
+
+_CARD_KEYS = {"env_kwargs", "max_episode_steps", "score", "observation", "dataset"}
+_LOCOMUJOCO_KEYS = {*sections.SECTIONS, *flat.KEYS}
+_ISAACGYM_SECTIONS = {"frequency", "observations", "actions", "sim_params", "actor_params"}
+_ISAACGYM_TASK_KEYS = {"randomize", "randomization_params", "adr"}
+_OMNI_WORDS = {"on_reset", "on_interval", "on_startup", "distribution_parameters"}
+_OMNI_WORDS |= {"rigid_prim_views", "articulation_views"}
+
+
+def _is_configuration(top: Top) -> bool:
+    return "env_id" in top and bool(top.keys() & {"shifts", "seed", "make_kwargs"}) and not top.keys() & _CARD_KEYS
+
+
+def _is_omniisaacgym(top: Top) -> bool:
+    for entries in (top, _top(top.get("task"))):
+        if _top(entries.get("domain_randomization")).keys() & {"randomize", "randomization_params"}:
+            return True
+    # The block may have been copied out of its file.
+    block = _top(top.get("randomization_params", top))
+    rules = [_top(block.get(section)) for section in ("observations", "actions")]
+    rules += map(_top, _top(block.get("simulation")).values())
+    return any(entries.keys() & _OMNI_WORDS for entries in (block, *rules))
+
+
+def _is_isaacgym(top: Top) -> bool:
+    task = _respelt(_top(top.get("task")))
+    return (
+        bool(top.keys() & {"physics_engine", "randomize", "randomization_params", "actor_params"})
+        or bool(task.keys() & {"task", "physics_engine", *_ISAACGYM_TASK_KEYS})
+        or _mostly(top, _ISAACGYM_SECTIONS)
+    )
+
+
+def _is_hydra(top: Top) -> bool:
+    """Hydra's `defaults` lists files, from which an IsaacGymEnvs task may come."""
+    return isinstance(top.get("defaults"), list | str)
+
+
+def _is_training(top: Top) -> bool:
+    is_rl_games = bool(_top(top.get("params")).keys() & {"algo", "network", "config"})
+    is_sb3_zoo = any("n_timesteps" in _top(value) for value in top.values())
+    names_a_learner = bool(top.keys() & {"algo", "algorithm", "agent", "trainer", "experiment", "learning_rate"})
+    return is_rl_games or is_sb3_zoo or names_a_learner
+
+
+_REWRITE = "simshift does not read this format, so write its randomization as a shift file"
+_NO_SHIFTS = "it declares no shifts, and simshift does not read it"
+_AS_SHIFTS = "give it as the shifts"
+
+RESULTS = Kind("a study's results", "pass its folder to 'simshift report'", _has_all("fingerprint policies"))
+GRID = Kind("an evaluation grid", "pass it to 'simshift evaluate --grid'", _has_all("grid", "sweeps"))
+CONFIGURATION = Kind(
+    "a RobustRLlib configuration",
+    "read it with simshift.load_config, or extract its shifts with 'simshift convert'",
+    _is_configuration,
+)
+CARD = Kind("a task card", "give it in place of a task's name, to make_env or a command", _has_all("env_id"))
+SHIFTS = Kind("a shift file", _AS_SHIFTS, _has_all("shifts"))
+OMNIISAACGYM = Kind(
+    "an OmniIsaacGymEnvs task file",
+    "simshift reads IsaacGymEnvs' 'task.randomization_params' but not this 'domain_randomization', "
+    "so write its rules as a shift file",
+    _is_omniisaacgym,
+)
+ISAACGYM = Kind("an IsaacGymEnvs task file", _AS_SHIFTS, _is_isaacgym)
+LOCOMUJOCO = Kind("a LocoMuJoCo randomization file", _AS_SHIFTS, lambda top: _mostly(top, _LOCOMUJOCO_KEYS))
+HYDRA = Kind("a Hydra configuration", "if it is an IsaacGymEnvs task file, give it as the shifts", _is_hydra)
+XML = Kind("XML, such as a robot's model", "a YAML or JSON file is needed here", lambda top: False)
+
+# The first that matches counts.
+_KINDS = (
+    RESULTS,
+    GRID,
+    CONFIGURATION,
+    CARD,
+    SHIFTS,
+    Kind("the output of 'simshift check --json'", _NO_SHIFTS, _has_all("findings passed")),
+    Kind(
+        "a simshift checkpoint", "pass its data to load_state_dict", _has_all("format parts", "format params streams")
+    ),
+    OMNIISAACGYM,
+    Kind("an Isaac Lab environment configuration", _REWRITE, _has_all("decimation sim", "scene events")),
+    Kind("a Unitree deployment file", _NO_SHIFTS, _has_all("kps kds", "joint_ids_map step_dt")),
+    Kind("a robot card", _NO_SHIFTS, _has_all("model control_dt", "model observation")),
+    ISAACGYM,
+    LOCOMUJOCO,
+    Kind(
+        "a training configuration",
+        "simshift does not read it, so give the task card, grid or randomization file that it uses",
+        _is_training,
+    ),
+    HYDRA,
+)
+_KNOWN_KEYS = sorted(
+    {"shifts", "grid", "sweeps", "env_id", "task", "domain_randomization"}
+    | _LOCOMUJOCO_KEYS
+    | _ISAACGYM_SECTIONS
+    | _ISAACGYM_TASK_KEYS
+)
+# A file with more top-level keys is none of ours with a typing error, and comparing them all would be slow.
+_MOST_RESPELT = 100
+
+
+def identify(data: Any) -> Kind | None:
+    """Return the format of a file's data, or `None`. Keys may be misspelt; that format's reader then says so."""
+    if isinstance(data, str):
+        return XML if data.lstrip().startswith("<") else None
+    if isinstance(data, list | tuple):
+        first = _top(data[0]) if data else {}
+        if first.keys() & {"target", "mode", "params"}:
+            return SHIFTS
+        return GRID if first.keys() & {"name", "shifts", "env_kwargs"} else None
+    top = _top(data)
+    return _first_match(top) or _first_match(_respelt(top))
+
+
+def _first_match(top: Top) -> Kind | None:
+    return next((kind for kind in _KINDS if kind.matches(top)), None)
+
+
+def _respelt(top: Top) -> Top:
+    """Replace each key by the known key that it resembles, if there is one."""
+    if len(top) > _MOST_RESPELT:
+        return top
+    return {(difflib.get_close_matches(key, _KNOWN_KEYS, 1, 0.75) or [key])[0]: value for key, value in top.items()}
+
+
+def wrong_kind(path: object, found: Kind, wanted: str) -> ShiftError:
+    """Return the error for a file of the format `found`, given where `wanted` is needed."""
+    error = ShiftError(f"{f'{path}: ' if path else ''}this is {found.name}, not {wanted}; {found.remedy}")
+    error.is_placed = bool(path)
+    return error
+
+
+@contextmanager
+def naming_other_kinds(document: Document, wanted: str, *accepted: Kind) -> Iterator[None]:
+    """If a reader fails on a document of a known format that is not `accepted`, name that format instead."""
+    try:
+        yield
+    except ShiftError:
+        found = identify(document.data)
+        if found is None or found in accepted:
+            raise
+        raise wrong_kind(document.path, found, wanted) from None
+
+
+def read(path: FilePath, wanted: str, *accepted: Kind) -> Document:
+    """As `Document.read`, and name the format of a file that cannot be parsed, if its outline shows one."""
+    try:
+        return Document.read(path)
+    except UnreadableError as error:
+        with naming_other_kinds(Document(error.outline, path), wanted, *accepted):
+            raise

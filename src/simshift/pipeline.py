@@ -1,0 +1,5 @@
+"""The names of `robustrllib.pipeline`."""
+
+from simshift.envs.make import build_pipeline, make_robust
+
+__all__ = ["build_pipeline", "make_robust"]

@@ -1,0 +1,16 @@
+"""The names of `robustrllib.tasks`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from simshift.compat.robustrllib import make_env
+
+__all__ = ["make_env"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that importing this package does not import every layer beneath `make_env`.
+    if name in __all__:
+        return getattr(import_module("simshift"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
