@@ -1,7 +1,9 @@
 """The interface between the engine and a simulator."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +15,11 @@ from simshift.adapters.selection import Prepared, Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, unknown, warn
 from simshift.spec.vocabulary import VOCABULARY, Parameter
+
+# The engine's own call that an adapter may override in place of a simpler optional method.
+_ALTERNATIVES = {"apply_force": "push", "inject_state_noise": "add_state_noise"}
+# The optional methods that are of use only together with another.
+_COMPANIONS = {"set_substeps": ("substeps",)}
 
 
 class Noise(Protocol):
@@ -38,6 +45,8 @@ class DynamicsAdapter(ABC):
     on_warp = False
     # Parameters that act only in some situations, from which check_adapter demands no change of motion.
     situational: frozenset[str] = frozenset()
+    # Whether a call of `apply` is under way, so that its writes must not go through `apply` again.
+    _is_applying = False
 
     @abstractmethod
     def list_params(self) -> list[str]:
@@ -55,13 +64,18 @@ class DynamicsAdapter(ABC):
         """Write `value`, or else the nominal times `factor`. Repeated factors do not compound."""
         if value is None and factor is None:
             raise ShiftError("apply needs 'factor' or 'value'")
+        if self._is_applying and value is not None:
+            # A shift's value, which has been checked, has come through a subclass's `apply`.
+            self.set_param(param, value, index)
+            return
         selection = self.select(param, index, "all")
         given = selection.fit(factor, "factor") if value is None else selection.fit(value, "value")
         values = selection.nominal * given if value is None else given
         self.limits(selection, outright=True).check(values, "this factor" if value is None else "this value")
         for warning in selection.warnings:
             warn(warning)
-        self.write(np.arange(1), [Write(selection, values)])
+        with single_world.applying(self):
+            self.write(np.arange(1), [Write(selection, values)])
 
     def read(self, param: str, index: Any = None) -> Any:
         """Return the value that the simulator uses now."""
@@ -92,12 +106,20 @@ class DynamicsAdapter(ABC):
 
     def implements(self, method: str) -> bool:
         """Whether this adapter has its own version of an optional method."""
-        return getattr(type(self), method) is not getattr(DynamicsAdapter, method)
+        return method in vars(self) or getattr(type(self), method, None) is not getattr(DynamicsAdapter, method, None)
 
     def require(self, method: str) -> None:
         """Raise `ShiftError` unless this adapter can carry out an optional method."""
-        if not self.implements(method):
-            raise UnsupportedError(f"{type(self).__name__} needs the method {method!r} for this; it has none")
+        missing = [
+            needed
+            for needed in (method, *_COMPANIONS.get(method, ()))
+            if not (self.implements(needed) or self.implements(_ALTERNATIVES.get(needed, needed)))
+        ]
+        if missing:
+            methods = " and ".join(f"the method {name!r}" for name in missing)
+            raise UnsupportedError(
+                f"{type(self).__name__} needs {methods} for this. docs/add-a-simulator.md describes how to write it"
+            )
 
     def parameter(self, param: str) -> Parameter:
         """Return the vocabulary's row for one of this simulator's parameters."""
@@ -247,7 +269,8 @@ class DynamicsAdapter(ABC):
 
     def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
         """Add Gaussian noise to the state of some worlds, each with its own deviations."""
-        self.inject_state_noise(noise.generator(), float(q_sigma[0]), float(v_sigma[0]))
+        scale = {"scale": 1.0} if _requires_scale(type(self)) else {}
+        self.inject_state_noise(noise.generator(), float(q_sigma[0]), float(v_sigma[0]), **scale)
 
     def motion(self, timestep: float) -> Motion:
         """Return what steps this simulator where no task does. `timestep` is for one that has none of its own."""
@@ -272,3 +295,10 @@ class DynamicsAdapter(ABC):
             for part in selection.handle:
                 self.select(selection.parameter.name, part.key)
         self.write(np.arange(1), snapshot)
+
+
+@cache
+def _requires_scale(kind: type[DynamicsAdapter]) -> bool:
+    """Whether an adapter's `inject_state_noise` has the argument `scale` without a default."""
+    scale = inspect.signature(kind.inject_state_noise).parameters.get("scale")
+    return scale is not None and scale.default is scale.empty

@@ -38,6 +38,11 @@ def not_built(param: str, error: AttributeError) -> ShiftError:
 
 def select(adapter: "DynamicsAdapter", parameter: Parameter, index: Any, component: Any) -> Selection:
     """Learn the entities and the width of a parameter from the shapes that the adapter returns."""
+    if adapter.num_worlds > 1 and not adapter.implements("write"):
+        raise ShiftError(
+            f"{type(adapter).__name__} has {adapter.num_worlds} worlds, but 'set_param' serves only one. "
+            "Give it the method 'write', or make one adapter and one Randomizer for each world"
+        )
     keys, known, warnings = _keys(adapter, parameter, plain(index))
     parts: list[Part] = []
     names: list[str] = []
@@ -75,6 +80,8 @@ def _keys(
 ) -> tuple[list[Any], list[str], tuple[ShiftWarning, ...]]:
     """Resolve names and globs ourselves where the adapter lists its entities; otherwise it gets them as they are."""
     if not adapter.implements("entity_names"):
+        if index is None and adapter.implements("default_index"):
+            index = adapter.default_index(parameter.name)
         return index if isinstance(index, list) else [index], [], ()
     names = adapter.entity_names(parameter.name)
     if not names:
@@ -112,12 +119,12 @@ def _read_rows(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
 
 
 def read(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
-    """Return the selected values through `adapter.read`."""
-    return _read_rows(adapter, selection)[..., selection.components]
+    """Return the selected values through `adapter.read`, or without that as they were last written."""
+    return _rows_in_force(adapter, selection)[..., selection.components]
 
 
 def write(adapter: "DynamicsAdapter", selection: Selection, values: Floats) -> None:
-    """Write the selected values through `adapter.set_param`, keeping the other components."""
+    """Write the selected values through `adapter.set_param` or an overridden `apply`, keeping other components."""
     is_whole = len(selection.components) == selection.parameter.width
     rows = selection.nominal_rows.copy() if is_whole else _rows_in_force(adapter, selection)
     rows[..., selection.components] = values
@@ -139,7 +146,22 @@ def _write_part(adapter: "DynamicsAdapter", selection: Selection, part: Part, ro
     last = vars(adapter).setdefault("_last_written", {})
     last.update({(param, name): row.copy() for name, row in zip(selection.names[part.rows], own, strict=True)})
     value = own.reshape(part.shape)
-    adapter.set_param(param, value if value.ndim else float(value), part.key)
+    given = value if value.ndim else float(value)
+    if adapter.implements("apply") and not adapter._is_applying:
+        with applying(adapter):
+            adapter.apply(param, value=given, index=part.key)
+    else:
+        adapter.set_param(param, given, part.key)
+
+
+@contextmanager
+def applying(adapter: "DynamicsAdapter") -> Iterator[None]:
+    """Note that a call of `adapter.apply` is under way."""
+    earlier, adapter._is_applying = adapter._is_applying, True
+    try:
+        yield
+    finally:
+        adapter._is_applying = earlier
 
 
 @contextmanager
@@ -170,9 +192,9 @@ def _write_back(adapter: "DynamicsAdapter", selection: Selection, part: Part, ro
 
 
 def select_bodies(adapter: "DynamicsAdapter", index: Any) -> Selection:
-    """Check the bodies of a push by giving each a force of 0."""
+    """Resolve the bodies of a push or a kick. If the adapter can, each is checked with a force of 0."""
     keys = index if isinstance(index, list) else [index]
-    for key in keys:
+    for key in keys if adapter.implements("apply_force") else ():
         try:
             adapter.apply_force(key, np.zeros(3))
         except (LookupError, TypeError, ValueError) as error:

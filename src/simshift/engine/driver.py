@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from simshift.adapters import overrides
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.selection import Write
 from simshift.engine.episodes import Episodes, Place
@@ -41,7 +42,13 @@ class Driver(Episodes):
 
     @property
     def warnings(self) -> list[ShiftWarning]:
-        return [*self.plan.skipped, *super().warnings]
+        plan = self.plan
+        methods = {
+            **(overrides.PARAMETER_METHODS if plan.parameters else {}),
+            **(overrides.PUSH_METHODS if plan.pushes else {}),
+            **(overrides.NOISE_METHODS if plan.noises else {}),
+        }
+        return [*plan.skipped, *overrides.bypassed_overrides(self.adapter, methods), *super().warnings]
 
     def _bind(self, shifts: Sequence[Shift]) -> None:
         self.plan = Plan(self.adapter, shifts)
