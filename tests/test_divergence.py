@@ -75,16 +75,17 @@ def test_dm_control_which_raises():
 
 
 class Overflowing(Echo):
-    def __init__(self, at):
-        super().__init__()
-        self.at = at
+    def __init__(self, at, value=np.inf, bound=1e6):
+        super().__init__(gymnasium.spaces.Box(-np.inf, bound, (2,), np.float64))
+        self.at, self.value = at, value
 
     def _observe(self, space):
-        return np.array([len(self.received), np.inf if len(self.received) >= self.at else 0.0])
+        return np.array([len(self.received), self.value if len(self.received) >= self.at else 0.0])
 
 
-def test_any_task_whose_observation_stops_being_finite():
-    env = build_pipeline(Overflowing(at=2), [])
+@pytest.mark.parametrize(("value", "bound"), [(np.inf, 1e6), (np.nan, np.inf)])
+def test_any_task_whose_observation_becomes_nan_or_an_infinity_outside_its_space(value, bound):
+    env = build_pipeline(Overflowing(2, value, bound), [])
     env.reset()
     last = env.step(np.zeros(2))[0]
     assert_diverged(env.step(np.zeros(2)), last)
@@ -94,6 +95,12 @@ def test_a_task_that_observes_infinity_from_the_start_means_something_by_it():
     env = build_pipeline(Overflowing(at=0), [])
     env.reset()
     assert env.step(np.zeros(2))[1:3] == (1.0, False)
+
+
+def test_an_overflow_in_cart_pole_whose_space_is_unbounded():
+    env = make_robust("CartPole-v1", [shift("set", "force_mag", value=1e308)], seed=0)
+    first, _ = env.reset(options={"shifts": {"force_mag": 1.7e308}})
+    assert_diverged(env.step(1), first)
 
 
 def test_a_delayed_nan_ends_the_episode_when_it_arrives():

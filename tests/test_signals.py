@@ -113,7 +113,7 @@ def test_relative_noise_follows_the_spread_of_everything_seen():
         signal("observation", "uniform", range=300),
         signal("observation", "bias", sigma=200),
         signal("observation", "relative", frac=200),
-        signal("latency", "interp", low=0.3, high=0.3),
+        signal("latency", "interp", low=0.3, high=0.3, control_dt=1),
     ],
 )
 def test_dict_and_image_observations_keep_their_types_and_space(spec):
@@ -204,7 +204,7 @@ def test_a_delay_drawn_at_each_step_never_goes_back_to_an_older_command():
 
 @pytest.mark.parametrize(
     ("params", "lag"),
-    [({"control_dt": 0.1}, 2.5), ({}, 0.25), ({"control_dt": 0.1, "schedule": {"start": 2}}, 5)],
+    [({"control_dt": 0.1}, 2.5), ({"control_dt": 1}, 0.25), ({"control_dt": 0.1, "schedule": {"start": 2}}, 5)],
 )
 def test_interp_shows_the_past(params, lag):
     observations = play([signal("latency", "interp", low=0.25, high=0.25, **params)], np.zeros((9, 2)))[0]
@@ -212,9 +212,11 @@ def test_interp_shows_the_past(params, lag):
 
 
 def test_interp_at_each_step_follows_its_schedule_and_its_range():
-    fixed = play([signal("latency", "interp", low=1, high=1, resample="step", schedule=RAMP)], np.zeros((5, 2)))[0]
+    fixed = play(
+        [signal("latency", "interp", low=1, high=1, control_dt=1, resample="step", schedule=RAMP)], np.zeros((5, 2))
+    )[0]
     np.testing.assert_allclose(np.arange(6) - np.array(fixed)[:, 0], [0, 0, 0.25, 0.5, 0.75, 1])
-    drawn = play([signal("latency", "interp", low=1, high=3, resample="step")], np.zeros((500, 2)))[0]
+    drawn = play([signal("latency", "interp", low=1, high=3, control_dt=1, resample="step")], np.zeros((500, 2)))[0]
     assert stats.kstest((np.arange(501) - np.array(drawn)[:, 0])[3:], stats.uniform(1, 2).cdf).pvalue > 0.001
 
 
@@ -354,7 +356,7 @@ def test_a_randomizer_refuses_signal_shifts():
         (signal("reward", "delay"), NoEffectWarning, "paid at once"),
         (signal("action", "uniform", schedule={}), NoEffectWarning, "always 0"),
         (signal("latency", "fixed", steps=1, schedule=RAMP), ShiftWarning, "ignores its schedule"),
-        (signal("latency", "interp", high=1, schedule=RAMP), ShiftWarning, "resample: step"),
+        (signal("latency", "interp", high=1, control_dt=1, schedule=RAMP), ShiftWarning, "resample: step"),
     ],
 )
 def test_what_would_be_silent_is_reported(spec, category, message):

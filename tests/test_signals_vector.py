@@ -77,7 +77,9 @@ def images():
     observed = spaces.Dict(
         image=spaces.Box(0, 255, (4, 4), np.uint8), speed=spaces.Box(0, 99, (2,)), gear=spaces.Discrete(99)
     )
-    return Echo(observed, length=11)
+    task = Echo(observed, length=11)
+    task.dt = 0.02
+    return task
 
 
 TASKS = {

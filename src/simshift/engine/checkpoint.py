@@ -17,9 +17,12 @@ def save_state(holders: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _listed(array: np.ndarray) -> Any:
-    """NaN, for what is not drawn yet, becomes `None`: JSON has no NaN, and NumPy reads `None` back as one."""
-    missing = array != array
-    return (np.where(missing, np.array(None), array) if missing.any() else array).tolist()
+    """JSON has neither NaN nor infinity. They become `None`, `"inf"` and `"-inf"`, which NumPy reads back."""
+    if np.isfinite(array).all():
+        return array.tolist()
+    listed = array.astype(object)
+    listed[np.isnan(array)], listed[array == np.inf], listed[array == -np.inf] = None, "inf", "-inf"
+    return listed.tolist()
 
 
 def load_state(holders: Mapping[str, Any], state: Any) -> None:

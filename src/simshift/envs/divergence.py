@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from simshift.spec.arrays import Bools
 
@@ -40,6 +41,25 @@ def is_finite(value: Any) -> bool:
         # A sum of finite numbers may overflow.
         return math.isfinite(sum(value.tolist())) or not _holds(value, np.isfinite, b"\0")
     return not _holds(value, np.isfinite, b"\0")
+
+
+def is_sound(observation: Any, space: spaces.Space[Any]) -> bool:
+    """Whether an observation is free of NaN, and infinite only where its space reaches infinity."""
+    if is_finite(observation):
+        return True
+    if isinstance(space, spaces.Dict) and isinstance(observation, dict):
+        return all(is_sound(observation[key], part) for key, part in space.items() if key in observation)
+    if isinstance(space, spaces.Tuple):
+        return all(map(is_sound, observation, space.spaces))
+    return not unsound_worlds(np.asarray(observation)[None], space)[0] if isinstance(space, spaces.Box) else False
+
+
+def unsound_worlds(observations: np.ndarray, space: spaces.Space[Any]) -> Bools:
+    """Return in which worlds (first axis) an observation is not sound. `space` is one world's."""
+    sound = np.isfinite(observations)
+    if isinstance(space, spaces.Box) and space.shape == observations.shape[1:]:
+        sound |= (observations == space.low) | (observations == space.high)
+    return in_any(~sound)
 
 
 def has_any(flags: Bools) -> bool:

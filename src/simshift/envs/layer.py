@@ -10,6 +10,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from simshift.engine.checkpoint import load_state, save_state
 from simshift.engine.episodes import Episodes
 from simshift.engine.pins import resolve_pins
+from simshift.envs.step_length import step_length
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.shift import ShiftSpec
@@ -75,6 +76,10 @@ class Layer:
     def _upcoming(self, values: Mapping[str, Floats]) -> None:
         for layer in layers_of(self):
             layer._episodes.upcoming = dict(values)
+
+    def _step_length(self, *, infer: bool) -> float | None:
+        """For a vector wrapper to ask of members in other processes."""
+        return step_length(self, infer=infer)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the shifts' streams, clocks, draws and histories as plain data."""

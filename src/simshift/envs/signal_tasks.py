@@ -4,10 +4,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from simshift.envs.layer import stack_of
 from simshift.envs.observation_parts import observation_parts
+from simshift.envs.step_length import known_step_length, step_length
 from simshift.spec.arrays import Floats, Ints
 
 _MOVERS = ("point_env", "ant_env")
@@ -40,8 +41,8 @@ class SingleTask:
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self._env, self.observation_space, self.action_space = env, env.observation_space, env.action_space
 
-    def control_steps(self) -> Floats | None:
-        length = getattr(self._env.unwrapped, "dt", None)
+    def control_steps(self, *, infer: bool) -> Floats | None:
+        length = step_length(self._env, infer=infer)
         return None if length is None else np.array([length], dtype=np.float64)
 
     def goal_offsets(self) -> Floats | None:
@@ -73,10 +74,19 @@ class VectorTask:
         base = self.members_have(name)
         return None if base is None else base.get_attr(name)
 
-    def control_steps(self) -> Floats | None:
-        lengths = getattr(self._envs.unwrapped, "dt", None)
-        lengths = self.of_members("dt") if lengths is None else lengths
-        return None if lengths is None else np.broadcast_to(np.array(lengths, dtype=np.float64), self.num_worlds)
+    def control_steps(self, *, infer: bool) -> Floats | None:
+        base: Any = self._envs.unwrapped
+        lengths: Any
+        if isinstance(base, SyncVectorEnv):
+            lengths = [step_length(member, infer=infer) for member in base.envs]
+        elif (lengths := getattr(base, "dt", None)) is None:
+            if self.members_have("_step_length"):
+                lengths = base.call("_step_length", infer=infer)
+            else:
+                lengths = self.of_members("dt") or (known_step_length(base) if infer else None)
+        if lengths is None or (isinstance(lengths, list | tuple) and None in lengths):
+            return None
+        return np.broadcast_to(np.array(lengths, dtype=np.float64), self.num_worlds)
 
     def goal_offsets(self) -> Floats | None:
         if not any(self.members_have(name) for name in _MOVERS):

@@ -13,7 +13,7 @@ from simshift.envs.infos import add_info
 from simshift.envs.layer import Layer, Options, inherited_seed, shifts_of
 from simshift.envs.resets import reset_mask, world_seeds
 from simshift.envs.signal_tasks import VectorTask
-from simshift.spec.arrays import Bools
+from simshift.spec.arrays import Bools, Floats
 from simshift.spec.checked import Shift, check_shifts
 from simshift.spec.errors import warn
 
@@ -82,12 +82,8 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], Layer):
         rewards = signals.reward(rewards, stepping, stepping, ended[stepping])
 
         same_step = self.autoreset_mode == AutoresetMode.SAME_STEP
-        for key, noise in signals.costs(stepping).items():
-            spread = np.zeros(self.num_envs)
-            spread[stepping] = noise
-            _add_cost(info, key, spread, ~waiting & ~(ended & same_step))
-            if same_step and ended.any():
-                _add_cost(info["final_info"], key, spread, ended)
+        if signals.charges:
+            self._shift_costs(info, ~waiting, ended & same_step)
         if ended.any():
             add_info(info["final_info"] if same_step else info, {"shifts": signals.draws()}, ended)
             if same_step:
@@ -100,6 +96,23 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], Layer):
         self._ended = (waiting | ended) & ~restarting
         return self._observe(observations, ~waiting | restarting), rewards, terminated, truncated, info
 
+    def _shift_costs(self, info: dict[str, Any], stepped: Bools, final: Bools) -> None:
+        """Shift the costs of the worlds that have stepped. Those of the `final` worlds are under `final_info`."""
+        places = [(info, stepped & ~final), (info.get("final_info", {}), final)]
+        places = [(entries, mask) for entries, mask in places if mask.any()]
+        worlds, costs = stepped.nonzero()[0], np.zeros(self.num_envs)
+
+        def read(key: str) -> Floats:
+            for entries, mask in places:
+                costs[mask] = entries[key][mask] if key in entries else 0.0
+            return costs[worlds]
+
+        for key, shifted in self._episodes.costs(worlds, read).items():
+            costs[worlds] = shifted
+            for entries, mask in places:
+                entries[key] = np.where(mask, costs, entries.get(key, 0.0))
+                entries[f"_{key}"] = entries.get(f"_{key}", False) | mask
+
     def _observe(self, observations: Any, fresh: Bools) -> Any:
         """Shift the `fresh` worlds' observations. The others show what they showed before."""
         signals, worlds = self._episodes, fresh.nonzero()[0]
@@ -107,7 +120,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], Layer):
         view = signals.observed
         if view is not None:
             kept = (~fresh & signals.running).nonzero()[0]
-            if len(kept):
+            if len(kept) and self._observations is not None:
                 observations = view.write(observations, kept, self._observations[kept])
             self._observations = view.read(observations, np.arange(self.num_envs))
         return observations
@@ -131,9 +144,3 @@ def _in_short(seeds: list[int | None]) -> Any:
     """Return seeds as `None` or one number where that says the same: not every vector environment takes a list."""
     first = seeds[0]
     return first if seeds == [None if first is None else first + world for world in range(len(seeds))] else seeds
-
-
-def _add_cost(info: dict[str, Any], key: str, noise: np.ndarray, mask: Bools) -> None:
-    if mask.any():
-        info[key] = info.get(key, 0.0) + noise * mask
-        info[f"_{key}"] = info.get(f"_{key}", False) | mask

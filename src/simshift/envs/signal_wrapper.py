@@ -62,8 +62,9 @@ class SignalWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
             reward = float(
                 signals.reward(np.float64(reward), ONLY_WORLD, None, np.array([terminated or truncated], dtype=bool))
             )
-        if costs := signals.costs(ONLY_WORLD):
-            info = info | {key: float(info.get(key, 0.0) + noise[0]) for key, noise in costs.items()}
+        if signals.charges:
+            costs = signals.costs(ONLY_WORLD, lambda key: np.array(info.get(key, 0.0), dtype=np.float64).reshape(1))
+            info = info | {key: cost.item() for key, cost in costs.items()}
         if terminated or truncated:
             info = self._with_draws(info)
         return signals.observe(observation, ONLY_WORLD, None), reward, terminated, truncated, info

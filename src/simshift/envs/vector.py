@@ -14,7 +14,7 @@ from mujoco.batch import Batch
 from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
 from simshift.engine.driver import Driver
 from simshift.envs import forks
-from simshift.envs.divergence import copied, has_any, has_nan, in_any, is_finite
+from simshift.envs.divergence import copied, has_any, has_nan, in_any, is_finite, unsound_worlds
 from simshift.envs.infos import add_final, add_info, add_outcome
 from simshift.envs.layer import Layer
 from simshift.envs.resets import reset_mask, world_seeds
@@ -57,7 +57,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         self._was_reset = np.zeros(num_envs, dtype=bool)
         self._ended = np.zeros(num_envs, dtype=bool)
         self._diverged = np.zeros(num_envs, dtype=bool)
-        # A task whose very first observation holds NaN or infinity means something by them.
+        # False where the episode's first observation holds NaN, or infinity outside the space: the task means those.
         self._observes_finite = np.ones(num_envs, dtype=bool)
         self._build()
         for warning in self._episodes.warnings:
@@ -149,7 +149,8 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
             self._reset_worlds(restarting.nonzero()[0])
         observations = self._observe(restarting)
         if not (is_finite(observations) and is_finite(rewards)):
-            lost |= ~np.isfinite(rewards) | (in_any(~np.isfinite(observations)) & self._observes_finite)
+            unsound = unsound_worlds(observations, self.single_observation_space)
+            lost = lost | ~np.isfinite(rewards) | (unsound & self._observes_finite)
         diverged = lost & stepping if has_any(lost) else None
         if diverged is not None:
             self._diverged |= diverged
@@ -183,7 +184,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         observations = np.asarray(self.task.observe(self._sim))
         if begun is not None:
             fresh = observations[begun]
-            self._observes_finite[begun] = is_finite(fresh) or ~in_any(~np.isfinite(fresh))
+            self._observes_finite[begun] = is_finite(fresh) or ~unsound_worlds(fresh, self.single_observation_space)
         return observations
 
     def _show(self, observations: np.ndarray) -> None:

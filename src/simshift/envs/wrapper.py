@@ -13,7 +13,7 @@ from simshift.engine.checkpoint import load_state, save_state
 from simshift.engine.driver import Driver
 from simshift.engine.episodes import Place
 from simshift.envs import hooks
-from simshift.envs.divergence import DIVERGED, copied, has_nan, is_finite
+from simshift.envs.divergence import DIVERGED, copied, has_nan, is_finite, is_sound
 from simshift.envs.layer import TRANSPARENT, Layer, Options, inherited_seed, layers_of, shifts_of, stack_of
 from simshift.spec.arrays import Floats
 from simshift.spec.checked import check_shifts
@@ -34,7 +34,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
 
     _episodes: Driver
     _last_observation: Any = None
-    # A task whose very first observation holds NaN or infinity means something by them.
+    # False if the episode's first observation holds NaN, or infinity outside the space: the task means those.
     _observes_finite = True
 
     def __init__(
@@ -94,7 +94,8 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
                 if rebuilder:
                     stack.enter_context(hooks.after(*rebuilder, lambda result: (driver.follow_rebuild(), result)[1]))
                 observation, info = self.env.reset(seed=seed, options=options)
-        self._last_observation, self._observes_finite = copied(observation), is_finite(observation)
+        self._last_observation = copied(observation)
+        self._observes_finite = is_finite(observation) or self._is_sound(observation)
         return observation, self._with_draws(info)
 
     def step(self, action: Any) -> Step:
@@ -132,11 +133,14 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
             result is None
             or adapter.has_diverged()
             or not is_finite(result[1])
-            or (self._observes_finite and not is_finite(result[0]))
+            or (self._observes_finite and not is_finite(result[0]) and not self._is_sound(result[0]))
         ):
             return copied(self._last_observation), 0.0, True, False, {DIVERGED: True}
         self._last_observation = copied(result[0])
         return result
+
+    def _is_sound(self, observation: Any) -> bool:
+        return is_sound(observation, self.env.observation_space)
 
     def _step_in_charge(self, action: Any) -> Step:
         with self._in_charge():

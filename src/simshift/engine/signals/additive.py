@@ -83,6 +83,8 @@ class RelativeNoise(Additive):
     """Noise in proportion to each feature's spread: a given one, or that of all the world has observed."""
 
     STATE = ("draws", "counts", "means", "squares")
+    # One count serves all features until one of them has been infinite or NaN.
+    RESIZABLE = ("counts",)
 
     def __init__(self, shift: Shift, task: Task) -> None:
         super().__init__(shift, task)
@@ -100,9 +102,16 @@ class RelativeNoise(Additive):
         return values + self.noise(moment).normal(self.view.size) * self._share * spread * self.strength(moment)
 
     def _running_spread(self, values: Floats, worlds: Ints) -> Floats:
-        """Welford's update."""
-        self.counts[worlds] += 1
+        """Welford's update, over each feature's finite values."""
+        finite = np.isfinite(values)
+        if finite.all():
+            self.counts[worlds] += 1
+        else:
+            if self.counts.shape != self.means.shape:
+                self.counts = self.counts.repeat(self.view.size, axis=1)
+            self.counts[worlds] += finite
+            values = np.where(finite, values, self.means[worlds])
         surprise = values - self.means[worlds]
-        self.means[worlds] += surprise / self.counts[worlds]
+        self.means[worlds] += surprise / np.maximum(self.counts[worlds], 1)
         self.squares[worlds] += surprise * (values - self.means[worlds])
         return np.sqrt(self.squares[worlds] / np.maximum(self.counts[worlds] - 1, 1))

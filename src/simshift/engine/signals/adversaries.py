@@ -39,6 +39,9 @@ class ActionAdversary(SignalShift):
 
     def __call__(self, values: Floats, moment: Moment) -> Floats:
         amount = self.draws[moment.worlds, None] * self.strength(moment)
+        if (infinite := np.isinf(values)).any():
+            # An infinite command has no direction, so it counts as the bound that it will be clipped to.
+            values = np.where(infinite, values.clip(self.view.low, self.view.high), values)
         if isinstance(self._params, modes.Oppose):
             return values - amount * _unit(values)
         if isinstance(self._params, modes.Rotate):
@@ -94,5 +97,7 @@ class ObservationAttack(SignalShift):
                 if not loss.requires_grad:
                     raise ShiftError(f"{self.shift.title}: the actor's action has no gradient; do not detach it")
                 slope = torch.autograd.grad(loss, seen)[0].sign().cpu().numpy().reshape(offsets.shape)
+            # Where an infinite or NaN feature leaves the actor without a gradient, the random start remains.
+            slope = np.nan_to_num(slope)
             offsets = np.clip(offsets + 2.5 * radius / self._params.steps * slope, -radius, radius)
         return offsets

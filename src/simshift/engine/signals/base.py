@@ -26,8 +26,8 @@ class Task(Protocol):
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
 
-    def control_steps(self) -> Floats | None:
-        """Return the length of a control step in each world, if the task tells."""
+    def control_steps(self, *, infer: bool) -> Floats | None:
+        """Return the seconds of a control step in each world: the task's `dt`, or with `infer` a well-known task's."""
 
     def goal_offsets(self) -> Floats | None:
         """Return (worlds, 2) vectors from the agent to its goal, if the task is a maze."""

@@ -16,8 +16,11 @@ from simshift.spec import signal_params as modes
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.capacity import MOST_DELAY, check_memory
 from simshift.spec.checked import Shift
-from simshift.spec.errors import NoEffectWarning, ShiftError
+from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning
 from simshift.spec.schedule import extremes_of
+
+# A delay that rounding errors leave this far above a whole number of steps is that number.
+_ROUNDING = 1e-9
 
 
 def _whole_view(space: spaces.Space[object]) -> View:
@@ -111,9 +114,28 @@ class ObservationDelay(DrawnDelay):
         if shift.schedule and shift.schedule.varies_by_episode_step and not self._each_step:
             self.warn_of_frozen_schedule("add resample: step, or use clock: training")
         self.warn_if_never_on()
+        self._warn_of_step_length()
+
+    def _warn_of_step_length(self) -> None:
+        given = "control_dt" in self._params.model_fields_set
+        lengths = self._task.control_steps(infer=not given)
+        if lengths is None and not given and self._params.high:
+            self.warnings.append(
+                ShiftWarning(
+                    "the delay is in seconds, but the task has no 'dt', so a step counts as 1 second. "
+                    "Give the length of a step in seconds as 'control_dt'"
+                )
+            )
+        elif lengths is not None and given and not np.allclose(lengths, self._params.control_dt):
+            self.warnings.append(
+                ShiftWarning(
+                    f"'control_dt' is ignored, because the task's own 'dt' says that a step lasts {lengths[0]:g} s. "
+                    "Remove it. If a wrapper changes the length of a step, give that wrapper an attribute 'dt'"
+                )
+            )
 
     def _step_lengths(self) -> Floats:
-        lengths = self._task.control_steps()
+        lengths = self._task.control_steps(infer="control_dt" not in self._params.model_fields_set)
         return np.full(len(self.delays), self._params.control_dt) if lengths is None else lengths
 
     def before_step(self) -> None:
@@ -152,8 +174,10 @@ class ObservationDelay(DrawnDelay):
         whole = np.minimum(age.astype(np.intp), history.shape[1] - 2)
         newer, older = (history[np.arange(len(worlds)), whole + back] for back in (0, 1))
         share = (age - whole)[:, None]
-        # What has no values in between keeps the last one that had arrived.
-        delayed = newer + (older - newer) * np.where(self.view.numeric, share, np.ceil(share))
+        with np.errstate(invalid="ignore", over="ignore"):
+            blended = newer + (older - newer) * share
+        # Categories, infinities and NaN have no values in between, and keep the last one that had arrived.
+        delayed = np.where(self.view.numeric & np.isfinite(blended), blended, np.where(share > _ROUNDING, older, newer))
 
         # The next step's delay, drawn now: like an action, it follows the schedule as it stands before that step.
         drawn = self._delay(self.noise(moment).uniform(1)) if self._each_step else self.draws[worlds]

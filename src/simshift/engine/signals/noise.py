@@ -92,4 +92,5 @@ class Noise(Additive):
     def _apply(self, values: Floats, part: tuple[Floats, Floats], numbers: Floats, strength: Floats) -> Floats:
         start, spread = part
         term = start + spread * strength * numbers if self._mean_stays else (start + spread * numbers) * strength
-        return values * (1 + term) if self._scales else values + term
+        # A factor of 0 or less would turn an infinite value into NaN, or reverse it.
+        return values * np.where(np.isinf(values), 1.0, 1 + term) if self._scales else values + term

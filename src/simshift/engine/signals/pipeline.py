@@ -86,8 +86,11 @@ class Signals(Episodes):
         moment = Moment(self.clock, worlds)
         for shift in self._observers if len(worlds) else ():
             view, values = shift.view, shift.view.read(observations, rows)
-            # Where the task itself has left its space, a shift of 0 must not pull it back.
-            shifted = np.clip(shift(values, moment), np.minimum(view.low, values), np.maximum(view.high, values))
+            shifted = shift(values, moment)
+            # A delay shows the task's own earlier values, which need no clipping.
+            if not isinstance(shift, delays.ObservationDelay):
+                # Where the task itself has left its space, a shift of 0 must not pull it back.
+                shifted = np.clip(shifted, np.minimum(view.low, values), np.maximum(view.high, values))
             observations = view.write(observations, rows, shifted)
         return observations
 
@@ -99,14 +102,20 @@ class Signals(Episodes):
             )
         return rewards
 
-    def costs(self, worlds: Ints) -> dict[str, Floats]:
-        """Return what to add to each key of `info`."""
+    def costs(self, worlds: Ints, read: Callable[[str], Floats]) -> dict[str, Floats]:
+        """Return the shifted costs by their keys in `info`. `read` returns the task's costs in `worlds` for a key."""
         costs: dict[str, Floats] = {}
         for shift in self._chargers if len(worlds) else ():
             assert isinstance(shift.shift.params, modes.OnCost)
             key = shift.shift.params.info_key
-            costs[key] = shift(costs.get(key, np.zeros(len(worlds)))[:, None], Moment(self.clock, worlds))[:, 0]
+            values = costs[key] if key in costs else read(key)
+            costs[key] = shift(values[:, None], Moment(self.clock, worlds))[:, 0]
         return costs
+
+    @property
+    def charges(self) -> bool:
+        """Whether any shift acts on costs."""
+        return bool(self._chargers)
 
     @property
     def pays(self) -> bool:
