@@ -1,5 +1,6 @@
 import ctypes.util
 import os
+from importlib.util import find_spec
 
 import pytest
 
@@ -7,6 +8,9 @@ import pytest
 if ctypes.util.find_library("OSMesa"):
     os.environ.setdefault("MUJOCO_GL", "osmesa")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
+# A test file uses Warp if it imports a function or a class from one of these.
+WARP_HELPERS = ("on_warp", "newton_scene")
 
 
 @pytest.fixture
@@ -22,6 +26,20 @@ def run(capfd, tmp_path, monkeypatch):
         return stop.value.code, *capfd.readouterr()
 
     return call
+
+
+@pytest.fixture(autouse=True)
+def cuda_rules(request):
+    """Enforce CUDA's rules in every test of a file that uses Warp, and in the manual's examples for it."""
+    page = getattr(getattr(request.node, "callspec", None), "params", {}).get("page")
+    uses_warp = any(getattr(value, "__module__", None) in WARP_HELPERS for value in vars(request.module).values())
+    if not (uses_warp or (getattr(page, "stem", None) == "newton" and find_spec("warp"))):
+        yield
+        return
+    from cuda_rules import enforced
+
+    with enforced():
+        yield
 
 
 @pytest.hookimpl(wrapper=True)

@@ -159,8 +159,8 @@ def test_calls_that_need_the_host_are_refused_in_a_capture(device):
         (lambda: randomizer.values, "reading the draws"),
         (randomizer.restore, "restore"),
         (randomizer.state_dict, "state_dict"),
-        (lambda: adapter.read("gravity"), "reading copies values"),
-        (lambda: adapter.set_param("gravity", -3), "takes values from the host"),
+        (lambda: adapter.read("gravity"), "reads the simulator on the host"),
+        (lambda: adapter.set_param("gravity", -3), "on the host"),
         (lambda: Randomizer(sim.solver, []), "building an adapter"),
     ):
         assert message in in_capture(device, call)

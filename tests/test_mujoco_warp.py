@@ -1,18 +1,14 @@
 """MuJoCo Warp against C MuJoCo: the same draws, the same constants and the same motion."""
 
-import copy
-import gc
-
-import mujoco
 import numpy as np
 import pytest
 from mujoco.batch import Batch
 from on_warp import DEVICES, captured, mask, wp
-from support import WORKSHOP, hopper, noise, shift, workshop
+from support import WORKSHOP, hopper, noise, shift, workshop, world
 from test_oracle import CASES, compiled_twice
 
 from simshift import Randomizer, ShiftError, ShiftWarning
-from simshift.adapters import MujocoWarpAdapter, get_adapter
+from simshift.adapters import MujocoWarpAdapter
 
 mjw = pytest.importorskip("mujoco_warp", reason="needs the extra 'warp'")
 
@@ -213,20 +209,37 @@ def test_what_mujoco_warp_would_not_see_is_refused(shifts, message):
         Randomizer(Sim(hopper()).adapter(), shifts)
 
 
-def test_names_come_from_the_original_model():
-    xml = '<mujoco><worldbody><body name="{}"><joint/><joint type="slide"/><geom size="1" priority="7"/></body>'
-    first = mujoco.MjModel.from_xml_string(xml.format("first") + "</worldbody></mujoco>")
-    sim = Sim(first)
-    second = mujoco.MjModel.from_xml_string(xml.format("second") + "</worldbody></mujoco>")
-    with pytest.raises(ShiftError, match="several MjModels with different names.*mj_model=mj_model"):
-        get_adapter(sim.model, data=sim.data)
-    with pytest.raises(ShiftError, match="must be the MjModel that was given to put_model"):
-        MujocoWarpAdapter(sim.model, sim.data, mj_model=hopper())
-    other = Sim(copy.copy(second))
-    del first, second, sim.original, other.original
-    gc.collect()
-    with pytest.raises(ShiftError, match="which is gone"):
-        get_adapter(other.model, data=other.data)
+@pytest.mark.parametrize("edited_first", [True, False])
+def test_a_refresh_keeps_the_equality_that_the_task_has_set_and_renews_the_others(edited_first):
+    def linked(height):
+        bodies = f'<body name="a" pos="0 0 {height}"/><body name="b" pos="1 0 0"/><body name="c" pos="2 0 0"/>'
+        bodies = bodies.replace("/>", '><freejoint/><geom size="0.1"/></body>')
+        return world(
+            bodies, '<equality><weld body1="a" body2="b"/><connect body1="a" body2="c" anchor="0 0 0"/></equality>'
+        )
+
+    def remove_the_welds_offset():
+        rows = sim.model.eq_data.numpy().copy()
+        rows[:, 0, 3:6] = 0
+        sim.model.eq_data.assign(rows)
+
+    sim = Sim(linked(1))
+    if edited_first:
+        remove_the_welds_offset()
+    shifts = [shift("scale", "body_mass", index="c", factor=1.001)]
+    randomizer = Randomizer(sim.adapter(), shifts)
+    if not edited_first:
+        remove_the_welds_offset()
+    for height in (2, 3):
+        # The connect's second anchor follows from where its bodies start.
+        starts = sim.model.qpos0.numpy().copy()
+        starts[:, 2] = height
+        sim.model.qpos0.assign(starts)
+        randomizer.restore()
+        randomizer.resample()
+        rows = sim.model.eq_data.numpy()
+        assert not rows[:, 0, 3:6].any()
+        np.testing.assert_allclose(rows[1, 1, :6], linked(height).eq_data[1, :6], atol=1e-6)
 
 
 def test_bad_arguments():

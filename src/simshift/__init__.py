@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from simshift import _originals
+
 if TYPE_CHECKING:
     from simshift.analysis.check.command import check
     from simshift.analysis.report.command import report
@@ -79,6 +81,8 @@ _HOMES = {
 _SUBMODULES = ("adapters", "compat", "metrics", "newton", "policies", "schedule", "shifts", "spec", "testing")
 # These exist for RobustRLlib's programs, and repeat names from above.
 _ROBUSTRLLIB_SUBMODULES = ("config", "pipeline", "tasks")
+
+_originals.install()
 
 
 def __getattr__(name: str) -> Any:

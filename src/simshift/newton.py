@@ -34,7 +34,7 @@ def prepare(model: Any, shifts: ShiftsLike, solver: type | None = None) -> dict[
     for need in preparation.needs:
         if need.mend:
             need.mend()
-    return {option: value for need in preparation.needs for option, value in need.options.items()}
+    return preparation.options()
 
 
 def _mend_solver_mujoco() -> None:

@@ -75,6 +75,7 @@ class DeviceAdapter(JointedAdapter):
 
     def take_overflows(self) -> Bools:
         """As `overflowed`, since the last call of this."""
+        refuse_in_capture(self.device, "take_overflows() needs the host")
         return self.overflows.take()
 
     def launch(self, writers: Sequence[Writer], mask: wp.array, *, only_if_changed: bool = False) -> None:
@@ -110,6 +111,7 @@ class DeviceAdapter(JointedAdapter):
 
     def mask_of(self, worlds: Ints, into: wp.array | None = None) -> wp.array:
         """Upload positions as a mask, to a new array or `into` one."""
+        refuse_in_capture(self.device, "worlds that are given as positions are uploaded")
         mask = wp.empty(self.num_worlds, dtype=wp.bool, device=self.device) if into is None else into
         mask.assign(np.isin(self._all_worlds, worlds))
         return mask
@@ -121,6 +123,7 @@ class DeviceAdapter(JointedAdapter):
         return whole
 
     def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
+        refuse_in_capture(self.device, "this force comes from the host")
         vectors = self.disturbances.push_vectors(source, bodies.handle)
         held = vectors.numpy().copy()
         held[worlds] = forces
@@ -129,6 +132,7 @@ class DeviceAdapter(JointedAdapter):
         self.deliver_pushes()
 
     def _write_unplanned(self, selection: Selection, values: Floats) -> None:
+        refuse_in_capture(self.device, "this write takes values from the host")
         whole = np.broadcast_to(values, (len(values), *selection.shape))
         with located(selection.parameter.name):
             self.prepare([Reach(selection, whole.min(axis=0), whole.max(axis=0))])

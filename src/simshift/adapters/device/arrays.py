@@ -20,7 +20,14 @@ def flat(array: wp.array) -> wp.array:
 
 def uploaded(values: Any, dtype: Any, device: Any) -> wp.array:
     """Copy host values to a new array on the device."""
+    refuse_in_capture(device, "this call takes values from the host")
     return wp.array(np.ascontiguousarray(values), dtype=dtype, device=device)
+
+
+def downloaded(array: wp.array) -> np.ndarray:
+    """Return an array's values on the host, for reading only: they are a view on the CPU and a copy on CUDA."""
+    refuse_in_capture(array.device, "this call reads the simulator on the host")
+    return array.numpy()
 
 
 def refuse_in_capture(device: Any, what: str, remedy: str = "Call it before or after the capture") -> None:

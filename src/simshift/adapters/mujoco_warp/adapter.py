@@ -26,7 +26,7 @@ from simshift.adapters.mujoco.table import BINDINGS
 from simshift.adapters.mujoco_warp import gates
 from simshift.adapters.mujoco_warp.backend import PER_WORLD, WarpBackend
 from simshift.adapters.mujoco_warp.motion import WarpMotion
-from simshift.adapters.mujoco_warp.original import describes, find_original
+from simshift.adapters.mujoco_warp.original import check_original, find_original
 from simshift.adapters.mujoco_warp.tracing import Traced, trace
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
@@ -55,7 +55,7 @@ class MujocoWarpAdapter(DeviceAdapter, MujocoDynamicsAdapter):
     Args:
         model: What `mujoco_warp.put_model` returns.
         data: What `make_data` or `put_data` returns.
-        mj_model: The `MjModel` behind both, for its names. By default it is looked for among the program's objects.
+        mj_model: The `MjModel` behind both, for its names. By default it is the one that `put_model` was given.
         source: Its MJCF, as for `MujocoDynamicsAdapter`.
     """
 
@@ -77,12 +77,14 @@ class MujocoWarpAdapter(DeviceAdapter, MujocoDynamicsAdapter):
             )
         self.device = data.qpos.device
         refuse_in_capture(self.device, "building an adapter reads the model on the host")
-        if mj_model is not None and not describes(mj_model, model):
-            raise ShiftError("mj_model must be the MjModel that was given to put_model")
+        if mj_model is not None:
+            check_original(mj_model, model)
         shared = attachments(model)
         if "_simshift" not in shared:
             shared["_simshift"] = WarpBackend(model, data, mj_model or find_original(model)), {}
         self._backend, self._shared = shared["_simshift"]
+        if mj_model is not None and mj_model.names != self._backend.model.names:
+            raise ShiftError("an earlier adapter took other names for this model; pass mj_model to the first one too")
         if self._backend.data is not data:
             raise ShiftError("this model's worlds are those of another Data; call put_model again for each Data")
         self._task = None
@@ -171,6 +173,9 @@ class MujocoWarpAdapter(DeviceAdapter, MujocoDynamicsAdapter):
     def refresh(self, writers: Sequence[Writer], mask: wp.array) -> None:
         if any(writer.arrays & NEEDS_SET_CONST for writer in writers):
             self._backend.refresh_constants(self.changes.worlds)
+
+    def check_capture(self, writers: Sequence[Writer]) -> None:
+        self._backend.is_captured |= bool(self.device.is_capturing)
 
     def motion(self, timestep: float) -> WarpMotion:
         return WarpMotion(self._backend)

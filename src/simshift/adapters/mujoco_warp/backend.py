@@ -9,11 +9,16 @@ import mujoco_warp
 import numpy as np
 import warp as wp
 
-from simshift.adapters.device.arrays import flat, refuse_in_capture
+from simshift.adapters.device.arrays import downloaded, flat, refuse_in_capture
 from simshift.adapters.mujoco.backends import model_field
 from simshift.spec.arrays import Ints
+from simshift.spec.errors import ShiftWarning, warn
 
 _STATE_FIELDS = ("qpos",)
+# Tasks edit this field at run time, such as to remove a weld's offset, and `set_const` writes it too.
+_EQUALITIES = "eq_data"
+# How far single precision may leave a derived number from the compiler's.
+_ROUNDING = wp.constant(1e-5)
 
 
 def _per_world(fields_of: type) -> set[str]:
@@ -34,6 +39,22 @@ def _restore_others(changed: wp.array[wp.bool], before: wp.array2d[wp.float32], 
         live[world, position] = before[world, position]
 
 
+@wp.kernel(enable_backward=False)
+def _keep_edited_rows(
+    width: wp.int32, before: wp.array2d[wp.float32], derived: wp.array2d[wp.float32], live: wp.array2d[wp.float32]
+) -> None:
+    """Put back each row that was not what `set_const` had last derived, since the task has set it at run time."""
+    world, row = wp.tid()
+    is_edited = wp.bool(False)
+    for at in range(row * width, (row + 1) * width):
+        if wp.abs(before[world, at] - derived[world, at]) > _ROUNDING * (1.0 + wp.abs(derived[world, at])):
+            is_edited = True
+    for at in range(row * width, (row + 1) * width):
+        derived[world, at] = live[world, at]
+        if is_edited:
+            live[world, at] = before[world, at]
+
+
 class WarpBackend:
     """Fields get a row for each world when they are first needed. `model` is the `MjModel` that names things."""
 
@@ -45,7 +66,10 @@ class WarpBackend:
         self.warp_model, self.data, self.model = model, data, copy.copy(original)
         self.num_worlds: int = data.nworld
         self.device = data.qpos.device
+        # Whether a graph is known to hold the model's present arrays and switches.
+        self.is_captured = False
         self._scratch: Any = None
+        self._derived_equalities: wp.array | None = None
         self._before: dict[str, wp.array] = {}
         # A graph that was captured too early still points at these. It must not find freed memory there.
         self._retired: list[wp.array] = vars(model).setdefault("_simshift_retired", [])
@@ -68,12 +92,19 @@ class WarpBackend:
         array = self.array(field)
         if len(array) != self.num_worlds:
             refuse_in_capture(self.device, f"giving each world its own {field} allocates")
+            self.outdate_graphs(f"each world now has its own {field}, in a new array")
             rows = array.numpy()[np.arange(self.num_worlds) % len(array)]
             expanded = wp.array(rows, dtype=array.dtype, shape=(self.num_worlds, *array.shape[1:]), device=self.device)
             # MuJoCo Warp's bridge to JAX goes by this mark.
             expanded._is_batched = True
             self._retired.append(array)
             setattr(*self._place(field), expanded)
+
+    def outdate_graphs(self, change: str) -> None:
+        """Warn, if a graph has been captured, that it will not see a change to the model."""
+        if self.is_captured:
+            self.is_captured = False
+            warn(ShiftWarning(f"{change}, which the graphs captured so far do not see. Capture them again."))
 
     def expand_derived(self) -> None:
         """Make ready for `refresh_constants`."""
@@ -83,6 +114,10 @@ class WarpBackend:
                 self._before[field] = wp.empty_like(self._by_world(field))
             with wp.ScopedDevice(self.device):
                 self._scratch = mujoco_warp.make_data(self.model, nworld=self.num_worlds, nconmax=1, njmax=1)
+            if _EQUALITIES in self._before:
+                self._derived_equalities = wp.zeros_like(self._before[_EQUALITIES])
+                # With no world marked, this only learns what `set_const` derives from the present model.
+                self.refresh_constants(wp.zeros(self.num_worlds, dtype=wp.bool, device=self.device))
 
     def _by_world(self, field: str) -> wp.array:
         return flat(self.array(field)).reshape((self.num_worlds, -1))
@@ -98,13 +133,18 @@ class WarpBackend:
             for field, before in self._before.items():
                 wp.copy(self._by_world(field), before)
             raise
+        if self._derived_equalities is not None:
+            tables = [self._before[_EQUALITIES], self._derived_equalities, self._by_world(_EQUALITIES)]
+            wp.launch(
+                _keep_edited_rows, self.array(_EQUALITIES).shape, [self.width(_EQUALITIES), *tables], device=self.device
+            )
         # It has no mask, and it rounds otherwise than the compiler did.
         for field, before in self._before.items():
             wp.launch(_restore_others, before.shape, [changed, before, self._by_world(field)], device=self.device)
 
     def state(self, field: str) -> np.ndarray:
         """Return a copy of a state field."""
-        return getattr(self.data, field).numpy().copy()
+        return downloaded(getattr(self.data, field)).copy()
 
     def table(self, field: str) -> np.ndarray:
         """Return a copy of a field. Its world axis may have length 1 for all worlds."""

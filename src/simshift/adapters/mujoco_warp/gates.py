@@ -32,7 +32,7 @@ def check_reaches_physics(backend: WarpBackend, changed: dict[str, Bools]) -> No
             )
         raise UnsupportedError(f"MuJoCo Warp has no {field} for each world; remove the shift, or use mujoco.batch")
     moved = np.zeros(model.nbody, dtype=bool) | changed.get("body_pos", False)
-    for body in range(1, model.nbody):
+    for body in range(1, model.nbody) if moved.any() else ():
         moved[body] |= moved[model.body_parentid[body]]
     static = (model.body_weldid == 0) & (model.body_mocapid[model.body_rootid] < 0)
     placed = moved[model.geom_bodyid] | changed.get("geom_pos", False) | changed.get("geom_quat", False)
@@ -52,4 +52,6 @@ def check_reaches_physics(backend: WarpBackend, changed: dict[str, Bools]) -> No
 def switch_on(backend: WarpBackend, changed: dict[str, Bools]) -> None:
     """Switch on the forces that `put_model` left out because their parameters were 0."""
     for field in changed.keys() & _SWITCHES.keys():
-        setattr(backend.warp_model, _SWITCHES[field], True)
+        if not getattr(backend.warp_model, _SWITCHES[field]):
+            backend.outdate_graphs(f"the forces of {field} are now switched on")
+            setattr(backend.warp_model, _SWITCHES[field], True)

@@ -8,14 +8,15 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simshift.spec.errors import ShiftError
+from simshift._originals import recorded_original
+from simshift.spec.errors import ShiftError, ShiftWarning, warn
 
 # What is the same in all worlds, and decides which shifts are possible.
 _STRUCTURE = (
     *("body_parentid", "jnt_type", "jnt_bodyid", "jnt_limited", "actuator_trntype", "actuator_biastype"),
     *("geom_type", "geom_bodyid", "geom_contype", "geom_conaffinity", "geom_condim", "geom_priority", "M_rownnz"),
 )
-_REMEDY = "Pass it on: Randomizer(simshift.adapters.MujocoWarpAdapter(model, data, mj_model=mj_model), shifts)"
+_REMEDY = "Pass the original: Randomizer(simshift.adapters.MujocoWarpAdapter(model, data, mj_model=mj_model), shifts)"
 
 
 def describes(original: Any, model: Any) -> bool:
@@ -27,13 +28,28 @@ def describes(original: Any, model: Any) -> bool:
     )
 
 
+def check_original(given: Any, model: Any) -> None:
+    """Raise `ShiftError` if `given` is known not to have the names and the structure of a model's original."""
+    recorded = recorded_original(model)
+    if not describes(given, model) or (recorded is not None and recorded.names != given.names):
+        raise ShiftError("mj_model must be the MjModel that was given to put_model")
+
+
 def find_original(model: Any) -> mujoco.MjModel:
-    """Return an `MjModel` that the program still holds and that describes `model`, if their names leave no doubt."""
+    """Return the `MjModel` that `put_model` was given. If that call was not seen, guess it, with a warning."""
+    if (recorded := recorded_original(model)) is not None:
+        return recorded
     found = {candidate.names: candidate for candidate in _live_models() if describes(candidate, model)}
     if not found:
         raise ShiftError(f"names come from the MjModel that was given to put_model, which is gone. {_REMEDY}")
     if len(found) > 1:
         raise ShiftError(f"several MjModels with different names could be the one given to put_model. {_REMEDY}")
+    warn(
+        ShiftWarning(
+            "put_model was called, or imported by name, before simshift was imported. So names come from the only "
+            f"MjModel of this structure that the program holds, which may be another robot's. {_REMEDY}"
+        )
+    )
     return next(iter(found.values()))
 
 

@@ -66,14 +66,16 @@ def trace(model: mujoco.MjModel, record: Record, selection: Selection) -> dict[s
     bench = _Bench(model, record, selection)
     probe = np.where(bench.nominal == 0, 0.37, bench.nominal * 1.1)
     start = bench.written(probe)
-    cells = np.full(start.shape[1], -1)
-    for cell in range(probe.shape[1]):
-        nudged = np.where(np.arange(probe.shape[1]) == cell, probe * _STEP, probe)
-        follows = (bench.written(nudged) != start).any(axis=0)
-        if (cells[follows] >= 0).any():
+    # Each number's cell is found bit by bit. One that follows two values moves with both halves at some bit.
+    cells, positions = np.zeros(start.shape[1], dtype=np.intp), np.arange(probe.shape[1])
+    for bit in range((probe.shape[1] - 1).bit_length()):
+        with_clear, with_set = (
+            (bench.written(np.where(positions >> bit & 1 == half, probe * _STEP, probe)) != start).any(axis=0)
+            for half in (0, 1)
+        )
+        if (with_clear & with_set).any():
             return None
-        cells[follows] = cell
-    cells = cells.clip(0)
+        cells[with_set] |= 1 << bit
     intercept, slope, power = _fit(probe[:, cells], *(bench.written(probe * _STEP**times) for times in range(3)))
     sized = (bench.written(probe, sizes=_STEP) != start).any(axis=0)
     for factor, sizes, others in ((0.3, 1.0, 1.0), (4.0, _STEP, 1.01)):

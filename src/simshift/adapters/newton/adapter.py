@@ -202,7 +202,8 @@ class NewtonAdapter(DeviceAdapter):
         self._store.follow(arrays)
         if flags := self._store.flags(arrays):
             masked = {"world_mask": self._states.world_mask(mask)} if self._kind.takes_mask else {}
-            self._solver.notify_model_changed(flags, **masked)
+            with private.arrays_kept_in_place(self._solver, self._kind):
+                self._solver.notify_model_changed(flags, **masked)
 
     def refresh_allocates(self) -> bool:
         return self._kind is MUJOCO
@@ -213,7 +214,16 @@ class NewtonAdapter(DeviceAdapter):
             arrays = sorted({array for writer in writers for array in writer.arrays})
             names = listing(self._store.model_name(name) for name in arrays if not graphable(self._store.flags([name])))
             remedy = "Give these shifts to a second Randomizer, and call that one outside the capture"
+            if self._checks_restitution(self._flags(writers)):
+                remedy = "Build the solver with enable_restitution=False, which simshift.newton.prepare returns here"
             refuse_in_capture(self.device, f"{self._kind.name} reads {names} on the host when it is notified", remedy)
+
+    def _checks_restitution(self, flags: int) -> bool:
+        """Whether all that keeps a notification out of a graph is Steel's check that no shape has restitution."""
+        solver, shapes = self._solver, int(newton.ModelFlags.SHAPE_PROPERTIES)
+        if self._kind is not STEEL or solver.enable_sleeping or not solver.enable_restitution:
+            return False
+        return private.has_sparse_factors(solver) and solver.is_notify_model_changed_graphable(flags & ~shapes)
 
     def reset_all(self) -> None:
         refuse_in_capture(self.device, "reset_all takes values from the host")

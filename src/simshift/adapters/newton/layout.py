@@ -7,6 +7,7 @@ from typing import Any
 import newton
 import numpy as np
 
+from simshift.adapters.device.arrays import downloaded
 from simshift.adapters.device.disturbances import StateLayout
 from simshift.spec.addressing import Match, Owners, distinct, match_entities
 from simshift.spec.arrays import Bools, Ints
@@ -49,7 +50,7 @@ class Layout:
     def ints(self, name: str) -> Ints:
         """Return one of the model's integer arrays."""
         array = getattr(self.model, name)
-        return np.zeros(0, dtype=np.intp) if array is None else array.numpy().astype(np.intp)
+        return np.zeros(0, dtype=np.intp) if array is None else downloaded(array).astype(np.intp)
 
     def worlds(self, name: str) -> Ints:
         """Return the world of each body, shape, joint or articulation: -1 if all share it, unless there is only one."""

@@ -108,8 +108,7 @@ class Demand:
 
     def _of_steel(self) -> Iterator[Need]:
         array, rises = self.array, bool((self.high > 0).any())
-        if array in ("joint_friction", LOAD, SPIN, ROLL) and not self.store.device.is_cuda:
-            yield Need("Steel has this only on CUDA; finalize the model on a GPU, or use SolverMuJoCo")
+        yield from self._cuda_only_friction()
         if array in _STEEL_SWITCHES:
             yield from self._switch(_STEEL_SWITCHES[array])
         if array == LOAD and rises and self._built_without(private.has_load_pass):
@@ -126,6 +125,10 @@ class Demand:
             yield from self._angular_rows()
         if array == KINEMATIC:
             yield from self._response()
+
+    def _cuda_only_friction(self) -> Iterator[Need]:
+        if self.array in ("joint_friction", LOAD, SPIN, ROLL) and not self.store.device.is_cuda:
+            yield Need("Steel has this only on CUDA; finalize the model on a GPU, or use SolverMuJoCo")
 
     def _angular_rows(self) -> Iterator[Need]:
         layout = self.store.layout

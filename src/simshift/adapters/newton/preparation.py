@@ -7,7 +7,7 @@ import newton
 
 from simshift.adapters.newton.adapter import NewtonAdapter
 from simshift.adapters.newton.needs import Need
-from simshift.adapters.newton.solvers import solver_row
+from simshift.adapters.newton.solvers import STEEL, solver_row
 from simshift.adapters.newton.store import Store
 from simshift.adapters.newton.table import ARRAYS
 from simshift.adapters.selection import Reach
@@ -24,12 +24,24 @@ class Preparation(NewtonAdapter):
             )
         self._bind(Store(model, ARRAYS), solver_row(solver_class), None)
         self.needs: list[Need] = []
+        self._written: set[str] = set()
 
     def prepare(self, reaches: Sequence[Reach]) -> None:
         needs = self._needs(reaches)
         if hopeless := [need.reason for need in needs if not need.can_be_met]:
             raise UnsupportedError("; and ".join(hopeless))
         self.needs += needs
+        self._written |= {lanes.array for reach in reaches for lanes in self._lanes(reach.selection)}
+
+    def options(self) -> dict[str, Any]:
+        """Return the arguments for the solver's constructor."""
+        options = {option: value for need in self.needs for option, value in need.options.items()}
+        writes_shapes = self._store.flags(self._written) & int(newton.ModelFlags.SHAPE_PROPERTIES)
+        if self._kind is STEEL and writes_shapes and not self._store.table("shape_material_restitution").any():
+            # On CUDA, Steel would otherwise read the restitutions on the host whenever it is told of a shape,
+            # and no graph could hold that. No shape has any, so the motion is the same.
+            options.setdefault("enable_restitution", False)
+        return options
 
     def require(self, method: str) -> None:
         return

@@ -1,9 +1,11 @@
 """Everything that is read from a Newton solver's insides. `tests/test_newton.py` fails if any of it moves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import warp as wp
 from scipy.spatial.transform import Rotation
 
 from simshift.adapters.newton.solvers import FEATHERSTONE, MUJOCO, STEEL, XPBD, Solver
@@ -172,6 +174,34 @@ READERS: dict[Solver, dict[str, Reader]] = {
         ),
     },
 }
+
+
+# Featherstone makes these anew whenever it is told of an armature or a kinematic body.
+_REMADE_BY_FEATHERSTONE = (
+    "joint_armature_effective",
+    "_kinematic_dof_mask",
+    "descendant_free_distance_joint_indices",
+    "descendant_free_distance_articulation_indices",
+    "descendant_free_distance_refresh_joint_starts",
+)
+
+
+@contextmanager
+def arrays_kept_in_place(solver: Any, kind: Solver) -> Iterator[None]:
+    """Move the values of the arrays that a notification replaces into the old ones, which a captured step reads."""
+    before = {name: inside(solver, name) for name in _REMADE_BY_FEATHERSTONE} if kind is FEATHERSTONE else {}
+    yield
+    for name, old in before.items():
+        new = getattr(solver, name)
+        # Without a kinematic body, the effective armature is the model's own array.
+        if new is old or old is None or old is solver.model.joint_armature:
+            continue
+        if new is not None and new is not solver.model.joint_armature and new.shape == old.shape:
+            wp.copy(old, new)
+            setattr(solver, name, old)
+        else:
+            # Other bodies are kinematic now. A graph is then out of date, but it must not find freed memory.
+            vars(solver).setdefault("_simshift_retired", {}).setdefault((name, old.shape), old)
 
 
 def has_angular_rows(steel: Any) -> bool:

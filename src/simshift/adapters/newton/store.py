@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary, proxy
 import numpy as np
 import warp as wp
 
-from simshift.adapters.device.arrays import uploaded
+from simshift.adapters.device.arrays import downloaded, uploaded
 from simshift.adapters.device.lanes import SIZES
 from simshift.adapters.newton import followers
 from simshift.adapters.newton.layout import Layout
@@ -30,7 +30,7 @@ def model_array(model: Any, name: str) -> wp.array | None:
 
 def as_table(array: wp.array) -> np.ndarray:
     """Copy an array to the host, as (rows, columns)."""
-    return array.numpy().reshape(len(array), wp.types.type_size(array.dtype)).copy()
+    return downloaded(array).reshape(len(array), wp.types.type_size(array.dtype)).copy()
 
 
 def displace(model: Any, name: str, rows: Ints, value: float) -> None:

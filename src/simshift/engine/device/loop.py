@@ -24,6 +24,7 @@ class DeviceLoop(Loop):
         super().__init__(driver)
         assert isinstance(driver.adapter, DeviceAdapter)
         self._adapter, self._device = driver.adapter, driver.adapter.device
+        refuse_in_capture(self._device, "building a Randomizer needs the host")
         self._host_work = find_host_work(driver, self._adapter)
         self._program = None if self._host_work else Program(driver, self._adapter)
         self._everywhere, self._uploaded = (self._adapter.mask_of(self.positions(None)) for _ in range(2))
@@ -51,6 +52,8 @@ class DeviceLoop(Loop):
         else:
             self._refuse_host_work()
             with self.on_host("a resample with a seed, pins or external samples"):
+                if isinstance(pins, Mapping):
+                    pins = {label: _on_host(values) for label, values in pins.items()}
                 super().resample(worlds, seed, pins, None)
             # The program could not look for what the user's reset overwrites, so this call does not either.
             self.unsettled &= self._program is None
@@ -78,16 +81,20 @@ class DeviceLoop(Loop):
             refuse_in_capture(self._device, self._host_work, _SPLIT)
 
     def positions(self, worlds: Any) -> Ints:
-        worlds = _from_torch(worlds)
-        return super().positions(worlds.numpy()[: self.num_worlds] if isinstance(worlds, wp.array) else worlds)
+        given = _on_host(worlds)
+        # Newton's masks have one more entry, for what belongs to no world.
+        is_longer = given is not worlds and given.dtype == bool and given.shape == (self.num_worlds + 1,)
+        return super().positions(given[:-1] if is_longer else given)
 
     def _mask(self, worlds: Any) -> wp.array:
-        worlds = _from_torch(worlds)
         if worlds is None:
             return self._everywhere
+        if str(getattr(worlds, "dtype", "")) == "torch.bool" and str(worlds.device) == self._device.alias:
+            # A view, not a copy, so a graph sees what the tensor holds at each launch.
+            worlds = wp.from_torch(worlds)
         if not isinstance(worlds, wp.array):
-            remedy = "Pass a Warp array of booleans, and fill it before each launch"
-            refuse_in_capture(self._device, "worlds that are given as a list or a NumPy array are uploaded", remedy)
+            remedy = "Pass a Warp array of booleans, or such a tensor on this device, and fill it before each launch"
+            refuse_in_capture(self._device, "worlds that are given as positions or on the host are uploaded", remedy)
             return self._adapter.mask_of(self.positions(worlds), self._uploaded)
         lengths = ((self.num_worlds,), (self.num_worlds + 1,))
         if worlds.dtype != wp.bool or worlds.shape not in lengths or worlds.device != self._device:
@@ -98,6 +105,7 @@ class DeviceLoop(Loop):
         return worlds
 
 
-def _from_torch(worlds: Any) -> Any:
-    """A Torch mask is viewed, not copied."""
-    return wp.from_torch(worlds) if str(getattr(worlds, "dtype", "")) == "torch.bool" else worlds
+def _on_host(values: Any) -> Any:
+    """Copy a Torch tensor or a Warp array to NumPy, from whatever device. Anything else stays as it is."""
+    values = values.detach().cpu() if hasattr(values, "detach") else values
+    return values.numpy() if hasattr(values, "numpy") else values
