@@ -18,3 +18,16 @@ def attachments(owner: Any) -> dict[str, Any]:
             keeper = owner
         _BY_IDENTITY[id(owner)] = (keeper, {})
     return _BY_IDENTITY[id(owner)][1]
+
+
+class WeakLink:
+    """A weak reference that may be empty, and that is empty in a copy or a pickle."""
+
+    def __init__(self, target: Any = None) -> None:
+        self._reference = None if target is None else weakref.ref(target)
+
+    def __call__(self) -> Any:
+        return self._reference and self._reference()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WeakLink, ()

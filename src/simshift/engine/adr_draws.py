@@ -55,13 +55,17 @@ class Source:
         low, high = self.ends(low, high)
         if self.shift is None or not isinstance(params := self.shift.params, Drawn):
             return low + np.floor(u * (high - low + 1)) if self.whole else low + u * (high - low)
+        mode, within = self.shift.spec.mode, (np.array(low), np.array(high))
         narrowed: dict[str, Any] = {"buckets": None}
         if isinstance(params, Uniform):
             narrowed |= {"low": low, "high": high}
         elif isinstance(params, Choice):
             narrowed |= {"weights": _choice_weights(params, low, high).tolist()}
-        within = (np.array(low), np.array(high))
-        return self.snap(distributions.draw(self.shift.spec.mode, params.model_copy(update=narrowed), u, within))
+        elif not isinstance(params, Gauss):
+            # The mode's other keys may be valid only within its declared range, so its whole shape is scaled down.
+            draws = distributions.draw(mode, params.model_copy(update=narrowed), u, distributions.UNBOUNDED)
+            return self.snap(np.interp(draws, params.support, (low, high)))
+        return self.snap(np.clip(distributions.draw(mode, params.model_copy(update=narrowed), u, within), low, high))
 
     def snap(self, draws: Floats) -> Floats:
         """Clip draws and move them to their buckets. These span the limits, so the grid never changes."""
@@ -133,6 +137,11 @@ def _declared_range(shift: Shift) -> tuple[float, float]:
             f"{shift.title} draws nothing from a range for each episode. ADR drives the drawn modes of a parameter, "
             "latency 'buffer' and 'interp', and observation 'bias' with 'low' and 'high'"
         )
+    if isinstance(params, Drawn) and not (isinstance(params, Gauss | Choice) or _spans_low_to_high(params)):
+        raise ShiftError(
+            f"{shift.title}: ADR cannot keep the mode {shift.spec.mode!r} within a range, because its draws do not "
+            "run from a key 'low' to a key 'high'. Give the mode those keys, or use 'uniform' or 'gauss'"
+        )
     if (when := getattr(params, "resample", None)) in ("once", "step"):
         raise ShiftError(f"{shift.title} has resample: {when}, but ADR draws for each episode; remove that")
     if shift.schedule is not None:
@@ -140,6 +149,11 @@ def _declared_range(shift: Shift) -> tuple[float, float]:
     if isinstance(params, Gauss) and not params.sigma:
         raise ShiftError(f"{shift.title} has a sigma of 0, so it cannot follow a range; raise it")
     return distributions.declared_range(params) if isinstance(params, Drawn) else (params.low, params.high)  # type: ignore[attr-defined]
+
+
+def _spans_low_to_high(params: Drawn) -> bool:
+    ends = {key: getattr(params, key) for key in ("low", "high") if key in type(params).model_fields}
+    return tuple(ends.values()) == tuple(params.support)
 
 
 def _widened(shift: Shift, low: float, high: float) -> ShiftSpec:

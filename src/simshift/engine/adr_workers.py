@@ -2,7 +2,8 @@
 
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -54,12 +55,23 @@ class Workers:
     def _keys_for(self, seeds: Sequence[int]) -> Keys:
         return chain(np.array([self._root], dtype=np.uint64), np.array([seed % 2**64 for seed in seeds], np.uint64))
 
-    def reseed(self, worlds: Ints, seeds: Sequence[int | None]) -> None:
-        """Start the streams anew in those of `worlds` that have a seed. `seeds` has an entry for every world."""
-        seeded = {world: seed for world in worlds.tolist() if (seed := seeds[world]) is not None}
+    @contextmanager
+    def reseeded(self, worlds: Ints, seeds: Sequence[int | None] | None) -> Iterator[None]:
+        """Start the streams anew in those of `worlds` that have a seed, unless the reset inside is refused.
+
+        `seeds` has an entry for every world.
+        """
+        seeded = {world: seed for world in worlds.tolist() if seeds and (seed := seeds[world]) is not None}
+        earlier = self.keys[worlds], self.episodes[worlds]
         if seeded:
             self.keys[list(seeded)], self.episodes[list(seeded)] = self._keys_for(list(seeded.values())), 0
             self.plan(worlds)
+        try:
+            yield
+        except BaseException:
+            self.keys[worlds], self.episodes[worlds] = earlier
+            self.plan(worlds)
+            raise
 
     def plan(self, worlds: Ints) -> None:
         """Draw the next episode of each of `worlds` from the ranges as they stand."""

@@ -27,6 +27,12 @@ def _listed(array: np.ndarray) -> Any:
 
 def load_state(holders: Mapping[str, Any], state: Any) -> None:
     """Copy a saved state back in. If it does not fit, raise `ShiftError` and change nothing."""
+    for holder, name, values in check_state(holders, state):
+        setattr(holder, name, values)
+
+
+def check_state(holders: Mapping[str, Any], state: Any) -> list[tuple[Any, str, np.ndarray]]:
+    """Return each holder's arrays from a saved state, or raise `ShiftError` if it does not fit."""
     if not isinstance(state, Mapping) or state.get("format") != FORMAT or not isinstance(state.get("parts"), Mapping):
         raise ShiftError(f"expected what state_dict returns, in format {FORMAT}")
     if state["parts"].keys() != holders.keys():
@@ -34,10 +40,11 @@ def load_state(holders: Mapping[str, Any], state: Any) -> None:
         raise ShiftError(f"the state was saved with other shifts or another seed; these differ: {differing}")
     loaded = []
     for key, holder in holders.items():
+        part = _with_external_samples(holder, state["parts"][key])
         for name in holder.STATE:
             array = getattr(holder, name)
             try:
-                values = np.array(state["parts"][key][name], dtype=array.dtype)
+                values = np.array(part[name], dtype=array.dtype)
             except (KeyError, TypeError, ValueError, OverflowError):
                 raise ShiftError(f"the state is damaged: {key!r} has no valid {name!r}") from None
             if name in getattr(holder, "RESIZABLE", ()) and values.ndim == array.ndim:
@@ -48,5 +55,18 @@ def load_state(holders: Mapping[str, Any], state: Any) -> None:
                     f"{values.shape}, not {array.shape}"
                 )
             loaded.append((holder, name, values.reshape(array.shape)))
-    for holder, name, values in loaded:
-        setattr(holder, name, values)
+    return loaded
+
+
+def _with_external_samples(holder: Any, part: Any) -> Any:
+    """A shift's state has the array `supplied` only while a generator serves it, at saving or at loading."""
+    if not isinstance(part, Mapping):
+        return part
+    if "supplied" in holder.STATE:
+        return {"supplied": np.full_like(holder.supplied, np.nan), **part}
+    if "supplied" in part and holder.drawn.resample != "episode":
+        raise ShiftError(
+            f"the state holds external samples that {holder.shift.title} keeps from episode to episode; "
+            "call ExternalSamples(...).use(generator) before load_state_dict"
+        )
+    return part

@@ -2,12 +2,15 @@
 
 import secrets
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from simshift.engine import forks
 from simshift.engine.streams import Stream, chain, root_key
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
+from simshift.spec.errors import ShiftWarning, warn
 from simshift.spec.schedule import Schedule
 
 
@@ -20,6 +23,8 @@ class Clock:
     """
 
     STATE = ("seeds", "entropy", "episodes", "steps", "total_steps")
+    # Whether a fork has copied this clock from the parent process, and no episode has begun here since.
+    is_inherited = False
 
     def __init__(self, num_worlds: int, seed: int | None, first_world: int = 0) -> None:
         self.seed = seed
@@ -32,10 +37,42 @@ class Clock:
         self.episodes = np.full(num_worlds, -1, dtype=np.int64)
         self.steps = np.zeros(num_worlds, dtype=np.int64)
         self.total_steps = np.zeros(num_worlds, dtype=np.int64)
+        forks.watch(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, is_inherited=False)
+        forks.watch(self)
+        self.separate_copy()
+
+    def separate_copy(self) -> None:
+        """Give a copy streams of its own if it has no seed and no episode yet, as a copied Gymnasium task gets."""
+        if (self.episodes < 0).all():
+            self._renew_entropy()
+
+    def _renew_entropy(self) -> None:
+        self.entropy[self.entropy != 0] = secrets.randbits(64)
+
+    def leave_parent(self, seeds: Sequence[int | None] | None, shifts_have_seeds: bool = False) -> None:
+        """Prepare the first episodes in a forked child. Streams without a seed become its own."""
+        if seeds is not None and None not in seeds:
+            self.is_inherited = len(seeds) < len(self.seeds)
+            return
+        self.is_inherited = False
+        self._renew_entropy()
+        is_seeded = shifts_have_seeds or not self.entropy.all()
+        if is_seeded and forks.is_taken(self, self.seeds.tobytes() + self.episodes.tobytes()):
+            warn(
+                ShiftWarning(
+                    "this process repeats the draws of another worker, because both were forked with the same seeded "
+                    "shifts. Give each worker's first reset or resample its own seed."
+                )
+            )
 
     def seed_for(self, world: int, seed: int | None) -> int | None:
         """Return the seed of a world's reset: the pipeline's stands in for a first one that is missing."""
         if seed is None and self._first_seed is not None and self.episodes[world] < 0:
+            if self.is_inherited:
+                self.leave_parent(None)
             return self._first_seed + world
         return seed
 

@@ -96,6 +96,10 @@ class PushShift(Disturbance):
         if len(held):
             self._hold(held, np.zeros((len(held), 3)))
 
+    def withdraw(self) -> None:
+        """Take away the force that any driver of this same shift has left on the simulator."""
+        self._hold(np.arange(len(self.forces)), np.zeros_like(self.forces))
+
     def resume(self) -> None:
         """Tell the adapter of the forces in a checkpoint, which the restored state may hold already."""
         self._adapter.push(np.arange(len(self.forces)), self.bodies, self.forces, self.source, applied=True)

@@ -50,6 +50,10 @@ class Driver(Episodes):
         }
         return [*plan.skipped, *overrides.bypassed_overrides(self.adapter, methods), *super().warnings]
 
+    @property
+    def sampled_labels(self) -> tuple[str, ...]:
+        return self.sampler.labels if self.sampler else ()
+
     def _bind(self, shifts: Sequence[Shift]) -> None:
         self.plan = Plan(self.adapter, shifts)
         self.shifts, self._model = self.plan.shifts, self.adapter.current_model()
@@ -88,7 +92,8 @@ class Driver(Episodes):
         """
         self.follow_rebuild()
         is_plain = not (pins or self.sampler or self.upcoming) and (seeds is None or seeds.count(None) == len(seeds))
-        self._is_ahead = is_plain and b"\0" not in self.running.tobytes() and self._lookahead.begin(self.clock, worlds)
+        is_plain = is_plain and not self.clock.is_inherited and b"\0" not in self.running.tobytes()
+        self._is_ahead = is_plain and self._lookahead.begin(self.clock, worlds)
         self._pinned = {}
         if not self._is_ahead:
             if not is_plain:

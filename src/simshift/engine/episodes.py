@@ -1,6 +1,6 @@
 """Shifts going through episodes: their clock, their draws, their checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from simshift.engine.active import ActiveShift
 from simshift.engine.clock import Clock
 from simshift.engine.pins import resolve_pins
-from simshift.spec.arrays import Floats, Ints
+from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.errors import ShiftWarning
 
 # For a member of a vector environment that is made of single ones: its position, and their number.
@@ -23,9 +23,13 @@ class Episodes:
         membership: The position of world 0 in the whole vector environment, and that one's number of worlds.
         upcoming: By label, (all of our worlds, *draw_shape) values that stand in for the draws of the episodes that
             begin next, automatic resets included. Whoever sets them vouches for them. A pin wins over them.
+        adr_labels: The labels of the shifts that an `ADR` drives.
     """
 
     STATE = ("running",)
+    adr_labels: tuple[str, ...] = ()
+    # The worlds that have begun an episode with the present `upcoming`, or `None` if none has.
+    _served: Bools | None = None
 
     def __init__(self, shifts: Sequence[ActiveShift], num_worlds: int, seed: int | None, place: Place | None) -> None:
         self.shifts = shifts
@@ -39,6 +43,11 @@ class Episodes:
         """What the user should be told about these shifts."""
         return [warning for active in self.shifts for warning in active.titled_warnings()]
 
+    @property
+    def sampled_labels(self) -> tuple[str, ...]:
+        """The labels of the shifts that take external samples."""
+        return ()
+
     def resolve_pins(self, pins: Any, worlds: Ints) -> dict[str, Floats]:
         """Check pins, and return them by label with a row for each of `worlds`."""
         return resolve_pins(pins, self.shifts, worlds, *self.membership)
@@ -48,8 +57,27 @@ class Episodes:
         for active in self.shifts:
             active.check_ready()
 
+    def set_upcoming(self, values: Mapping[str, Floats]) -> None:
+        """Give each world the values for its next episode."""
+        self.upcoming, self._served = dict(values), None
+
+    def _use_upcoming(self, worlds: Ints) -> None:
+        if self._served is None:
+            self._served = np.zeros_like(self.running)
+        if self._served[worlds].any():
+            # Their source would have renewed them, so the environment is now being used without it.
+            self.upcoming = {}
+        self._served[worlds] = True
+
+    def _leave_parent(self, seeds: Sequence[int | None] | None) -> None:
+        self.clock.leave_parent(seeds, any(active.shift.seed is not None for active in self.shifts))
+
     def draw(self, worlds: Ints, seeds: Sequence[int | None] | None, pinned: dict[str, Floats]) -> dict[str, Floats]:
         """Begin new episodes, with new draws. Return the values that stood in for draws."""
+        if self.clock.is_inherited:
+            self._leave_parent(seeds)
+        if self.upcoming:
+            self._use_upcoming(worlds)
         given = {label: values[worlds] for label, values in self.upcoming.items()} | pinned
         self.clock.start_episodes(worlds, seeds)
         self._before_draws(worlds)

@@ -38,7 +38,7 @@ def resolve_pins(
 
 def _for_worlds(value: Any, shape: tuple[int, ...], worlds: Ints, all_worlds: int) -> Floats:
     try:
-        array = np.array(value, dtype=np.float64)
+        array = np.asarray(value, dtype=np.float64)
     except (TypeError, ValueError):
         raise ShiftError(f"the pinned value must be a number or an array, got {value!r}") from None
     if array.shape == (all_worlds, *shape):
@@ -50,4 +50,4 @@ def _for_worlds(value: Any, shape: tuple[int, ...], worlds: Ints, all_worlds: in
         )
     if not np.isfinite(array).all():
         raise ShiftError(f"the pinned value must be finite, got {value!r}")
-    return np.broadcast_to(array, (len(worlds), *shape))
+    return np.broadcast_to(array.copy(), (len(worlds), *shape))

@@ -13,7 +13,13 @@ from simshift.engine import adr_draws
 from simshift.engine.adr_ranges import Ranges
 from simshift.engine.adr_workers import UNCOUNTED, Workers
 from simshift.engine.randomizer import Randomizer
-from simshift.envs.adr_hosts import AdaptiveRandomizer, AdaptiveVectorWrapper, on_host, ordered_positions
+from simshift.envs.adr_hosts import (
+    AdaptiveRandomizer,
+    AdaptiveVectorWrapper,
+    on_host,
+    ordered_positions,
+    refuse_capture,
+)
 from simshift.formats.adr import AdrFile
 from simshift.formats.document import FilePath
 from simshift.formats.native import load_shifts
@@ -44,6 +50,8 @@ class ADR:
     Raises:
         ShiftError: A declaration is invalid, or a shift has no range to adapt.
     """
+
+    _randomizer: Randomizer | None = None
 
     def __init__(
         self, shifts: ShiftsLike | FilePath, params: Mapping[str, Any], *, seed: int | None = None, **settings: Any
@@ -113,7 +121,7 @@ class ADR:
         """Return a `Randomizer(sim, shifts, **options)` that draws from the live ranges. `report` moves them."""
         self._check_unused()
         seed = options.pop("seed", self._seed)
-        randomizer = Randomizer(sim, self._specs, seed, **options)
+        self._randomizer = randomizer = Randomizer(sim, self._specs, seed, **options)
         shapes = {label: draws.shape[1:] for label, draws in randomizer.values.items()}
         return AdaptiveRandomizer(randomizer, self._attach(randomizer._loop.num_worlds, shapes, seed))
 
@@ -125,6 +133,8 @@ class ADR:
             objectives: One for each of those. With a mask, one for every world is valid too.
         """
         workers = self._workers
+        if self._randomizer:
+            refuse_capture(self._randomizer, "report")
         chosen = ordered_positions(worlds, len(workers.everyone))
         try:
             scores = np.array(on_host(objectives), dtype=np.float64, ndmin=1)
@@ -140,6 +150,8 @@ class ADR:
     def value(self, name: str, worlds: ArrayLike | None = None) -> Floats:
         """Return the running episodes' values of a parameter that drives no shift. NaN before a world's first."""
         workers = self._workers
+        if self._randomizer:
+            refuse_capture(self._randomizer, "value")
         if name not in workers.values:
             raise ShiftError(f"{unknown('value', name, workers.values)} A shift's draws are reported under its label.")
         self._unread = [other for other in self._unread if other != name]

@@ -11,15 +11,35 @@ from simshift.engine.adr_workers import Workers
 from simshift.engine.loop import positions_of
 from simshift.engine.randomizer import Randomizer
 from simshift.envs.layer import Options, layers_of, shifts_of
-from simshift.envs.resets import reset_mask, world_seeds
+from simshift.envs.resets import check_open, reset_mask, world_seeds
 from simshift.envs.signal_tasks import VectorTask
+from simshift.envs.vector_members import forwarded
 from simshift.spec.arrays import Bools, Floats, Ints
-from simshift.spec.errors import ShiftError, unknown
+from simshift.spec.errors import NoEffectWarning, ShiftError, listing, unknown, warn
 
 if TYPE_CHECKING:
     from simshift.envs.adr import ADR
 
-_FORWARDED = ("get_model", "get_data", "batch", "task", "max_episode_steps", "shifts", "state_dict", "load_state_dict")
+
+def warn_of_overruled_samples(sampled: Sequence[str], driven: Sequence[str]) -> None:
+    """Say so if a generator of external samples serves shifts that ADR drives."""
+    driven_labels = set(driven)
+    if both := [label for label in sampled if label in driven_labels]:
+        warn(
+            NoEffectWarning(
+                f"the external samples for {listing(both)} have no effect, because ADR draws those values. "
+                "Leave them out of the labels of ExternalSamples, or out of ADR's params."
+            )
+        )
+
+
+def refuse_capture(randomizer: Randomizer, call: str) -> None:
+    """Raise `ShiftError` if a Warp graph is being captured. This comes before any mask is read on the host."""
+    adapter: Any = randomizer._driver.adapter
+    if adapter.on_warp:
+        from simshift.adapters.device.arrays import refuse_in_capture
+
+        refuse_in_capture(adapter.device, f"ADR's {call} works on the host")
 
 
 def on_host(values: Any) -> Any:
@@ -45,6 +65,7 @@ class AdaptiveRandomizer:
 
     def __init__(self, randomizer: Randomizer, workers: Workers) -> None:
         self._randomizer, self._workers = randomizer, workers
+        randomizer._driver.adr_labels = tuple(workers.pins)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -60,14 +81,14 @@ class AdaptiveRandomizer:
         state: Any = None,
     ) -> None:
         """As `Randomizer.resample`. An episode in which a shift of ADR's is pinned does not count."""
+        refuse_capture(self._randomizer, "resample")
         workers = self._workers
         chosen, pins = ordered_positions(worlds, len(workers.everyone)), {} if pins is None else pins
         if not isinstance(pins, Mapping):
             raise ShiftError(f"pinned draws must map labels to values, got {pins!r}")
         if len(chosen):
-            if seed is not None:
-                workers.reseed(chosen, world_seeds(seed, len(workers.everyone)))
-            self._randomizer.resample(chosen, seed=seed, pins={**workers.pins, **pins}, state=state)
+            with workers.reseeded(chosen, None if seed is None else world_seeds(seed, len(workers.everyone))):
+                self._randomizer.resample(chosen, seed=seed, pins={**workers.pins, **pins}, state=state)
             workers.begin(chosen, list(pins))
             workers.plan(chosen)
 
@@ -101,10 +122,21 @@ class AdaptiveVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         self._ended = np.zeros(envs.num_envs, dtype=bool)
         self._totals = np.zeros(envs.num_envs)
 
+        driven = tuple(self._workers.pins)
+        sampled = [*(task.of_members("_sampled_labels") or [[]])[0], *(layers[-1]._sampled_labels if layers else ())]
+        warn_of_overruled_samples(sampled, driven)
+        for layer in layers[-1:]:
+            layer._adr_labels = driven
+        if self._members_labels:
+            envs.unwrapped.set_attr("_adr_labels", [driven] * envs.num_envs)  # type: ignore[attr-defined]
+
+    @property
+    def spec(self) -> None:  # type: ignore[override]
+        """There is none, since the spec of the environment inside would rebuild it without ADR."""
+        return None
+
     def __getattr__(self, name: str) -> Any:
-        if name in _FORWARDED:
-            return getattr(self.env, name)
-        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return forwarded(self, name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_supplied": None}
@@ -115,9 +147,11 @@ class AdaptiveVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         """Reset all worlds, or those of `options["reset_mask"]`. An episode that is cut short does not count."""
         mask, workers = reset_mask(options, self.num_envs), self._workers
         worlds = mask.nonzero()[0]
-        workers.reseed(worlds, world_seeds(seed, self.num_envs))
-        self._supply()
-        result = self.env.reset(seed=seed, options=options and dict(options))  # type: ignore[arg-type]
+        with workers.reseeded(worlds, world_seeds(seed, self.num_envs)):
+            # The environment may have been used without this wrapper since the last supply.
+            self._supplied = None
+            self._supply()
+            result = self.env.reset(seed=seed, options=options and dict(options))  # type: ignore[arg-type]
         workers.begin(worlds, list((options or {}).get("shifts") or ()))
         workers.plan(worlds)
         self._ended[mask], self._totals[mask] = False, 0.0
@@ -159,6 +193,7 @@ class AdaptiveVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         """Hand the planned draws to whatever begins episodes."""
         workers = self._workers
         if self._supplied != workers.version:
+            check_open(self)
             for layer in layers_of(self.env)[-1:]:
                 layer._upcoming = workers.pins
             if self._members_labels:

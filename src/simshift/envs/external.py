@@ -8,11 +8,12 @@ from gymnasium.vector import SyncVectorEnv
 
 from simshift.engine import distributions
 from simshift.engine.driver import Driver
-from simshift.engine.external import Sampler
+from simshift.engine.external import Sampler, stream_argument
 from simshift.engine.parameters import ParameterShift
+from simshift.envs.adr_hosts import AdaptiveRandomizer, warn_of_overruled_samples
 from simshift.envs.layer import layers_of, stack_of
 from simshift.spec.arrays import Floats
-from simshift.spec.errors import ShiftError, unknown
+from simshift.spec.errors import ShiftError, ShiftWarning, listing, unknown, warn
 
 
 class ExternalSamples:
@@ -21,7 +22,7 @@ class ExternalSamples:
     The order is that of the shifts, within a shift that of its entities, and within an entity that of its components.
 
     Args:
-        target: An environment with shifts, single or vector, or a `Randomizer`.
+        target: An environment with shifts, single or vector, or a `Randomizer`; each with or without ADR.
         labels: The shifts to serve, in the order wanted. By default all drawn shifts of the target `dynamics`.
 
     Attributes:
@@ -31,9 +32,13 @@ class ExternalSamples:
         high: The greatest.
     """
 
+    _target: Any = None
+    # A pickle from an earlier release has these in place of the target.
+    _drivers: Sequence[Driver] = ()
+
     def __init__(self, target: Any, labels: Sequence[str] | None = None) -> None:
-        self._drivers = _drivers_of(target)
-        shifts = self._drivers[0].shifts
+        self._target = target
+        shifts = _drivers_of(target)[0].shifts
         drawn = {a.shift.label: a for a in shifts if isinstance(a, ParameterShift) and a.drawn}
         if labels is None:
             labels = [label for label, active in drawn.items() if active.shift.spec.target == "dynamics"]
@@ -54,14 +59,27 @@ class ExternalSamples:
         """From now on, call `generator` whenever a world's draw is due. `None` returns to the shifts' own draws.
 
         Args:
-            generator: A function without arguments, or an object with `sample()`, that returns one number for
-                each name: a factor or an offset, as the shift's operation says.
+            generator: A function, or an object with the method `sample`, that returns one number for each name: a
+                factor or an offset, as the shift's operation says. If it needs an argument, or has one named
+                `random`, it gets a NumPy generator that the world's seed and episode decide.
         """
         sample = getattr(generator, "sample", generator)
         if generator is not None and not callable(sample):
             raise ShiftError(f"the generator must be a function, or have a method 'sample'; got {generator!r}")
-        for driver in self._drivers:
-            driver.use(None if generator is None else Sampler(sample, self._labels))
+        sampler = None if generator is None else Sampler(sample, self._labels, stream_argument(sample))
+        # A copied or forked environment has made its drivers anew.
+        drivers = self._drivers if self._target is None else _drivers_of(self._target)
+        if sampler:
+            warn_of_overruled_samples(self._labels, drivers[0].adr_labels)
+        if dropped := [label for label in drivers[0].sampled_labels if sampler and label not in self._labels]:
+            warn(
+                ShiftWarning(
+                    f"this generator replaces the one that served {listing(dropped)}, which return to their own "
+                    "distributions. To serve them all, make one ExternalSamples with all of the labels."
+                )
+            )
+        for driver in drivers:
+            driver.use(sampler)
 
 
 def _cells(active: ParameterShift) -> list[tuple[str, tuple[float, float, float]]]:
@@ -76,6 +94,8 @@ def _cells(active: ParameterShift) -> list[tuple[str, tuple[float, float, float]
 
 
 def _drivers_of(target: Any) -> list[Driver]:
+    if isinstance(target, AdaptiveRandomizer):
+        target = target._randomizer
     if isinstance(driver := getattr(target, "_driver", None), Driver):
         return [driver]
     # The outermost drives the shifts of those inside it too.

@@ -5,14 +5,15 @@ from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorWrapper
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import Autoreset, OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from simshift.engine.checkpoint import load_state, save_state
+from simshift.engine.checkpoint import check_state, load_state, save_state
 from simshift.engine.episodes import Episodes
 from simshift.engine.pins import resolve_pins
 from simshift.envs.step_length import step_length
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
+from simshift.spec.errors import ShiftError
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed
 
@@ -39,6 +40,17 @@ def shifts_of(env: Any) -> list[Shift]:
     return [shift for layer in layers_of(env) for shift in layer._own]
 
 
+def holders_of(env: Any) -> dict[str, Any]:
+    """Return everything in a stack whose state a checkpoint keeps, by a key that names it."""
+    layers = enumerate(layers_of(env))
+    return {f"{depth}|{key}": holder for depth, layer in layers for key, holder in layer._episodes.holders().items()}
+
+
+def resets_itself(env: Any) -> bool:
+    """Whether a single environment has Gymnasium's `Autoreset` in its stack."""
+    return any(isinstance(layer, Autoreset) for layer in stack_of(env))
+
+
 def inherited_seed(env: Any, seed: int | None) -> int | None:
     """Return the seed for a first reset through a new layer: its own, or else that of the pipeline inside."""
     inner = layers_of(env)
@@ -51,6 +63,10 @@ class Layer:
     # The shifts that were declared on this layer, and what runs them.
     _own: list[Shift]
     _episodes: Episodes
+    # The checkpoint that a vector environment has handed to this member, for `_load_offered`.
+    _offered: Any = None
+    # Whether an `Autoreset` inside would reset the task at the next step. The shifts then begin that episode.
+    _resets_next = False
 
     @property
     def shifts(self) -> dict[str, ShiftSpec]:
@@ -75,7 +91,22 @@ class Layer:
     @_upcoming.setter
     def _upcoming(self, values: Mapping[str, Floats]) -> None:
         for layer in layers_of(self):
-            layer._episodes.upcoming = dict(values)
+            layer._episodes.set_upcoming(values)
+
+    @property
+    def _adr_labels(self) -> tuple[str, ...]:
+        """`Episodes.adr_labels` for the whole stack."""
+        return self._episodes.adr_labels
+
+    @_adr_labels.setter
+    def _adr_labels(self, labels: tuple[str, ...]) -> None:
+        for layer in layers_of(self):
+            layer._episodes.adr_labels = labels
+
+    @property
+    def _sampled_labels(self) -> list[str]:
+        """`Episodes.sampled_labels` for the whole stack."""
+        return [label for layer in layers_of(self) for label in layer._episodes.sampled_labels]
 
     def _step_length(self, *, infer: bool) -> float | None:
         """For a vector wrapper to ask of members in other processes."""
@@ -83,19 +114,28 @@ class Layer:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the shifts' streams, clocks, draws and histories as plain data."""
-        return save_state(self._holders())
+        return save_state(holders_of(self))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from the state of an environment with the same shifts, seed and number of worlds."""
-        load_state(self._holders(), state)
+        load_state(holders_of(self), state)
         for layer in layers_of(self):
-            layer._episodes.resume()
+            layer._resume()
 
-    def _holders(self) -> dict[str, Any]:
-        layers = enumerate(layers_of(self))
-        return {
-            f"{depth}|{key}": holder for depth, layer in layers for key, holder in layer._episodes.holders().items()
-        }
+    def _resume(self) -> None:
+        """Bring the simulator in line with a checkpoint that has just been loaded."""
+        self._episodes.resume()
+
+    def _load_offered(self, *, commit: bool) -> str | None:
+        """Check or load the offered checkpoint. A refusal is returned, since an error would end a worker process."""
+        try:
+            if commit:
+                self.load_state_dict(vars(self).pop("_offered"))
+            else:
+                check_state(holders_of(self), self._offered)
+        except ShiftError as error:
+            return str(error)
+        return None
 
     def _take_pins(self, options: Options, worlds: Ints) -> tuple[dict[str, Any] | None, Options]:
         """Check the pins for the whole stack. Return this layer's, and the options to pass inwards."""

@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from simshift.engine.episodes import Place
 from simshift.engine.signals.pipeline import Signals
+from simshift.envs.fallback import FallbackVectorEnv
 from simshift.envs.foreign import as_gymnasium, car_scales, load_provider
 from simshift.envs.layer import layers_of
 from simshift.envs.signal_tasks import VectorTask
@@ -118,6 +120,8 @@ def make_robust_vec(
     checked, seed, mode = _checked(shifts, scales), check_seed(seed), _autoreset_mode(autoreset_mode)
     num_envs = check_whole("num_envs", num_envs, least=1)
     threads = _usable_cores() if num_threads is None else check_whole("num_threads", num_threads, least=1)
+    arguments = {"env_id": env_id, "num_envs": num_envs, "shifts": [shift.spec.to_dict() for shift in checked]}
+    arguments |= {"seed": seed, "num_threads": num_threads, "autoreset_mode": mode.value, **make_kwargs}
     if isinstance(env_id, BatchedTask):
         task, limit = env_id, make_kwargs.pop("max_episode_steps", env_id.max_episode_steps)
         limit = None if limit is None else check_whole("max_episode_steps", limit, least=1)
@@ -129,10 +133,9 @@ def make_robust_vec(
             check_memory(f"{num_envs:,} environments", num_envs * _LEAST_BYTES, "use fewer")
             places = [(world, num_envs) for world in range(num_envs)]
             members = [partial(_make_member, env_id, checked, seed, place, make_kwargs) for place in places]
-            envs: VectorEnv[Any, Any, Any] = SyncVectorEnv(members, autoreset_mode=mode)
-            # SyncVectorEnv records its mode in a dict that it shares with every other vector environment.
-            envs.metadata = {**envs.metadata, "autoreset_mode": mode}
-            return envs
+            fallback = FallbackVectorEnv(members, mode)
+            fallback.spec = _vector_spec(fallback.envs[0].unwrapped.spec, fallback.max_episode_steps, arguments)
+            return fallback
         task, limit = found, found.max_episode_steps
 
     from simshift.envs.vector import RobustVectorEnv
@@ -141,8 +144,26 @@ def make_robust_vec(
     check_room(task.model, num_envs, task.needs_contact_forces)
     physical, signals = _split(checked)
     envs = RobustVectorEnv(task, num_envs, check_shifts(physical, seed), seed, threads, mode, limit)
+    if not isinstance(env_id, BatchedTask):
+        envs.spec = _vector_spec(getattr(envs.template, "spec", None), limit, arguments)
+    if not signals:
+        return envs
     with _closed_on_error(envs):
-        return SignalVectorWrapper(envs, signals, seed) if signals else envs
+        wrapper = SignalVectorWrapper(envs, signals, seed)
+    wrapper._is_in_spec = True
+    return wrapper
+
+
+def _vector_spec(task: EnvSpec | None, limit: int | None, arguments: dict[str, Any]) -> EnvSpec | None:
+    """Return the spec from which `gymnasium.make_vec` calls `make_robust_vec` with these arguments."""
+    return task and EnvSpec(
+        task.id,
+        reward_threshold=task.reward_threshold,
+        nondeterministic=task.nondeterministic,
+        max_episode_steps=limit,
+        kwargs=arguments,
+        vector_entry_point="simshift:make_robust_vec",
+    )
 
 
 def make_task(env_id: str, make_kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:

@@ -1,8 +1,9 @@
-"""The arguments of a vector environment's `reset`."""
+"""The arguments of a vector environment's `reset`, and the errors that all vector environments share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from simshift.spec.arrays import Bools
@@ -28,3 +29,29 @@ def reset_mask(options: Mapping[str, Any] | None, num_envs: int) -> Bools:
     if mask.dtype != bool or mask.shape != (num_envs,) or not mask.any():
         raise ShiftError(f"reset_mask must be {num_envs} booleans, at least one true; got {mask!r}")
     return mask
+
+
+def check_open(envs: Any) -> None:
+    """Refuse a vector environment that has been closed."""
+    if envs.closed:
+        raise closed_error()
+
+
+def closed_error() -> gymnasium.error.ClosedEnvironmentError:
+    """Return the error for the use of a closed environment."""
+    return gymnasium.error.ClosedEnvironmentError("this environment is closed")
+
+
+def check_world(world: Any, num_envs: int) -> int:
+    """Return the position of a world, or raise `ShiftError` if there is no such world."""
+    if not isinstance(world, int | np.integer) or not 0 <= world < num_envs:
+        raise ShiftError(f"there is no world {world!r}; positions run from 0 to {num_envs - 1}")
+    return int(world)
+
+
+def ended_error(ended: Bools) -> gymnasium.error.ResetNeeded:
+    """Return the error for a step while some worlds wait for a reset."""
+    return gymnasium.error.ResetNeeded(
+        f"worlds {ended.nonzero()[0].tolist()} have ended and autoreset is disabled; "
+        "call reset(options={'reset_mask': mask}) first"
+    )

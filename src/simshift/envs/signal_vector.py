@@ -5,27 +5,29 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from simshift.engine.signals.pipeline import Signals
 from simshift.envs.infos import add_info
 from simshift.envs.layer import Layer, Options, inherited_seed, shifts_of
-from simshift.envs.resets import reset_mask, world_seeds
+from simshift.envs.resets import check_open, ended_error, reset_mask, world_seeds
 from simshift.envs.signal_tasks import VectorTask
+from simshift.envs.vector_members import WholeStack, forwarded
 from simshift.spec.arrays import Bools, Floats
 from simshift.spec.checked import Shift, check_shifts
 from simshift.spec.errors import warn
 
 Step = tuple[Any, Any, Any, Any, dict[str, Any]]
-# What users reach on the fast path, with or without signal shifts around it.
-_FORWARDED = ("get_model", "get_data", "batch", "task", "max_episode_steps")
 
 
-class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], Layer):
+class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, Layer):
     """Shifts the signals of any vector environment. Build it with `build_pipeline` or `make_robust_vec`."""
 
     _episodes: Signals
+    # Whether the spec of the environment inside has this wrapper's shifts too, as after `make_robust_vec`.
+    _is_in_spec = False
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], shifts: Any, seed: int | None = None) -> None:
         super().__init__(envs)
@@ -41,17 +43,26 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], Layer):
         self._observations: Any = None
         for warning in self._episodes.warnings:
             warn(warning)
+        self._link()
 
     def __getattr__(self, name: str) -> Any:
-        if name in _FORWARDED:
-            return getattr(self.env, name)
-        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return forwarded(self, name)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._link()
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """What `gymnasium.make_vec` rebuilds this environment from, or `None` if it cannot."""
+        return self.env.spec if self._is_in_spec else None
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: Options = None
     ) -> tuple[Any, dict[str, Any]]:
         """Reset all worlds, or those of `options["reset_mask"]`. `options["shifts"]` pins draws."""
         signals = self._episodes
+        check_open(self)
         signals.check_ready()
         mask = reset_mask(options, self.num_envs)
         worlds = mask.nonzero()[0]
@@ -60,12 +71,13 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], Layer):
         observations, info = self.env.reset(seed=_in_short(seeds), options=options and dict(options))
         signals.draw(worlds, [seeds[world] for world in worlds], signals.resolve_pins(pins, worlds))
         self._ended[mask] = False
+        self._link()
         return self._observe(observations, mask), add_info(info, {"shifts": signals.draws()}, mask)
 
     def step(self, actions: Any) -> Step:
         """Step all worlds with the shifted actions, and shift what they return."""
         if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
-            raise gymnasium.error.ResetNeeded("some worlds have ended and autoreset is disabled; reset them first")
+            raise ended_error(self._ended)
         return self._step(self.env.step, actions)
 
     def step_running(self, actions: Any) -> Step:
@@ -76,6 +88,8 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], Layer):
         signals, waiting = self._episodes, self._ended
         if not signals.running.all():
             raise gymnasium.error.ResetNeeded("call reset() on all worlds before the first step()")
+        if (shape := self.action_space.shape) and len(actions) != self.num_envs:
+            raise ValueError(f"actions must have shape {shape}, got {np.shape(actions)}")
         stepping = (~waiting).nonzero()[0]
         observations, rewards, terminated, truncated, info = step(signals.act(actions, stepping, stepping))
         ended = np.logical_or(terminated, truncated) & ~waiting

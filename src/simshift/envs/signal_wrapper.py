@@ -8,7 +8,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from simshift.engine.episodes import Place
 from simshift.engine.signals.pipeline import Signals
-from simshift.envs.layer import Layer, Options, inherited_seed, shifts_of
+from simshift.envs.layer import Layer, Options, inherited_seed, resets_itself, shifts_of
 from simshift.envs.signal_tasks import SingleTask
 from simshift.envs.wrapper import ONLY_WORLD
 from simshift.spec.checked import check_shifts
@@ -50,6 +50,7 @@ class SignalWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         pins, options = self._take_pins(options, ONLY_WORLD)
         observation, info = self.env.reset(seed=seed, options=options)
         signals.draw(ONLY_WORLD, [seed], signals.resolve_pins(pins, ONLY_WORLD))
+        self._resets_next = False
         return signals.observe(observation, ONLY_WORLD, None), self._with_draws(info)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -57,6 +58,9 @@ class SignalWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         signals = self._episodes
         if not signals.running[0]:
             raise gymnasium.error.ResetNeeded("call reset() before the first step()")
+        if self._resets_next:
+            observation, info = self.reset()
+            return observation, 0.0, False, False, info
         observation, reward, terminated, truncated, info = self.env.step(signals.act(action, ONLY_WORLD, None))
         if signals.pays:
             reward = float(
@@ -66,5 +70,5 @@ class SignalWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
             costs = signals.costs(ONLY_WORLD, lambda key: np.array(info.get(key, 0.0), dtype=np.float64).reshape(1))
             info = info | {key: cost.item() for key, cost in costs.items()}
         if terminated or truncated:
-            info = self._with_draws(info)
+            info, self._resets_next = self._with_draws(info), resets_itself(self.env)
         return signals.observe(observation, ONLY_WORLD, None), reward, terminated, truncated, info

@@ -12,23 +12,26 @@ from gymnasium.vector.utils import batch_space
 from mujoco.batch import Batch
 
 from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
+from simshift.engine.checkpoint import load_state, save_state
 from simshift.engine.driver import Driver
 from simshift.envs import forks
 from simshift.envs.divergence import copied, has_any, has_nan, in_any, is_finite, unsound_worlds
 from simshift.envs.infos import add_final, add_info, add_outcome
-from simshift.envs.layer import Layer
-from simshift.envs.resets import reset_mask, world_seeds
+from simshift.envs.layer import Layer, holders_of
+from simshift.envs.resets import check_world, closed_error, ended_error, reset_mask, world_seeds
 from simshift.envs.task import BatchedTask, Info, WorldRandom
+from simshift.envs.task_trial import observe_some, try_methods, try_users_task
 from simshift.envs.tasks.twin import Twin
+from simshift.envs.vector_members import WholeStack
 from simshift.envs.worlds import Worlds
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
-from simshift.spec.errors import ShiftError, warn
+from simshift.spec.errors import ShiftError, ShiftWarning, warn
 
 Step = tuple[np.ndarray, Floats, Bools, Bools, dict[str, Any]]
 
 
-class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
+class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack, Layer):
     """Many worlds of one MuJoCo task, each with its own parameters. Build it with `make_robust_vec`.
 
     Attributes:
@@ -38,6 +41,8 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
     """
 
     _episodes: Driver
+    # Whether the user has yet to be told that a further call of the task's `observe` changes its later results.
+    _shares_memory = False
 
     def __init__(
         self,
@@ -62,12 +67,18 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         self._build()
         for warning in self._episodes.warnings:
             warn(warning)
-        self._observations = self._try_task()
+        actions = np.zeros((num_envs, *(self.single_action_space.shape or ())), self.single_action_space.dtype)
+        if isinstance(task, Twin):
+            self._observations = try_methods(task, self._sim, actions)
+        else:
+            self._observations, self._shares_memory = try_users_task(task, self._sim, actions)
+        if autoreset_mode == AutoresetMode.SAME_STEP:
+            self._warn_of_shared_memory()
         self.single_observation_space = task.observation_space or _box_like(self._observations[0])
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.metadata = {**getattr(template, "metadata", {}), "autoreset_mode": autoreset_mode}
-        self.spec, self.render_mode = getattr(template, "spec", None), getattr(template, "render_mode", None)
+        self.render_mode = getattr(template, "render_mode", None)
 
     def _build(self) -> None:
         task = self.task
@@ -84,22 +95,6 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         """The length of a control step in each world, in seconds."""
         return self._sim.dt
 
-    def _try_task(self) -> np.ndarray:
-        """Run each of the task's methods once: it binds the fields that they read, and shows their shapes."""
-        task, sim = self.task, self._sim
-        actions = np.zeros((self.num_envs, *(self.single_action_space.shape or ())), self.single_action_space.dtype)
-        task.act(sim, actions)
-        task.reset_info(sim)
-        observations = np.array(task.observe(sim))
-        results = {"reward": self._reward(actions)[0], "terminated": task.terminated(sim)}
-        for method, shape in [
-            ("observe", observations.shape[:1]),
-            *((k, np.shape(v)) for k, v in results.items()),
-        ]:
-            if shape != (self.num_envs,):
-                raise ShiftError(f"{type(task).__name__}.{method} must return an array with one entry for each world")
-        return observations
-
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
@@ -110,16 +105,15 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         chosen = [self._episodes.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]
         self._reset_worlds(worlds, chosen, (options or {}).get("shifts"))
         self._was_reset |= mask
-        self._observations[mask] = self._observe(mask)[mask]
+        self._observe_after_reset(mask)
+        if seeds[0] is not None and mask[0]:
+            super().reset(seed=seeds[0])
         return self._observations.copy(), add_info({}, self._reset_info(), mask)
 
     def step(self, actions: np.ndarray) -> Step:
         """Step all worlds, and reset those that are due under the autoreset mode."""
         if self.autoreset_mode == AutoresetMode.DISABLED and has_any(self._ended):
-            raise gymnasium.error.ResetNeeded(
-                f"worlds {self._ended.nonzero()[0].tolist()} have ended and autoreset is disabled; "
-                "call reset(options={'reset_mask': mask}) first"
-            )
+            raise ended_error(self._ended)
         return self.step_running(actions)
 
     def step_running(self, actions: np.ndarray) -> Step:
@@ -147,7 +141,9 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
             # A user's task may write its arrays anew in `reset`. Gymnasium's touch only the rows that restart.
             entries = entries if isinstance(task, Twin) else copied(entries)
             self._reset_worlds(restarting.nonzero()[0])
-        observations = self._observe(restarting)
+        observations = np.asarray(task.observe(sim))
+        if restarting is not None:
+            self._note_first(observations[restarting], restarting)
         if not (is_finite(observations) and is_finite(rewards)):
             unsound = unsound_worlds(observations, self.single_observation_space)
             lost = lost | ~np.isfinite(rewards) | (unsound & self._observes_finite)
@@ -165,7 +161,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
             add_outcome(info["final_info"], entries, ended, diverged)
             add_outcome(info, entries, ~ended, diverged)
             self._reset_worlds(ended.nonzero()[0])
-            self._show(self._observe(ended))
+            self._observe_after_reset(ended)
             add_info(info, self._reset_info(), ended)
         else:
             # A world's draws are shown with its last step and with its reset, and those are never the same step.
@@ -179,13 +175,29 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
             driver.after_step((stepping & ~ended).nonzero()[0])
         return self._observations.copy(), rewards, terminated, truncated, info
 
-    def _observe(self, begun: Bools | None) -> np.ndarray:
-        """Return the task's observations. `begun` are the worlds that have just been reset."""
-        observations = np.asarray(self.task.observe(self._sim))
-        if begun is not None:
-            fresh = observations[begun]
-            self._observes_finite[begun] = is_finite(fresh) or ~unsound_worlds(fresh, self.single_observation_space)
-        return observations
+    def _observe_after_reset(self, begun: Bools) -> None:
+        """Take the first observations of worlds that have been reset outside a step. The others keep theirs."""
+        if isinstance(self.task, Twin) or begun.all():
+            observations = np.asarray(self.task.observe(self._sim))
+        else:
+            self._warn_of_shared_memory()
+            observations = observe_some(self.task, self._sim, ~begun)
+        self._observations[begun] = first = observations[begun]
+        self._note_first(first, begun)
+
+    def _note_first(self, first: np.ndarray, begun: Bools) -> None:
+        self._observes_finite[begun] = is_finite(first) or ~unsound_worlds(first, self.single_observation_space)
+
+    def _warn_of_shared_memory(self) -> None:
+        if self._shares_memory:
+            self._shares_memory = False
+            warn(
+                ShiftWarning(
+                    f"{type(self.task).__name__}.observe remembers earlier calls, and it is called again when some "
+                    "worlds are reset, so that reset changes what the other worlds observe. Keep that memory in "
+                    "attributes that are arrays with a row for each world, or update it in 'act' or 'reward'."
+                )
+            )
 
     def _show(self, observations: np.ndarray) -> None:
         """Take new observations, except in worlds that have diverged, which keep their last sound one."""
@@ -238,7 +250,10 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
                 generator = self._generators[world] = seeding.np_random(seed)[0]
             generators.append(generator)
         self._sim._clear(worlds)
-        self.task.reset(self._sim, worlds, WorldRandom(generators))
+        if isinstance(self.task, Twin):
+            self.task.reset(self._sim, worlds, WorldRandom(generators))
+        else:
+            self._sim._reset_task(self.task, worlds, WorldRandom(generators))
         self._episodes.settle(worlds, watch_model=False)
         self._sim._start(worlds)
         self._ended[worlds] = self._diverged[worlds] = False
@@ -253,11 +268,11 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
     def _check_open(self) -> None:
         """Refuse a closed environment. In a forked child, move the worlds to threads of its own."""
         if self.closed:
-            raise gymnasium.error.ClosedEnvironmentError("this environment is closed")
+            raise closed_error()
         if forks.has_lost_threads(self.batch):
-            upcoming = self._episodes.upcoming
+            upcoming, clock = self._episodes.upcoming, self._episodes.clock
             self.__setstate__(self.__getstate__())
-            self._episodes.upcoming = upcoming
+            self._episodes.upcoming, self._episodes.clock = upcoming, clock
 
     def _check_actions(self, actions: Any) -> np.ndarray:
         self._check_open()
@@ -270,9 +285,12 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
 
     def _check_world(self, world: int) -> int:
         self._check_open()
-        if not isinstance(world, int | np.integer) or not 0 <= world < self.num_envs:
-            raise ShiftError(f"there is no world {world!r}; positions run from 0 to {self.num_envs - 1}")
-        return int(world)
+        return check_world(world, self.num_envs)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the shifts' streams, clocks, draws and histories as plain data."""
+        self._check_open()
+        return super().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from the state of an environment with the same shifts, seed and number of worlds."""
@@ -283,20 +301,27 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], Layer):
         state = {key: value for key, value in vars(self).items() if key not in ("_sim", "_episodes", "batch")}
         return {
             **state,
-            "_saved": (self.state_dict(), self._episodes.adapter.snapshot(), self._sim._save()),
+            "_saved": (save_state(holders_of(self)), self._episodes.adapter.snapshot(), self._sim._save()),
             "_sampler": self._episodes.sampler,
+            "_driven": self._episodes.adr_labels,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle from an earlier release lacks these.
         self._diverged, self._observes_finite = np.zeros(state["num_envs"], bool), np.ones(state["num_envs"], bool)
         vars(self).update(state)
+        if self.spec is not None and self.spec.entry_point is not None:
+            # An earlier release kept the spec of one unshifted task, which does not rebuild this environment.
+            self.spec = None
         self._was_reset = np.array([generator is not None for generator in self._generators])
         streams, snapshot, worlds = vars(self).pop("_saved")
         self._build()
         self._episodes.use(vars(self).pop("_sampler", None))
         self._episodes.adapter.load_snapshot(snapshot)
-        self.load_state_dict(streams)
+        self._episodes.adr_labels = vars(self).pop("_driven", ())
+        load_state(holders_of(self), streams)
+        self._episodes.clock.separate_copy()
+        self._episodes.resume()
         self._sim._load(worlds)
 
 

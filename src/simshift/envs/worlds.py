@@ -9,6 +9,7 @@ from mujoco.batch import DATA_FIELDS, Batch, SimulationError
 from simshift.adapters.mujoco.stability import BatchWatch
 from simshift.envs import forks
 from simshift.envs.contact_forces import ContactForces
+from simshift.envs.task import BatchedTask, WorldRandom
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.capacity import check_memory
 from simshift.spec.errors import ShiftError, unknown
@@ -37,8 +38,11 @@ class Worlds:
     """`MjData`'s fields as attributes, each with a leading world axis.
 
     State fields such as `qpos` and `ctrl` can be written. As after `mj_step`, derived fields such as
-    `xpos` describe the state before the last physics step.
+    `xpos` describe the state before the last physics step. In a task's `reset`, they follow what it has written.
     """
+
+    # The worlds that the task's `reset` is working on, while it runs.
+    _resetting: Ints | None = None
 
     def __init__(
         self, model: mujoco.MjModel, count: int, threads: int | None, frame_skip: int, contact_forces: bool
@@ -73,11 +77,15 @@ class Worlds:
             )
         if field not in DATA_FIELDS:
             raise AttributeError(unknown("MjData field", field, sorted(DATA_FIELDS)))
-        values = vars(self)[field] = self.batch.bind(field)
+        values = self.batch.bind(field)
         if not values.flags.writeable:
-            # A derived field is all zeros until the batch next runs.
+            if self._resetting is not None:
+                self.batch.forward(self._resetting)
+                return values
+            # A derived field is all zeros until the batch next runs. Those that are in use must not move on by that.
+            self._forward_keeping({name: getattr(self, name).copy() for name in self._outputs})
             self._outputs.append(field)
-            self.batch.forward()
+        vars(self)[field] = values
         return values
 
     @property
@@ -103,6 +111,15 @@ class Worlds:
             batch.state[worlds] = self._default_state
         else:
             batch.reset(worlds, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+
+    def _reset_task(self, task: BatchedTask, worlds: Ints, random: WorldRandom) -> None:
+        """Call the task's `reset`. A derived field that it reads is computed anew, not left from the last episode."""
+        hidden = {field: vars(self).pop(field) for field in self._outputs}
+        self._resetting = worlds
+        try:
+            task.reset(self, worlds, random)
+        finally:
+            vars(self).update(hidden, _resetting=None)
 
     def _start(self, worlds: Ints) -> None:
         # A task that reads a derived field for the first time has it computed then.
@@ -138,11 +155,15 @@ class Worlds:
         }
 
     def _load(self, saved: dict[str, Any]) -> None:
-        arrays = {field: getattr(self, field) for field in saved["derived"]}
         self.batch.state[...] = saved["state"]
+        self._forward_keeping(saved["derived"])
+
+    def _forward_keeping(self, derived: dict[str, np.ndarray]) -> None:
+        """Compute the derived fields of all worlds, but give some of them these values."""
+        arrays = {field: getattr(self, field) for field in derived}
         self.batch.forward()
         # Derived fields lag the state by a physics step, so they cannot be recomputed from it.
         for field, array in arrays.items():
             writeable, array.flags.writeable = array.flags.writeable, True
-            array[...] = saved["derived"][field]
+            array[...] = derived[field]
             array.flags.writeable = writeable

@@ -12,9 +12,19 @@ from simshift.adapters.registry import adapter_or_empty, forget_adapter, get_ada
 from simshift.engine.checkpoint import load_state, save_state
 from simshift.engine.driver import Driver
 from simshift.engine.episodes import Place
-from simshift.envs import hooks
+from simshift.engine.external import Sampler
+from simshift.envs import hooks, ownership
 from simshift.envs.divergence import DIVERGED, copied, has_nan, is_finite, is_sound
-from simshift.envs.layer import TRANSPARENT, Layer, Options, inherited_seed, layers_of, shifts_of, stack_of
+from simshift.envs.layer import (
+    TRANSPARENT,
+    Layer,
+    Options,
+    inherited_seed,
+    layers_of,
+    resets_itself,
+    shifts_of,
+    stack_of,
+)
 from simshift.spec.arrays import Floats
 from simshift.spec.checked import check_shifts
 from simshift.spec.errors import warn
@@ -22,7 +32,7 @@ from simshift.spec.validation import check_seed
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 ONLY_WORLD = np.arange(1)
-_CARRIED = ("_np_random", "_np_random_seed", "goal")
+_CARRIED = ("_np_random", "_np_random_seed", "goal", ownership.OWNER)
 
 
 class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs, Layer):
@@ -36,6 +46,8 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
     _last_observation: Any = None
     # False if the episode's first observation holds NaN, or infinity outside the space: the task means those.
     _observes_finite = True
+    # The external samples that this wrapper has taken over from one inside it.
+    _inner_sampler: Sampler | None = None
 
     def __init__(
         self, env: gymnasium.Env[Any, Any], shifts: Any, seed: int | None = None, place: Place | None = None
@@ -82,7 +94,11 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         driver = self._episodes
         seed = driver.clock.seed_for(0, check_seed(seed))
         pins, options = self._take_pins(options, ONLY_WORLD)
+        ownership.take_over(self._task, self, driver)
+        if self._inner:
+            self._follow_inner_sampler()
         driver.begin(ONLY_WORLD, [seed], pins)
+        self._resets_next = False
         driver.adapter.clear_divergence()
         rebuilder = driver.adapter.rebuilder()
         if self._is_bare and not rebuilder:
@@ -101,8 +117,14 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
     def step(self, action: Any) -> Step:
         """Step the task. The last step of an episode reports its draws in `info["shifts"]`."""
         driver = self._episodes
-        if self._relieved or not driver.running.item():
+        if self._relieved:
             return self.env.step(action)
+        if not driver.running.item():
+            self._check_owner()
+            return self.env.step(action)
+        if self._resets_next:
+            observation, info = self.reset()
+            return observation, 0.0, False, False, info
         if driver.plan.acts_in_steps:
             driver.before_step(ONLY_WORLD)
             try:
@@ -116,8 +138,31 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
             result = self._sound_step(action)
         if result[2] or result[3]:
             driver.release(ONLY_WORLD)
+            self._resets_next = not self._is_bare and resets_itself(self.env)
             return *result[:4], self._with_draws(result[4])
         return result
+
+    def _check_owner(self) -> None:
+        """Refuse to step an episode that another pipeline on the same task has begun."""
+        if ownership.OWNER in vars(self._task):
+            owner = ownership.owner_of(self._task)
+            if owner is not self and not (owner and any(wrapper is self for wrapper in owner._inner)):
+                raise gymnasium.error.ResetNeeded(
+                    "another pipeline has reset this task, so its shifts are in force and this pipeline's are not. "
+                    "Call reset() on this one, or give each pipeline a task of its own"
+                )
+
+    def _follow_inner_sampler(self) -> None:
+        """This wrapper draws for those inside it, so it must also take the external samples that they were given."""
+        sampler = next(filter(None, (wrapper._episodes.sampler for wrapper in reversed(self._inner))), None)
+        if sampler is not self._inner_sampler and self._episodes.sampler is self._inner_sampler:
+            self._episodes.use(sampler)
+            self._inner_sampler = sampler
+
+    def _resume(self) -> None:
+        if self._episodes.running.item():
+            ownership.take_over(self._task, self, self._episodes)
+        self._episodes.resume()
 
     def _sound_step(self, action: Any) -> Step:
         """Return the task's step, or the end of the episode if the world has diverged."""
@@ -174,7 +219,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         state = {key: value for key, value in vars(self).items() if key not in ("_episodes", "_inner")}
         attributes = {name: vars(task)[name] for name in _CARRIED if name in vars(task)}
         saved = (save_state(driver.holders()), driver.adapter.snapshot(), attributes)
-        return {**state, "_saved": saved, "_sampler": driver.sampler}
+        return {**state, "_saved": saved, "_sampler": driver.sampler, "_driven": driver.adr_labels}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -186,5 +231,9 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         adapter_or_empty(self.env).load_snapshot(snapshot)
         self._start()
         self._episodes.use(vars(self).pop("_sampler", None))
+        self._episodes.adr_labels = vars(self).pop("_driven", ())
         load_state(self._episodes.holders(), streams)
+        self._episodes.clock.separate_copy()
+        if self._episodes.running.item():
+            ownership.mark_owner(task, self, self._episodes)
         self._episodes.resume()

@@ -108,6 +108,8 @@ def _label(shifts: Sequence[Shift], inner: Sequence[Shift]) -> list[Shift]:
             raise ShiftError(f"{uses} shifts are named {name!r}; give each its own name")
     labels, identities = set(names), {shift.identity for shift in inner}
     labelled = list(shifts)
+    label_numbers: dict[str, int] = {}
+    identity_numbers: dict[str, int] = {}
     # Shifts that address the same thing are numbered in the order of their content.
     for position in sorted(range(len(shifts)), key=lambda position: _content(shifts[position])):
         shift = shifts[position]
@@ -115,8 +117,8 @@ def _label(shifts: Sequence[Shift], inner: Sequence[Shift]) -> list[Shift]:
         address = spec.name or shift.address
         labelled[position] = replace(
             shift,
-            label=spec.name or _unused(address, labels),
-            identity=_unused(f"{spec.target}|{spec.mode}|{address}", identities),
+            label=spec.name or _unused(address, labels, label_numbers),
+            identity=_unused(f"{spec.target}|{spec.mode}|{address}", identities, identity_numbers),
         )
     return labelled
 
@@ -126,10 +128,12 @@ def _content(shift: Shift) -> str:
     return json.dumps([shift.spec.mode, shift.params.model_dump(), schedule, shift.spec.seed], default=str)
 
 
-def _unused(text: str, used: set[str]) -> str:
-    candidate, number = text, 1
+def _unused(text: str, used: set[str], last_numbers: dict[str, int]) -> str:
+    """Return `text`, numbered if it is in use. The search goes on from the text's last number."""
+    candidate, number = text, last_numbers.get(text, 1)
     while candidate in used:
         number += 1
         candidate = f"{text}#{number}"
     used.add(candidate)
+    last_numbers[text] = number
     return candidate

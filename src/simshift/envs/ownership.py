@@ -1,0 +1,45 @@
+"""Which pipeline's shifts are in force on a task, so that the next pipeline on that task can take them back."""
+
+from typing import Any, NamedTuple
+
+from simshift.adapters.attachments import WeakLink, attachments
+from simshift.engine.driver import Driver
+from simshift.spec.checked import Shift
+
+# The attribute of the task that holds its `Owner`.
+OWNER = "_simshift_owner"
+
+
+class Owner(NamedTuple):
+    """The wrapper that last wrote to a task. The declarations outlive it, and copies of the task take them along."""
+
+    wrapper: WeakLink
+    shifts: list[Shift]
+
+
+def owner_of(task: Any) -> Any:
+    """Return the wrapper whose shifts are in force on a task, or `None` if there is none or it is gone."""
+    owner = attachments(task).get(OWNER)
+    return owner and owner.wrapper()
+
+
+def mark_owner(task: Any, wrapper: Any, driver: Driver) -> None:
+    """Note that a wrapper's shifts are in force on a task."""
+    attachments(task)[OWNER] = Owner(WeakLink(wrapper), [active.shift for active in driver.shifts])
+
+
+def take_over(task: Any, wrapper: Any, driver: Driver) -> None:
+    """Make a wrapper the owner. An earlier owner's episode ends, and what it has written returns to nominal."""
+    owner = attachments(task).get(OWNER)
+    earlier = owner and owner.wrapper()
+    if earlier is wrapper:
+        return
+    if earlier is not None:
+        earlier._episodes.running[:] = False
+    if owner and owner.shifts:
+        # The earlier driver may be gone, or may have been built for a model that the task has since replaced.
+        undoing = Driver(driver.adapter, owner.shifts, None)
+        undoing.restore()
+        for push in undoing.plan.pushes:
+            push.withdraw()
+    mark_owner(task, wrapper, driver)

@@ -1,0 +1,99 @@
+"""Runs a `BatchedTask` once at build, and keeps what its `observe` remembers apart for each world."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from simshift.envs.task import BatchedTask, WorldRandom
+from simshift.envs.worlds import Worlds
+from simshift.spec.arrays import Bools
+from simshift.spec.errors import ShiftError
+
+_PROBED_STEPS = 3
+
+
+def try_methods(task: BatchedTask, sim: Worlds, actions: np.ndarray) -> np.ndarray:
+    """Run the methods of a step once, and return the observations. This binds the fields that they read."""
+    task.act(sim, actions)
+    task.reset_info(sim)
+    observations, rewards = np.array(task.observe(sim)), task.reward(sim, actions)
+    shapes = {
+        "observe": observations.shape[:1],
+        "reward": np.shape(rewards[0] if isinstance(rewards, tuple) else rewards),
+        "terminated": np.shape(task.terminated(sim)),
+    }
+    for method, shape in shapes.items():
+        if shape != (len(actions),):
+            raise ShiftError(f"{type(task).__name__}.{method} must return an array with one entry for each world")
+    return observations
+
+
+def try_users_task(task: BatchedTask, sim: Worlds, actions: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Reset and try a copy of the task, so that the task's own counters and generators do not move.
+
+    Returns:
+        The observations, and whether a further call of `observe` changes the task's later observations.
+    """
+    worlds = np.arange(len(actions))
+    try:
+        trial = _copy_of(task)
+        sim._reset_task(trial, worlds, WorldRandom([np.random.default_rng(0)] * len(worlds)))
+    except Exception:
+        # The task cannot be copied, or its reset needs something that comes after the build, such as ADR's values.
+        # If the methods fail too, the traceback shows both errors.
+        return _try_in_place(task, sim, actions), False
+    sim._start(worlds)
+    result = try_methods(trial, sim, actions), len(worlds) > 1 and _shares_memory(trial, sim)
+    sim._clear(worlds)
+    return result
+
+
+def _try_in_place(task: BatchedTask, sim: Worlds, actions: np.ndarray) -> np.ndarray:
+    try:
+        return try_methods(task, sim, actions)
+    except AttributeError:
+        worlds = np.arange(len(actions))
+        sim._reset_task(task, worlds, WorldRandom([np.random.default_rng(0)] * len(worlds)))
+        sim._start(worlds)
+        return try_methods(task, sim, actions)
+
+
+def observe_some(task: BatchedTask, sim: Worlds, others: Bools) -> np.ndarray:
+    """Call `observe` for worlds that have been reset between two steps of the `others`.
+
+    The call covers all worlds. So in each of the task's arrays that has a row for each world, the rows of the `others`
+    get their earlier values back.
+    """
+    attributes = vars(task)
+    before = {name: (array, array[others]) for name, array in attributes.items() if _has_rows(array, len(others))}
+    observations = np.array(task.observe(sim))
+    for name, (earlier, rows) in before.items():
+        array = attributes.get(name)
+        if isinstance(array, np.ndarray) and array.shape == earlier.shape and array[others].tobytes() != rows.tobytes():
+            # A new array may be a view of the simulation, which must not be written.
+            attributes[name] = array = array if array is earlier else array.copy()
+            array[others] = rows
+    return observations
+
+
+def _has_rows(value: Any, count: int) -> bool:
+    return isinstance(value, np.ndarray) and value.shape[:1] == (count,)
+
+
+def _shares_memory(task: BatchedTask, sim: Worlds) -> bool:
+    """Whether `observe` remembers something that `observe_some` cannot put back, such as a queue or a generator."""
+    other, everyone = _copy_of(task), np.ones(len(sim.qpos), dtype=bool)
+    for step in range(_PROBED_STEPS):
+        sim.qpos[...] += 1e-3
+        sim.qvel[...] += 1e-3
+        sim._start(everyone.nonzero()[0])
+        if np.array(task.observe(sim)).tobytes() != np.array(other.observe(sim)).tobytes():
+            # Copies that differ before any further call use a global generator, which tells us nothing.
+            return step > 0
+        observe_some(other, sim, everyone)
+    return False
+
+
+def _copy_of(task: BatchedTask) -> BatchedTask:
+    return copy.deepcopy(task, {id(task.model): task.model})

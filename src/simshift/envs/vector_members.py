@@ -1,0 +1,106 @@
+"""The members that every vector environment with shifts has, whichever way it was built."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from simshift.adapters.attachments import WeakLink
+from simshift.engine.checkpoint import FORMAT, check_state, load_state, save_state
+from simshift.engine.clock import Clock
+from simshift.envs.layer import holders_of, layers_of, shifts_of, stack_of
+from simshift.envs.signal_tasks import VectorTask
+from simshift.spec.checked import Shift
+from simshift.spec.errors import ShiftError, ShiftWarning, listing, warn
+from simshift.spec.shift import ShiftSpec
+
+# A checkpoint of this format also has the key "members", with a checkpoint of each single environment.
+_FORMAT_WITH_MEMBERS = 2
+_FORWARDED = (
+    *("shifts", "state_dict", "load_state_dict", "max_episode_steps", "dt", "frame_skip"),
+    *("get_model", "get_data", "batch", "task", "template"),
+)
+
+
+def forwarded(wrapper: Any, name: str) -> Any:
+    """Return a member of the environments inside one of our wrappers. Gymnasium's own wrappers forward nothing."""
+    for inner in stack_of(wrapper.env) if name in _FORWARDED else ():
+        if hasattr(inner, name):
+            return getattr(inner, name)
+    raise AttributeError(f"{type(wrapper).__name__} has no attribute {name!r}")
+
+
+class WholeStack:
+    """Gives a vector environment the labels and checkpoints of its whole stack, the wrappers around it included.
+
+    Behind one of Gymnasium's vector wrappers, `unwrapped` is the only way to reach these.
+    """
+
+    # On the innermost environment: the wrapper with shifts that was last built or reset around it.
+    _outermost = WeakLink()
+
+    def _link(self: Any) -> None:
+        """Let the environments inside this wrapper find it."""
+        if isinstance(self.unwrapped, WholeStack):
+            self.unwrapped._outermost = WeakLink(self)
+
+    def _whole(self: Any) -> Any:
+        outer = getattr(self.unwrapped, "_outermost", self._outermost)()
+        return outer if any(layer is self for layer in stack_of(outer)) else self
+
+    @property
+    def shifts(self) -> dict[str, ShiftSpec]:
+        """The declarations in this environment, by label."""
+        whole = self._whole()
+        in_members: list[Shift] = (VectorTask(whole).of_members("_all_shifts") or [[]])[0]
+        return {shift.label: shift.spec for shift in (*in_members, *shifts_of(whole))}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the shifts' streams, clocks, draws and histories as plain data."""
+        whole = self._whole()
+        state, members = save_state(holders_of(whole)), VectorTask(whole).members_have("_load_offered")
+        if members is None:
+            return state
+        return {**state, "format": _FORMAT_WITH_MEMBERS, "members": list(members.call("state_dict"))}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from the state of an environment with the same shifts, seed and number of worlds."""
+        loaded = whole = self._whole()
+        members, of_members = VectorTask(whole).members_have("_load_offered"), None
+        if isinstance(state, Mapping):
+            if state.get("format") == _FORMAT_WITH_MEMBERS:
+                of_members, state = state.get("members", []), {**state, "format": FORMAT}
+            if isinstance(parts := state.get("parts"), Mapping) and parts.keys() == holders_of(self).keys():
+                loaded = self
+        holders = holders_of(loaded)
+        check_state(holders, state)
+        if of_members is not None:
+            _load_members(members, of_members)
+        load_state(holders, state)
+        for layer in layers_of(loaded):
+            layer._resume()
+        # A wrapper that the state lacks counts on from the loaded episodes. At its first reset it would seed them anew.
+        loaded_clock = layers_of(loaded)[-1]._episodes.clock if holders else None
+        for layer in layers_of(whole)[len(layers_of(loaded)) :] if loaded_clock else ():
+            for name in Clock.STATE:
+                setattr(layer._episodes.clock, name, getattr(loaded_clock, name).copy())
+
+        lacking = [shift.label for shift in shifts_of(whole)[len(shifts_of(loaded)) :]]
+        if members is not None and of_members is None:
+            lacking += [shift.label for shift in members.get_attr("_all_shifts")[0]]
+        if lacking:
+            warn(
+                ShiftWarning(
+                    f"the state holds nothing for the shifts {listing(lacking)}, so they may not go on exactly. "
+                    "It was saved without them; save a new one with state_dict()."
+                )
+            )
+
+
+def _load_members(members: Any, states: Any) -> None:
+    """Load a state into each single environment, or raise `ShiftError` and load none."""
+    count = 0 if members is None else members.num_envs
+    if not isinstance(states, list | tuple) or len(states) != count or not count:
+        raise ShiftError(f"the state was saved with other worlds: it is not one of {count} single environments")
+    members.set_attr("_offered", states)
+    for commit in (False, True):
+        if refusal := next(filter(None, members.call("_load_offered", commit=commit)), None):
+            raise ShiftError(refusal)

@@ -1,0 +1,62 @@
+"""ADR with a mode that the user has added, and inside a captured graph."""
+
+import numpy as np
+import pytest
+from mujoco.batch import Batch
+from scipy import stats
+from support import hopper, shift
+
+from simshift import ADR, ShiftError
+from simshift.engine import distributions
+from simshift.spec import modes, params
+
+RANGES = {"gravity": {"init_range": [1.2, 1.3], "limits": [0.5, 1.5], "delta": 0.05}}
+
+
+class Triangular(params.Drawn):
+    low: float = 0.8
+    high: float = 1.2
+    peak: float = 1.0
+    support = property(lambda self: (self.low, self.high))
+
+
+class Laplace(params.Drawn):
+    centre: float = 1.0
+    support = property(lambda self: (-np.inf, np.inf))
+
+
+def test_a_new_mode_keeps_its_shape_within_the_live_range(monkeypatch):
+    def quantile(keys, u, valid):
+        return stats.triang.ppf(u, (keys.peak - keys.low) / (keys.high - keys.low), keys.low, keys.high - keys.low)
+
+    monkeypatch.setitem(distributions._QUANTILES, "triangular", quantile)
+    monkeypatch.setitem(modes.PARAMS["dynamics"], "triangular", Triangular)
+    adr = ADR([shift("triangular", "gravity")], RANGES, thresholds=(0, 1), update_ranges=False, seed=0)
+    randomizer = adr.randomizer(Batch(hopper(), 500, 1))
+    randomizer.resample()
+    draws = randomizer.values["gravity"]
+    assert 1.2 <= draws.min() <= draws.max() <= 1.3
+    assert stats.kstest(draws, stats.triang(0.5, 1.2, 0.1).cdf).pvalue > 1e-3
+
+
+def test_a_new_mode_without_a_range_is_refused(monkeypatch):
+    monkeypatch.setitem(modes.PARAMS["dynamics"], "laplace", Laplace)
+    with pytest.raises(ShiftError, match="ADR cannot keep the mode 'laplace' within a range"):
+        ADR([shift("laplace", "gravity")], RANGES, thresholds=(0, 1))
+
+
+def test_a_capture_is_refused_before_the_mask_is_read():
+    wp = pytest.importorskip("warp", reason="needs the extra 'warp'")
+    mujoco_warp = pytest.importorskip("mujoco_warp", reason="needs the extra 'warp'")
+    from simshift.adapters import MujocoWarpAdapter
+
+    original = hopper()
+    original.opt.integrator = 0
+    with wp.ScopedDevice("cpu"):
+        model, data = mujoco_warp.put_model(original), mujoco_warp.make_data(original, nworld=2)
+    adr = ADR([shift("uniform", "gravity")], RANGES, thresholds=(0, 1))
+    randomizer = adr.randomizer(MujocoWarpAdapter(model, data, mj_model=original))
+    nobody = wp.zeros(2, dtype=wp.bool, device="cpu")
+    for call in (randomizer.resample, lambda mask: adr.report(mask, [0.0, 0.0])):
+        with wp.ScopedCapture(device="cpu"), pytest.raises(ShiftError, match="ADR's .* captured graph"):
+            call(nobody)
