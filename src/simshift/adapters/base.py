@@ -208,8 +208,12 @@ class DynamicsAdapter(ABC):
         """Whether a single world's simulator has failed since `clear_divergence`, even if its numbers look sound."""
         return False
 
+    def _has_overflowed(self) -> bool:
+        """Whether the simulator's own state is infinite. Asked only when an observation is."""
+        return False
+
     def clear_divergence(self) -> None:
-        """Forget that, before a reset."""
+        """Forget an earlier divergence, before a reset."""
         return
 
     def current_model(self) -> object:

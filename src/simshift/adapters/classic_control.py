@@ -4,7 +4,6 @@ Each parameter has its name in the vocabulary, and the name of the task's attrib
 vertical component, negative as on every simulator, where the tasks keep a magnitude.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -147,10 +146,9 @@ class ClassicControlAdapter(TableAdapter):
             domain=NON_NEGATIVE if param in _MAY_BE_ZERO else POSITIVE,
         )
 
-    def has_diverged(self) -> bool:
+    def _has_overflowed(self) -> bool:
         # CartPole's space has no bounds on the speeds, so its observations alone would not show an overflow.
-        state = getattr(self.sim, "state", None)
-        return isinstance(state, np.ndarray) and state.ndim == 1 and not math.isfinite(sum(state.tolist()))
+        return not np.isfinite(self.sim.state).all()
 
     def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
         def why_inert(reach: Reach) -> str | None:

@@ -68,7 +68,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         for warning in self._episodes.warnings:
             warn(warning)
         actions = np.zeros((num_envs, *(self.single_action_space.shape or ())), self.single_action_space.dtype)
-        if isinstance(task, Twin):
+        if self._is_twin:
             self._observations = try_methods(task, self._sim, actions)
         else:
             self._observations, self._shares_memory = try_users_task(task, self._sim, actions)
@@ -82,6 +82,8 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
 
     def _build(self) -> None:
         task = self.task
+        # Gymnasium's own tasks need none of the precautions that a user's task gets.
+        self._is_twin = isinstance(task, Twin)
         if self.template is not None:
             # Some shifts need the model compiled another way, which must come before the batch copies it.
             Driver(MujocoDynamicsAdapter(self.template), self._own, self._seed)
@@ -139,7 +141,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         restarting = waiting.copy() if restarts else None
         if restarting is not None:
             # A user's task may write its arrays anew in `reset`. Gymnasium's touch only the rows that restart.
-            entries = entries if isinstance(task, Twin) else copied(entries)
+            entries = entries if self._is_twin else copied(entries)
             self._reset_worlds(restarting.nonzero()[0])
         observations = np.asarray(task.observe(sim))
         if restarting is not None:
@@ -177,7 +179,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
 
     def _observe_after_reset(self, begun: Bools) -> None:
         """Take the first observations of worlds that have been reset outside a step. The others keep theirs."""
-        if isinstance(self.task, Twin) or begun.all():
+        if self._is_twin or begun.all():
             observations = np.asarray(self.task.observe(self._sim))
         else:
             self._warn_of_shared_memory()
@@ -250,7 +252,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
                 generator = self._generators[world] = seeding.np_random(seed)[0]
             generators.append(generator)
         self._sim._clear(worlds)
-        if isinstance(self.task, Twin):
+        if self._is_twin:
             self.task.reset(self._sim, worlds, WorldRandom(generators))
         else:
             self._sim._reset_task(self.task, worlds, WorldRandom(generators))

@@ -94,7 +94,9 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         driver = self._episodes
         seed = driver.clock.seed_for(0, check_seed(seed))
         pins, options = self._take_pins(options, ONLY_WORLD)
-        ownership.take_over(self._task, self, driver)
+        # A pipeline whose episode runs is the owner already.
+        if not driver.running.item():
+            ownership.take_over(self._task, self, driver)
         if self._inner:
             self._follow_inner_sampler()
         driver.begin(ONLY_WORLD, [seed], pins)
@@ -185,7 +187,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         return result
 
     def _is_sound(self, observation: Any) -> bool:
-        return is_sound(observation, self.env.observation_space)
+        return is_sound(observation, self.env.observation_space) and not self._episodes.adapter._has_overflowed()
 
     def _step_in_charge(self, action: Any) -> Step:
         with self._in_charge():
