@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,11 @@ class Actor:
 
     Attributes:
         stateful: Whether the policy has `reset`, and so must see one episode at a time.
+        batched: Whether it is given the observations of several worlds in one call.
+        action_masks: Returns the actions that the task allows now, for a policy whose `predict` takes that argument.
     """
+
+    action_masks: Callable[[], Any] | None = None
 
     def __init__(self, policy: Any, observation: Any, action_space: Space[Any]) -> None:
         self.policy, self._space = policy, action_space
@@ -36,9 +40,9 @@ class Actor:
         # One at a time unless told otherwise: obs[0] means another thing in a batch, and raises no error.
         declared = bool(getattr(policy, "batched", False))
         problems = []
-        for self._batched in (True,) if declared else (False, True):
+        for self.batched in (True,) if declared else (False, True):
             # Two, because a batch of one can pass for a single observation with an axis too many.
-            count = 2 if self._batched and not self.stateful else 1
+            count = 2 if self.batched and not self.stateful else 1
             try:
                 self.begin(range(count))
                 self.act([observation] * count, range(count))
@@ -66,7 +70,7 @@ class Actor:
         actions: Any
         if isinstance(self.policy, RandomPolicy):
             actions = [self._samplers[episode].sample() for episode in episodes]
-        elif self._batched:
+        elif self.batched:
             actions = self._call_together(observations, episodes)
         else:
             actions = [self._call(own, int(episode)) for own, episode in zip(observations, episodes, strict=True)]
@@ -95,6 +99,8 @@ class Actor:
         if self._predicts:
             starts = np.full(1 if episode is not None else len(self._latest), episode not in self._states)
             memory = {"state": self._states.get(episode), "episode_start": starts}
+            if self.action_masks is not None and "action_masks" in self._takes:
+                memory["action_masks"] = self.action_masks()
             given = {key: value for key, value in memory.items() if key in self._takes}
             result = self.policy.predict(observation, deterministic=True, **given)
             is_pair = isinstance(result, tuple) and len(result) == 2

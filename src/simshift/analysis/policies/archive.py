@@ -1,84 +1,129 @@
 """Stable-Baselines3's policies, from its archives or from a model in memory. Loading an archive runs code from it."""
 
 import hashlib
-import pickle
-import re
+import inspect
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from gymnasium.spaces import Dict
+
+from simshift.analysis.policies.normalization import find_statistics, read_statistics, was_normalized
 from simshift.formats.document import read_bytes
 from simshift.spec.capacity import MOST_POLICY_BYTES
-from simshift.spec.errors import ShiftError, import_extra, located
+from simshift.spec.errors import ShiftError, ShiftWarning, import_extra, located, warn
 
 # Only training needs these, and a schedule from another Python may not even load.
-_UNUSED = ("lr_schedule", "learning_rate", "clip_range", "clip_range_vf")
+_UNUSED = ("lr_schedule", "learning_rate", "clip_range", "clip_range_vf", "delta_std", "delta_std_schedule")
 
 
 class Sb3Policy:
     """A Stable-Baselines3 policy of any algorithm, with the statistics by which its observations were normalised."""
 
     batched = True
+    # The packages whose versions may change its actions.
+    libraries = ("stable_baselines3", "sb3_contrib", "torch")
 
     def __init__(self, policy: Any, normalize: Any = None, digest: str | None = None) -> None:
         self._policy, self._normalize, self.digest = policy, normalize, digest
         self.trained_actions = policy.action_space
 
+    @property
+    def takes_action_masks(self) -> bool:
+        """Whether it chooses only among the actions that the task allows, as MaskablePPO does."""
+        return "action_masks" in inspect.signature(self._policy.predict).parameters
+
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
     ) -> Any:
         """Return the actions, and the state of a recurrent policy."""
-        theirs = self._policy.observation_space.shape
-        if theirs is not None and sorted(observation.shape[1:]) != sorted(theirs):
-            raise ShiftError(f"it takes observations of shape {theirs}, but the task's have {observation.shape[1:]}")
+        space = self._policy.observation_space
+        if isinstance(observation, Mapping):
+            given: Any = {key: np.shape(part)[1:] for key, part in observation.items()}
+        else:
+            given = np.shape(observation)[1:]
+        if not _fits(_shapes(space), given):
+            raise ShiftError(
+                f"it takes observations of shape {_shapes(space)}, but the task's have {given}. If it trained with "
+                "wrappers such as VecFrameStack, register a task that has their Gymnasium equivalents"
+            )
         if self._normalize is not None:
             observation = self._normalize.normalize_obs(observation)
-        return self._policy.predict(observation, state, episode_start, deterministic)
+        masks = {"action_masks": action_masks} if action_masks is not None and self.takes_action_masks else {}
+        return self._policy.predict(observation, state, episode_start, deterministic, **masks)
+
+
+def from_model(model: Any) -> Sb3Policy:
+    """Return the policy of a model in memory, with the statistics of the model's own environment."""
+    if model.get_env() is None and was_normalized(vars(model)):
+        warn(
+            ShiftWarning(
+                "this model trained under VecNormalize, but was loaded without it, and so gets raw observations. "
+                "Give its files instead, as in model.zip+stats.pkl, or load it with env=VecNormalize.load(...)."
+            )
+        )
+    return Sb3Policy(model.policy, model.get_vec_normalize_env())
 
 
 def load_archive(path: Path, statistics: str | None = None) -> Sb3Policy:
     """Read a `.zip`. `statistics` is the path of its `VecNormalize`, or "none"; by default it is looked for."""
-    save_util = import_extra("stable_baselines3.common.save_util", "sb3")
     with located(str(path)):
         digest = hashlib.sha256(read_bytes(path, MOST_POLICY_BYTES))
+        policy, attributes = _read_policy(path)
+        if statistics is None:
+            found = find_statistics(path, attributes)
+        else:
+            found = None if statistics == "none" else Path(statistics).expanduser()
+    if found is None:
+        return Sb3Policy(policy, None, digest.hexdigest())
+    normalize, content = read_statistics(found)
+    if not _fits(theirs := _shapes(normalize.observation_space), _shapes(policy.observation_space)):
+        raise ShiftError(f"{found}: these statistics are for observations of shape {theirs}, and not this model's")
+    digest.update(content)
+    return Sb3Policy(policy, normalize, digest.hexdigest())
+
+
+def _read_policy(path: Path) -> tuple[Any, dict[str, Any]]:
+    """Return an archive's policy, and the attributes of its model."""
+    save_util = import_extra("stable_baselines3.common.save_util", "sb3")
+    # The reader only warns of an attribute that it cannot load, which matters only if the policy needs it.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         try:
             data, params, _ = save_util.load_from_zip_file(path, device="cpu", custom_objects=dict.fromkeys(_UNUSED))
-            options = {"use_sde": True} if data.get("use_sde") else {}
-            options |= {key: value for key, value in data["policy_kwargs"].items() if key != "device"}
-            policy = data["policy_class"](data["observation_space"], data["action_space"], lambda _: 0.0, **options)
-            policy.load_state_dict(params["policy"])
+        except ModuleNotFoundError as error:
+            raise ShiftError(
+                f"this Stable-Baselines3 archive needs the module {error.name!r}. Install it, or run in its folder"
+            ) from None
         except Exception as error:
             raise ShiftError(f"not an archive from a Stable-Baselines3 model's save() ({error!r})") from None
-        # Only a model that trained under VecNormalize has kept an observation from before it.
-        if statistics is None and data.get("_last_original_obs") is not None:
-            statistics = str(_find_statistics(path))
-    if statistics in (None, "none"):
-        return Sb3Policy(policy, None, digest.hexdigest())
-    with located(str(statistics)):
-        content = read_bytes(Path(str(statistics)), MOST_POLICY_BYTES)
-        digest.update(content)
-        return Sb3Policy(policy, _normalizer(content, policy), digest.hexdigest())
-
-
-def _find_statistics(path: Path) -> Path:
-    checkpoint = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", path.stem)
-    names = [path.stem, checkpoint, f"{path.stem}_vecnormalize", f"{path.stem}/vecnormalize"]
-    for name in (*names, "vecnormalize", "vec_normalize"):
-        if (found := path.parent / f"{name}.pkl").is_file():
-            return found
-    raise ShiftError(
-        f"this model trained under VecNormalize, whose statistics are not beside it as {path.stem}.pkl or "
-        f"vecnormalize.pkl. Name them, as in {path.name}+stats.pkl, or go without: {path.name}+none"
-    )
-
-
-def _normalizer(content: bytes, policy: Any) -> Any:
     try:
-        normalize = pickle.loads(content)
-        theirs, _ = normalize.observation_space, normalize.normalize_obs
-    except Exception:
-        raise ShiftError("not a file from VecNormalize's save()") from None
-    if sorted(theirs.shape or ()) != sorted(policy.observation_space.shape or ()):
-        raise ShiftError(f"these statistics are for observations of shape {theirs.shape}, and not this model's")
-    # VecNormalize cannot be pickled again without these, which it drops when it is saved.
-    vars(normalize).update(class_attributes={}, returns=None)
-    return normalize
+        kind = data["policy_class"]
+        options: dict[str, Any] = {"use_sde": True} if data.get("use_sde") else {}
+        options |= {key: value for key, value in data["policy_kwargs"].items() if key != "device"}
+        # The policies of ARS have no optimizer, and so take no learning rate.
+        is_ars = any(base.__name__ == "ARSPolicy" for base in kind.__mro__)
+        policy = kind(data["observation_space"], data["action_space"], *[lambda _: 0.0] * (not is_ars), **options)
+        policy.load_state_dict(params["policy"])
+    except Exception as error:
+        causes = "; ".join([repr(error), *(str(warning.message) for warning in caught)])
+        raise ShiftError(f"the policy in this Stable-Baselines3 archive cannot be built ({causes})") from None
+    return policy, data
+
+
+def _shapes(space: Any) -> Any:
+    return {key: part.shape for key, part in space.items()} if isinstance(space, Dict) else space.shape
+
+
+def _fits(first: Any, second: Any) -> bool:
+    """Whether two shapes, or dicts of them, are equal. An image may have its channels first or last."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_fits(first[key], second[key]) for key in first)
+    return isinstance(first, tuple) and isinstance(second, tuple) and sorted(first) == sorted(second)

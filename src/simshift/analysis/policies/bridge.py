@@ -1,5 +1,6 @@
 """Between Stable-Baselines3 and us: our vector environments for its learners, its networks as our policy files."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,22 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from simshift.analysis.mlp import MlpPolicy
+from simshift.envs.layer import stack_of
 from simshift.spec.errors import ShiftError
+
+# Attributes of a vector environment that hold a number for each world.
+_PER_WORLD = ("dt", "frame_skip")
+_CHECKPOINTS = ("state_dict", "load_state_dict")
 
 
 class Bridge(VecEnv):
     """A Gymnasium vector environment as a Stable-Baselines3 `VecEnv`.
 
-    An episode's last `info` is passed on, with `terminal_observation` and `TimeLimit.truncated`. Other steps have an
-    empty one, because a dict for each world and step would cost more than the physics.
+    An episode's last `info` is passed on, with `terminal_observation` and `TimeLimit.truncated`. On the fast path
+    other steps have an empty one, because a dict for each world and step would cost more than the physics.
+
+    Off the fast path, `get_attr`, `set_attr` and `env_method` reach each world's own environment, which is what
+    `HerReplayBuffer` and `MaskablePPO` need. On it, they reach the one vector environment.
 
     Args:
         envs: Made with `autoreset_mode="SameStep"`, which is how Stable-Baselines3 resets.
@@ -50,7 +59,12 @@ class Bridge(VecEnv):
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        # For a world that has ended, these entries are those of its reset.
+        latest = {key: values for key, values in info.items() if key not in ("final_obs", "final_info")}
+        if self._members:
+            infos = [_of_world(latest, world) | {"TimeLimit.truncated": False} for world in range(self.num_envs)]
         for world in (terminated | truncated).nonzero()[0]:
+            self.reset_infos[world] = _of_world(latest, world)
             infos[world] = _of_world(info.get("final_info", {}), world) | {
                 "terminal_observation": info["final_obs"][world],
                 "TimeLimit.truncated": not terminated[world],
@@ -61,21 +75,63 @@ class Bridge(VecEnv):
         self.envs.close()
 
     def get_images(self) -> list[Any]:
+        if self.render_mode != "rgb_array":
+            return [None] * self.num_envs
         return list(self.envs.render() or ())
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        return [getattr(self.envs, attr_name) for _ in self._get_indices(indices)]
+        worlds = list(self._get_indices(indices))
+        if self._members_have(attr_name):
+            return [self._members[world].get_wrapper_attr(attr_name) for world in worlds]
+        owner = self._owner_of(attr_name)
+        value = getattr(owner, attr_name)
+        if attr_name in _PER_WORLD and np.shape(value) == (self.num_envs,):
+            return [value[world] for world in worlds]
+        return [value] * len(worlds)
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        if self._members and (self._members_have(attr_name) or not hasattr(self.envs, attr_name)):
+            for world in self._get_indices(indices):
+                self._members[world].set_wrapper_attr(attr_name, value)
+            return
         self._check_all(indices)
-        setattr(self.envs, attr_name, value)
+        template = getattr(self.envs.unwrapped, "template", None)
+        if attr_name in _PER_WORLD or (hasattr(template, attr_name) and not hasattr(self.envs, attr_name)):
+            raise ShiftError(
+                f"on the fast path, setting {attr_name!r} would not reach the worlds; "
+                "give the task's arguments to make_robust_vec instead"
+            )
+        setattr(self._owner_of(attr_name) if self.has_attr(attr_name) else self.envs, attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+        # A checkpoint is one object for all worlds, so the vector environment's own goes first.
+        is_shared = method_name in _CHECKPOINTS and hasattr(self.envs, method_name)
+        if self._members_have(method_name) and not is_shared:
+            return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
+        method = getattr(self._owner_of(method_name), method_name)
         self._check_all(indices)
-        return [getattr(self.envs, method_name)(*args, **kwargs)] * self.num_envs
+        return [method(*args, **kwargs)] * self.num_envs
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
-        return [False for _ in self._get_indices(indices)]
+        return [
+            bool(self._members) and any(isinstance(layer, wrapper_class) for layer in stack_of(self._members[world]))
+            for world in self._get_indices(indices)
+        ]
+
+    @property
+    def _members(self) -> Sequence[Any]:
+        """The single environment of each world. The fast path has none."""
+        return getattr(self.envs.unwrapped, "envs", ())
+
+    def _members_have(self, name: str) -> bool:
+        return bool(self._members) and self._members[0].has_wrapper_attr(name)
+
+    def _owner_of(self, name: str) -> Any:
+        """Return the outermost vector environment that has an attribute, or else the fast path's batched task."""
+        for owner in (*stack_of(self.envs), getattr(self.envs.unwrapped, "task", None)):
+            if hasattr(owner, name):
+                return owner
+        raise AttributeError(f"neither the vector environment nor its task has the attribute {name!r}")
 
     def _check_all(self, indices: Any) -> None:
         if len(set(self._get_indices(indices))) != self.num_envs:

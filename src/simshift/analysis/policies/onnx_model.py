@@ -1,6 +1,7 @@
 """Policies in ONNX files, run by ONNX Runtime on the CPU."""
 
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from simshift.spec.capacity import MOST_POLICY_BYTES
 from simshift.spec.errors import ShiftError, import_extra, located
 
 _TYPES = {"float": np.float32, "double": np.float64}
+# The entry that names the file with a tensor's data, up to the one or two bytes that hold the name's length.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 
 
 class OnnxPolicy:
@@ -21,16 +24,19 @@ class OnnxPolicy:
     """
 
     clipped = True
+    # The packages whose versions may change its actions.
+    libraries = ("onnxruntime",)
 
     def __init__(self, path: Path) -> None:
         self._path = path.expanduser().absolute()
         with located(str(path)):
             self._content = read_bytes(path, MOST_POLICY_BYTES)
-            weights = self._path.with_name(f"{path.name}.data")
-            self.digest = hashlib.sha256(
-                self._content + (read_bytes(weights, MOST_POLICY_BYTES) if weights.is_file() else b"")
-            ).hexdigest()
             self._open()
+            digest = hashlib.sha256(self._content)
+            for name in _external_files(self._content):
+                if os.path.isfile(weights := self._path.parent / name):
+                    digest.update(read_bytes(weights, MOST_POLICY_BYTES))
+            self.digest = digest.hexdigest()
 
     def _open(self) -> None:
         runtime = import_extra("onnxruntime", "onnx")
@@ -87,6 +93,15 @@ class OnnxPolicy:
         if len(memory) >= len(self._outputs):
             raise ShiftError(f"no output feeds its inputs {[own.name for own in memory]}; export it without them")
         return self._outputs[-len(memory) :]
+
+
+def _external_files(content: bytes) -> list[str]:
+    """Return the names of the files that hold a model's weights. ONNX Runtime reads them, but does not list them."""
+    names = set()
+    for match in _LOCATION.finditer(content):
+        length = sum((byte & 0x7F) << (7 * position) for position, byte in enumerate(match[1]))
+        names.add(os.fsdecode(content[match.end() : match.end() + length]))
+    return sorted(names)
 
 
 def _type(own: Any) -> Any:

@@ -13,13 +13,15 @@ from typing import Any
 
 from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.actor import RandomPolicy
-from simshift.analysis.policies.archive import Sb3Policy, load_archive
+from simshift.analysis.policies.archive import Sb3Policy, from_model, load_archive
+from simshift.analysis.policies.identification import NPZ_POLICY, ONNX_MODEL, SB3_ARCHIVE, identify, refuse
 from simshift.analysis.policies.onnx_model import OnnxPolicy
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError, unknown
 
 BUNDLED = ("hopper-nominal", "hopper-randomized")
 BUNDLED_TASK = "Hopper-v5"
+_BY_SUFFIX = {".zip": SB3_ARCHIVE, ".npz": NPZ_POLICY, ".onnx": ONNX_MODEL}
 _ATTRIBUTE = re.compile(r"(?P<module>.+\.py|[\w.]+):(?P<attribute>[A-Za-z_][\w.]*)")
 _ARCHIVE = re.compile(r"(?P<path>.+?\.zip)(\+(?P<statistics>.+))?", re.IGNORECASE)
 
@@ -28,27 +30,59 @@ def load_policy(source: FilePath) -> Any:
     """Load a policy: `hopper-nominal`, `hopper-randomized`, an `.npz`, `.onnx` or `.zip` file, or `module:attribute`.
 
     A Stable-Baselines3 archive finds its `VecNormalize` statistics beside it; `model.zip+stats.pkl` names them.
-    An archive, its statistics and a module run code when they are loaded.
+    An archive, its statistics and a module run code when they are loaded. For a file in another format, such as
+    TorchScript, the `ShiftError` names that format.
     """
     text = os.fspath(source)
-    suffix = Path(text).suffix.lower()
     if text in BUNDLED:
         return MlpPolicy.load(Path(__file__).with_name("bundled") / f"{text}.npz")
-    if suffix == ".onnx":
-        return OnnxPolicy(Path(text))
-    if suffix != ".npz" and (match := _ARCHIVE.fullmatch(text)):
-        return load_archive(Path(match["path"]).expanduser(), match["statistics"])
-    if suffix != ".npz" and (match := _ATTRIBUTE.fullmatch(text)):
-        return _import(match["module"], match["attribute"])
-    if suffix != ".npz" and (suffix in (".pt", ".pth", ".pkl") or not Path(text).is_file()):
-        others = " The path of an .npz, .onnx or .zip file is valid too, and so is module:attribute."
-        raise ShiftError(unknown("policy", text, [*BUNDLED, "random"]) + others)
-    return MlpPolicy.load(source)
+    path, statistics = Path(os.path.expanduser(text)), None
+    if not path.exists() and path.suffix.lower() not in _BY_SUFFIX.keys() - {".zip"}:
+        if match := _ARCHIVE.fullmatch(text):
+            path, statistics = Path(os.path.expanduser(match["path"])), match["statistics"]
+        elif match := _ATTRIBUTE.fullmatch(text):
+            return _import(match["module"], match["attribute"])
+    # The content decides. The suffix only chooses who reports a missing or damaged file.
+    found = identify(path) or _BY_SUFFIX.get(path.suffix.lower())
+    if found == SB3_ARCHIVE:
+        return load_archive(path, statistics)
+    if found == ONNX_MODEL:
+        return OnnxPolicy(path)
+    if found == NPZ_POLICY:
+        return MlpPolicy.load(path)
+    if found is not None:
+        raise refuse(path, found)
+    valid = "The path of an .npz, .onnx or .zip file is valid"
+    if path.exists():
+        raise ShiftError(
+            f"{text} is in no format of policies that simshift knows. {valid}, and so is module:attribute."
+        )
+    archives = [f"{text}.zip"] * os.path.isfile(f"{path}.zip")
+    choices = [*archives, *BUNDLED, "random"]
+    raise ShiftError(f"{unknown('policy', text, choices)} {valid} too, and so is module:attribute.")
+
+
+def module_of(source: str) -> str | None:
+    """Return the module, or the `.py` file, that a source of the form `module:attribute` names."""
+    match = _ATTRIBUTE.fullmatch(source)
+    return match["module"] if match and not os.path.exists(source) else None
+
+
+def anchored(source: str) -> str:
+    """Return a source with absolute paths, which loads from any working directory."""
+    if os.path.isfile(source):
+        return os.path.abspath(source)
+    if (match := _ARCHIVE.fullmatch(source)) and match["statistics"]:
+        return f"{anchored(match['path'])}+{anchored(match['statistics'])}"
+    if (match := _ATTRIBUTE.fullmatch(source)) and match["module"].endswith(".py"):
+        return f"{anchored(match['module'])}:{match['attribute']}"
+    return source
 
 
 def _import(module: str, attribute: str) -> Any:
-    # As for `python -m`, the working directory comes first.
-    sys.path.insert(0, folder := os.getcwd())
+    # As for `python -m`, the working directory comes first. As for a script, so does a file's own folder.
+    folders = [os.path.dirname(os.path.abspath(module))] * module.endswith(".py") + [os.getcwd()]
+    sys.path[:0] = folders
     try:
         names = runpy.run_path(module) if module.endswith(".py") else vars(importlib.import_module(module))
         first, *rest = attribute.split(".")
@@ -62,12 +96,18 @@ def _import(module: str, attribute: str) -> Any:
         cause = error if isinstance(error, ShiftError) else f"loading it raised {error!r}"
         raise ShiftError(f"{module}:{attribute}: {cause}") from error
     finally:
-        sys.path.remove(folder)
+        for folder in folders:
+            sys.path.remove(folder)
+            # The policy may import more when it acts, and Ray's workers must find its modules too.
+            if folder not in sys.path:
+                sys.path.append(folder)
 
 
 def _usable(policy: Any) -> Any:
     if hasattr(policy, "get_vec_normalize_env") and hasattr(policy, "policy"):
-        return Sb3Policy(policy.policy, policy.get_vec_normalize_env())
+        return from_model(policy)
+    if type(policy).__module__.startswith(("stable_baselines3.", "sb3_contrib.")) and hasattr(policy, "predict"):
+        return Sb3Policy(policy)
     if not (callable(policy) or hasattr(policy, "predict")):
         raise ShiftError("expected a callable, an object with 'predict', a name or a path")
     return policy
@@ -92,6 +132,8 @@ class Roster:
         """Load one policy, a list, or a mapping from names to policies or to lists of runs."""
         roster = cls()
         for method, runs in _named(given):
+            if method in roster.methods:
+                raise ShiftError(f"the policy {method!r} is given twice; remove one")
             members = [match for run in runs for match in _matches(run)]
             if not members:
                 raise ShiftError(f"the method {method!r} has no policy; give at least one")
