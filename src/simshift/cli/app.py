@@ -1,6 +1,7 @@
 """The command: its subcommands, and how errors and warnings reach the terminal."""
 
 import io
+import os
 import sys
 import warnings
 from typing import Annotated, Any
@@ -45,6 +46,9 @@ def main(arguments: list[str] | None = None) -> None:
     # Names from users' files must not stop the command on a terminal that cannot show them.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Users' tasks, adapters and policies may lie here. It comes last, so that no file here hides an installed package.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
     with warnings.catch_warnings():
         show_others = warnings.showwarning
 

@@ -32,7 +32,7 @@ Vary = Annotated[
 ]
 Seed = Annotated[int, Option(help="The first episode's.")]
 Out = Annotated[Path, Option(help="The folder for the results. A stopped run resumes in it.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace a different run's results.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Play everything again, and replace the folder's results.")]
 Ray = Annotated[str | None, Option(metavar="[ADDRESS]", help="Spread the work over a Ray cluster, or a new local one.")]
 
 
@@ -51,7 +51,8 @@ def _run(study: Callable[..., Any], task: str, policy: Any, out: Path, threads: 
     try:
         results = study(task, policy or None, out=out, num_threads=threads, progress=True, **options)
     except KeyboardInterrupt:
-        print("Stopped. What was finished is kept, and the same command goes on from there.", file=sys.stderr)
+        command = "the same command" + " without --overwrite" * options["overwrite"]
+        print(f"Stopped. What was finished is kept, and {command} goes on from there.", file=sys.stderr)
         raise
     print_study(results, out)
 
