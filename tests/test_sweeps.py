@@ -39,7 +39,8 @@ def test_a_file_with_all_three_forms_and_the_command_agree(run, tmp_path):
     typed = ["--sweep", "gravity=0.8:1.2:3", "--product", "gravity=0.9,1.1", "--product", "actuator_gear=0.5,2"]
     assert run(*options, "b", *typed)[0] == run(*options, "c", "--grid", "b/results.json")[0] == 0
     a, b, c = (json.loads((tmp_path / name / "results.json").read_text()) for name in "abc")
-    assert a["policies"] == b["policies"] == c["policies"]
+    assert a["policies"]["random"]["conditions"] == b["policies"]["random"]["conditions"]
+    assert (b["policies"], b["methods"]) == (c["policies"], c["methods"])
     assert a["grid"][-1]["point"] == {"gravity": 1.1, "actuator_gear": 2}
     assert " ".join(typed) in b["command"]
 
@@ -53,7 +54,7 @@ def test_a_shared_batch_changes_no_number(task):
     together = evaluate(task, "random", entries, 3)["policies"]["random"]["conditions"]
     for entry in entries:
         alone = evaluate(task, "random", [entry], 3)["policies"]["random"]["conditions"][entry["name"]]
-        assert together[entry["name"]]["returns"] == pytest.approx(alone["returns"], abs=1e-9)
+        assert together[entry["name"]]["returns"] == alone["returns"]
     assert len(families_of(standard_grid().conditions)) == 1
 
 

@@ -84,7 +84,10 @@ def _sections(studies: Sequence[Results], labels: Sequence[str]) -> list[Section
     labels = [label if labels.count(label) == 1 else f"{label} ({at})" for at, label in enumerate(labels, 1)]
     groups: dict[str, list[int]] = {}
     for position, study in enumerate(studies):
-        episodes = [study[key] for key in ("card", "grid", "seed", "episodes")] if "grid" in study else position
+        # Evaluations are paired only if the task was the same, and its model or code may have been edited between them.
+        task = {name: digest for name, digest in study.get("inputs", {}).items() if name.startswith("the task's")}
+        settings = [study.get(key) for key in ("card", "grid", "seed", "episodes", "baseline")]
+        episodes = [task, settings] if "grid" in study else position
         groups.setdefault(json.dumps(episodes, sort_keys=True, default=repr), []).append(position)
     sections = []
     for group in groups.values():

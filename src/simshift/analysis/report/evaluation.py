@@ -6,12 +6,23 @@ from typing import Any
 
 from simshift.analysis.metrics import threshold
 from simshift.analysis.report.grids import Axis, Layout
-from simshift.analysis.report.parts import Numbers, Section, Table, in_words, with_interval
+from simshift.analysis.report.parts import (
+    LEAST_EPISODES,
+    Numbers,
+    Section,
+    Table,
+    counted,
+    in_words,
+    sign_of,
+    with_interval,
+)
 from simshift.analysis.study.comparison import compare
 
 Results = Mapping[str, Any]
 # A policy holds where it keeps this share of its nominal return.
 _SHARE = 0.8
+# Many conditions make up for few episodes in each, but not for fewer different starts than this.
+_LEAST_SEEDS = 4
 _OVERALL = {
     "mean": "Mean",
     "iqm": "Interquartile mean",
@@ -39,17 +50,27 @@ def merged(studies: Sequence[Results], labels: Sequence[str]) -> dict[str, Any]:
             policies |= {prefix + name: study["policies"][name] for name in runs}
             methods[prefix + method] = [prefix + name for name in runs]
     warnings = list(dict.fromkeys(text for study in studies for text in study["warnings"]))
-    return {**studies[0], "policies": policies, "warnings": warnings, **compare(policies, methods)}
+    return {
+        **studies[0],
+        "policies": policies,
+        "warnings": warnings,
+        **compare(policies, methods, studies[0].get("baseline")),
+    }
 
 
 def describe(results: Results) -> Section:
     """Return the section on an evaluation, without its pictures."""
     layout, methods = Layout(results), results["methods"]
     numbers = Numbers(own["mean"]["value"] for method in methods.values() for own in method["conditions"].values())
-    title = f"{results['task']} under {len(results['grid'])} condition{'s' * (len(results['grid']) > 1)}"
-    conclusions = [_verdict(own, numbers, methods) for own in results["differences"]]
+    title = f"{results['task']} under {counted(len(results['grid']), 'condition')}"
+    conclusions = [_verdict(own, numbers, results) for own in results["differences"]]
     conclusions += [_portrait(method, layout, numbers) for method, own in methods.items() if own["conditions"]]
     cautions = [*_inert(results, layout), *results["warnings"], *_skipped(results)]
+    if results["episodes"] < LEAST_EPISODES:
+        cautions.append(
+            f"With {counted(results['episodes'], 'episode')} in each condition, what is said of a single condition is "
+            f"only a first look. Use --episodes {LEAST_EPISODES} or more."
+        )
     return Section(title, [results], conclusions, cautions, [], list(_tables(results, layout, numbers)))
 
 
@@ -58,22 +79,28 @@ def illustrate(section: Section, results: Results) -> None:
     section.pictures += Layout(results).pictures(results["episodes"])
 
 
-def _verdict(difference: Results, numbers: Numbers, methods: Results) -> str:
+def _verdict(difference: Results, numbers: Numbers, results: Results) -> str:
+    methods, episodes = results["methods"], results["episodes"]
+    asked = [own for name, own in difference["conditions"].items() if name != results.get("baseline")]
     value, low, high = (difference["mean"][key] for key in ("value", "low", "high"))
     ahead, behind = (difference[key] for key in (("method", "against") if value >= 0 else ("against", "method")))
     lead = f"{numbers(abs(value))} on average over the conditions"
-    if low is None:
-        return f"{ahead} is ahead of {behind} by {lead}, but one episode for each cannot tell how sure that is."
+    if episodes < _LEAST_SEEDS or episodes * len(asked) < LEAST_EPISODES:
+        return (
+            f"{ahead} and {behind} cannot be told apart with {counted(episodes, 'episode')} in each condition. "
+            f"Their returns differ by {lead}."
+        )
     interval = " to ".join(numbers(end) for end in ((low, high) if value >= 0 else (-high, -low)))
     if low <= 0 <= high:
-        return f"{ahead} and {behind} cannot be told apart. {ahead} leads by {lead} (95% interval: {interval})."
-    sign = 1 if value >= 0 else -1
-    ends = [sorted([sign * own["low"], sign * own["high"]]) for own in difference["conditions"].values()]
-    wins, losses = sum(low > 0 for low, _ in ends), sum(high < 0 for _, high in ends)
+        return f"{ahead} and {behind} cannot be told apart. They differ by {lead} (95% interval: {interval})."
     subject = "method" if min(len(methods[name]["runs"]) for name in (ahead, behind)) > 1 else "policy"
+    verdict = f"{ahead} is the better {subject} here. It beats {behind} by {lead} (95% interval: {interval})"
+    if episodes < LEAST_EPISODES:
+        return f"{verdict}."
+    signs = [sign_of(own) * sign_of(difference["mean"]) for own in asked]
     return (
-        f"{ahead} is the better {subject} here. It beats {behind} by {lead} (95% interval: {interval}), and is clearly "
-        f"ahead in {wins} of the {len(ends)} and clearly behind in {losses}."
+        f"{verdict}, and is clearly ahead in {signs.count(1)} of the {len(signs)} and clearly behind in "
+        f"{signs.count(-1)}."
     )
 
 
@@ -86,11 +113,21 @@ def _portrait(method: str, layout: Layout, numbers: Numbers) -> str:
     worst = f"It does worst under {hardest}, with {numbers(means[hardest])}."
     if nominal is None:
         return f"{method} scores {numbers(sum(means.values()) / len(means))} on average. {worst}"
-    held = sum(mean >= threshold(nominal, _SHARE) for mean in means.values())
-    return (
-        f"{method} scores {numbers(nominal)} without any shift, and keeps at least {_SHARE:.0%} of that in {held} of "
-        f"the {len(means)} shifted conditions. {worst}"
+    estimates, least = layout.methods[method]["conditions"], threshold(nominal, _SHARE)
+    held = [name for name, mean in means.items() if mean >= least]
+    close = sum(
+        estimates[name]["mean"]["low"] is not None and not _holds(estimates[name]["mean"], least) for name in held
     )
+    doubt = f" ({close} of them too narrowly to be sure)" * bool(close)
+    return (
+        f"{method} scores {numbers(nominal)} without any shift, and keeps at least {_SHARE:.0%} of that in "
+        f"{len(held)} of the {len(means)} shifted conditions{doubt}. {worst}"
+    )
+
+
+def _holds(mean: Results, least: float) -> bool:
+    """Whether a mean return reaches a threshold with its whole interval."""
+    return mean["low"] is not None and bool(mean["low"] >= least)
 
 
 def _inert(results: Results, layout: Layout) -> Iterator[str]:
@@ -119,12 +156,14 @@ def _skipped(results: Results) -> list[str]:
     ]
 
 
-def _held_range(axis: Axis, layout: Layout, method: str) -> str:
+def _held_range(axis: Axis, layout: Layout, method: str, episodes: int) -> str:
     nominal = layout.mean(method, layout.nominal)
     if nominal is None or axis.centre is None:
         return "no nominal to compare with"
+    if episodes < LEAST_EPISODES:
+        return "too few episodes to tell"
     least = threshold(nominal["value"], _SHARE)
-    holds = {at: own["value"] >= least for at, name in axis.points if (own := layout.mean(method, name))}
+    holds = {at: _holds(own, least) for at, name in axis.points if (own := layout.mean(method, name))}
     sides = [sorted((at for at in holds if at < axis.centre), reverse=True), [at for at in holds if at > axis.centre]]
     low, high = ([axis.centre, *takewhile(holds.__getitem__, side)][-1] for side in sides)
     if low == high:
@@ -142,19 +181,25 @@ def _tables(results: Results, layout: Layout, numbers: Numbers) -> Iterator[Tabl
         for name, own in methods.items()
     ]
     columns = ["Policy", *_OVERALL.values(), *["Success rate"] * has_successes]
-    yield Table("summary", "Return over all conditions, with 95% confidence intervals.", columns, rows)
+    over = "all conditions" + f" but {results.get('baseline')}" * bool(results.get("baseline"))
+    yield Table("summary", f"Return over {over}, with 95% confidence intervals.", columns, rows)
     if layout.axes:
         rows = [
             [
                 axis.name,
                 name,
-                _held_range(axis, layout, name),
+                _held_range(axis, layout, name, results["episodes"]),
                 numbers.interval(own["axes"].get(axis.name, {}).get("auc")),
             ]
             for axis in layout.axes
             for name, own in methods.items()
         ]
-        columns = ["What changes", "Policy", f"Keeps {_SHARE:.0%} of its return", "Mean height of the curve (AUC)"]
+        columns = [
+            "What changes",
+            "Policy",
+            f"Clearly keeps {_SHARE:.0%} of its return",
+            "Mean height of the curve (AUC)",
+        ]
         yield Table("axes", "How far each thing can change.", columns, rows)
     names = in_order(results, layout)
     statistics = {"mean": "Mean return", "iqm": "Interquartile mean", "cvar": "Mean of the worst tenth (CVaR)"}
@@ -167,7 +212,7 @@ def _tables(results: Results, layout: Layout, numbers: Numbers) -> Iterator[Tabl
     if differences := results["differences"]:
         columns = ["Condition", *(f"{own['method']} minus {own['against']}" for own in differences)]
         rows = [[name, *(numbers.interval(own["conditions"].get(name)) for own in differences)] for name in names]
-        rows.append(["mean of all", *(numbers.interval(own["mean"]) for own in differences)])
+        rows.append([f"mean of {over}", *(numbers.interval(own["mean"]) for own in differences)])
         yield Table("differences", "Paired differences in mean return.", columns, rows, folded=True)
 
 

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+# With fewer episodes, an interval too often misses that a policy sometimes fails, and so supports no advice.
+LEAST_EPISODES = 10
+
 
 @dataclass(frozen=True)
 class Table:
@@ -64,6 +67,18 @@ def with_interval(estimate: Mapping[str, Any] | None, spec: str) -> str:
         return "skipped"
     value = format(estimate["value"], spec)
     return value if estimate["low"] is None else f"{value} [{estimate['low']:{spec}} to {estimate['high']:{spec}}]"
+
+
+def sign_of(estimate: Mapping[str, Any], level: float = 0.0) -> int:
+    """Return 1 or -1 if an estimate's whole interval lies above or below a level, and otherwise 0."""
+    if estimate["low"] is None:
+        return 0
+    return int(estimate["low"] > level) - int(estimate["high"] < level)
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a number with its noun."""
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def in_words(items: Sequence[str], most: int = 8) -> str:

@@ -1,17 +1,28 @@
 """What the results of `limits`, `sensitivity` and `worst-case` say."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from simshift.analysis import drawing
-from simshift.analysis.report.parts import Numbers, Picture, Section, Table, in_words, with_interval
+from simshift.analysis.report.parts import (
+    LEAST_EPISODES,
+    Numbers,
+    Picture,
+    Section,
+    Table,
+    in_words,
+    sign_of,
+    with_interval,
+)
 
 Results = Mapping[str, Any]
 _SEARCHES = {"cmaes": "CMA-ES", "random": "random search"}
 # A parameter matters if it takes part in this share of the variance.
 _MATTERS = 0.05
+# With fewer samples, the intervals of Sobol indices support no advice.
+_LEAST_SAMPLES = 16
 
 
 def _cautions(results: Results) -> list[str]:
@@ -28,8 +39,22 @@ def _ranges(results: Results) -> str:
     )
 
 
+def _too_few(episodes: int, option: str) -> str:
+    return f"{episodes} episodes are too few to rely on; use {option} {LEAST_EPISODES} or more."
+
+
 def _limit(limit: Results, direction: str) -> str:
-    return with_interval(limit, ".3g") if limit["found"] else f"none {direction} to {limit['value']:.3g}"
+    if limit["found"] or limit["low"] < limit["high"]:
+        return with_interval(limit, ".3g")
+    return f"none {direction} to {limit['value']:.3g}"
+
+
+def _end_in_words(limit: Results, centre: float) -> str:
+    """Write a limit, with the end of its interval that is nearer to the centre where that differs."""
+    value, sure = (f"{end:.3g}" for end in (limit["value"], min(max(centre, limit["low"]), limit["high"])))
+    if sure != value:
+        return f"{value} (clearly {'from' if limit['value'] < centre else 'to'} {sure})"
+    return value if limit["found"] else f"{value} or beyond"
 
 
 def describe_limits(results: Results) -> Section:
@@ -40,7 +65,7 @@ def describe_limits(results: Results) -> Section:
         spans = []
         for parameter, own in policy["parameters"].items():
             lower, upper = own["lower"], own["upper"]
-            ends = [f"{end['value']:.3g}{'' if end['found'] else ' or beyond'}" for end in (lower, upper)]
+            ends = [_end_in_words(end, own["centre"]) for end in (lower, upper)]
             if own["holds_at_centre"]:
                 spans.append(f"{parameter} from {ends[0]} to {ends[1]}")
             else:
@@ -50,7 +75,15 @@ def describe_limits(results: Results) -> Section:
             )
             rows.append([name, parameter, _limit(lower, "down"), _limit(upper, "up"), again or "-"])
         kept = f"{results['share']:.0%} of its nominal return of {numbers(policy['nominal']['value'])}"
-        section.conclusions.append(f"{name} keeps {kept} with {'; '.join(spans)}.")
+        text = f"{name} keeps {kept} with {'; '.join(spans)}."
+        if results["episodes"] < LEAST_EPISODES:
+            text = f"{_too_few(results['episodes'], '--episodes')} In those episodes, {text}"
+        elif not sign_of(policy["nominal"]):
+            text = (
+                f"The nominal return of {name}, {numbers.interval(policy['nominal'])}, cannot be told from 0, so a "
+                "share of it sets no limit. Use more --episodes."
+            )
+        section.conclusions.append(text)
     section.conclusions.append(f"One thing was changed at a time: {_ranges(results)}.")
     columns = ["Policy", "Parameter", "Lower limit", "Upper limit", "Holds again at"]
     section.tables.append(Table("limits", "Where the return first falls short, with 95% intervals.", columns, rows))
@@ -80,16 +113,33 @@ def illustrate_limits(section: Section, results: Results) -> None:
     section.pictures.append(Picture("limits", caption, figure))
 
 
+def _what_to_randomize(name: str, ranked: Sequence[tuple[str, Results]], chance: Results, samples: int) -> str:
+    if samples < _LEAST_SAMPLES:
+        return f"For {name}, {samples} samples are too few for any advice; use --samples 128 or more."
+    major, minor, unclear = list[str](), list[str](), list[str]()
+    for parameter, own in ranked:
+        total = own["total"]
+        # In a chaotic task the least change acts as a new seed, which gives even a placebo the total index of chance.
+        is_real = sign_of(own["alone"]) > 0 or sign_of(total, max(chance["total"]["high"], 0.0)) > 0
+        if total["value"] >= _MATTERS and sign_of(total) > 0 and is_real:
+            major.append(f"{parameter} ({min(total['value'], 1.0):.0%})")
+        else:
+            (minor if sign_of(total, _MATTERS) < 0 else unclear).append(parameter)
+    text = f"For {name}, randomize {in_words(major, len(major))}." if major else f"For {name}, no parameter stands out."
+    text += f" {in_words(minor)} hardly matter{'s' * (len(minor) == 1)}." * bool(minor)
+    return (
+        text
+        + f" Whether {in_words(unclear)} matter{'s' * (len(unclear) == 1)} is open with {samples} samples."
+        * bool(unclear)
+    )
+
+
 def describe_sensitivity(results: Results) -> Section:
     """Return the section on sensitivities, without its pictures."""
     section, rows = Section(f"{results['task']}: what matters", [results], cautions=_cautions(results)), []
     for name, policy in results["policies"].items():
         ranked = sorted(policy["parameters"].items(), key=lambda pair: -pair[1]["total"]["value"])
-        shares = {parameter: min(own["total"]["value"], 1.0) for parameter, own in ranked}
-        major = [f"{parameter} ({share:.0%})" for parameter, share in shares.items() if share >= _MATTERS]
-        minor = [parameter for parameter, own in ranked if own["total"]["high"] < _MATTERS]
-        text = f"For {name}, randomize {', then '.join(major)}." if major else f"For {name}, no parameter stands out."
-        text += f" {in_words(minor)} hardly matter{'s' * (len(minor) == 1)}." * bool(minor)
+        text = _what_to_randomize(name, ranked, policy["chance"], results["samples"])
         numbers, chance = Numbers([policy["return_mean"]]), min(policy["chance"]["total"]["value"], 1)
         spread = f"{numbers(policy['return_std'])} around {numbers(policy['return_mean'])}"
         section.conclusions.append(f"{text} Its return varies by {spread}, and chance takes part in {chance:.0%}.")
@@ -121,22 +171,35 @@ def illustrate_sensitivity(section: Section, results: Results) -> None:
     section.pictures.append(Picture("sensitivity", caption, figure))
 
 
+def _worst_case_in_words(name: str, policy: Results, episodes: int, numbers: Numbers) -> str:
+    worst = min(policy["searches"].values(), key=lambda own: own["rescored"]["value"])
+    point = in_words([f"{parameter} at {value:.3g}" for parameter, value in worst["point"].items()], most=20)
+    nominal, rescored = policy["nominal"], worst["rescored"]
+    # Earlier results have no paired difference, but intervals that do not meet show a fall too.
+    falls = sign_of(worst["drop"]) > 0 if "drop" in worst else sign_of(rescored, nominal["low"]) < 0
+    if not falls:
+        return (
+            f"The searches found nothing under which {name} clearly does worse than its nominal "
+            f"{numbers.interval(nominal)}. The least return was {numbers.interval(rescored)}, with {point}."
+        )
+    text = f"{name} falls from {numbers(nominal['value'])} to {numbers.interval(rescored)} with {point}."
+    if episodes < LEAST_EPISODES:
+        return f"{_too_few(episodes, '--rescore')} In those episodes, {text}"
+    lead = policy["cmaes_lower_by"]
+    if not sign_of(lead):
+        return f"{text} What CMA-ES and random search found cannot be told apart."
+    winner = "CMA-ES" if sign_of(lead) > 0 else "Random search"
+    ends = sorted(abs(lead[key]) for key in ("low", "high"))
+    margin = numbers.interval({"value": abs(lead["value"]), "low": ends[0], "high": ends[1]})
+    return f"{text} {winner} found the worse case, by {margin}."
+
+
 def describe_worst_case(results: Results) -> Section:
     """Return the section on worst cases, without its pictures."""
     section, rows = Section(f"{results['task']}: the worst combination", [results], cautions=_cautions(results)), []
     numbers = Numbers(own["nominal"]["value"] for own in results["policies"].values())
     for name, policy in results["policies"].items():
-        worst, lead = (
-            min(policy["searches"].values(), key=lambda own: own["rescored"]["value"]),
-            policy["cmaes_lower_by"],
-        )
-        point = in_words([f"{parameter} at {value:.3g}" for parameter, value in worst["point"].items()], most=20)
-        better = "CMA-ES" if lead["low"] > 0 else "Random search" if lead["high"] < 0 else None
-        versus = f"{better} found the worse case" if better else "CMA-ES and random search did about equally well"
-        section.conclusions.append(
-            f"{name} falls from {numbers(policy['nominal']['value'])} to {numbers.interval(worst['rescored'])} "
-            f"with {point}. {versus}: CMA-ES's is lower by {numbers.interval(lead)}."
-        )
+        section.conclusions.append(_worst_case_in_words(name, policy, results["rescore"], numbers))
         for method, own in policy["searches"].items():
             values = [f"{value:.3g}" for value in own["point"].values()]
             rows.append([name, _SEARCHES[method], *values, numbers(own["searched"]), numbers.interval(own["rescored"])])

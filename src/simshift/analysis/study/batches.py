@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from simshift.analysis.study.inputs import digest_of
 from simshift.formats.grid import Condition
 from simshift.spec.checked import Shift, check_shifts
-from simshift.spec.params import FIXED_KEYS
+from simshift.spec.params import FIXED_KEYS, Choice
+from simshift.spec.shift import ShiftSpec
+from simshift.spec.validation import fold_keys
 from simshift.spec.vocabulary import VOCABULARY
 
 # No two of these write the same number, so a factor of 1 on one undoes nothing of another.
@@ -25,7 +29,7 @@ _SEPARATE = (
 
 
 class Job(NamedTuple):
-    """One episode. `pins` are its condition's numbers. A factor that only other jobs pin is 1 in this one."""
+    """One episode. `pins` are its condition's numbers. A factor that only other jobs pin is no part of it."""
 
     condition: str
     seed: int
@@ -36,7 +40,7 @@ class Job(NamedTuple):
 class Batch:
     """Episodes that one policy plays together, and that are stored together.
 
-    The same batch gives the same numbers anywhere, even if a policy's rounding depends on how many worlds it sees.
+    A condition's episodes come out the same whichever other conditions are in the batch.
     """
 
     policy: str
@@ -56,9 +60,30 @@ class Batch:
         condition = Condition.parse(fields["condition"], "a stored condition")
         return cls(fields["policy"], condition, [Job(*job) for job in fields["jobs"]])
 
-    def key(self, salt: str) -> str:
-        """Name its content, and whatever else its numbers depend on."""
-        return hashlib.sha256((salt + self.text).encode()).hexdigest()
+    @property
+    def key(self) -> str:
+        """What names it in a study's journal."""
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    def only(self, condition: str) -> "Batch":
+        """Return the episodes of one condition, under that condition's own shifts."""
+        at = [position for position, job in enumerate(self.jobs) if job.condition == condition]
+        shifts = shifts_of_jobs(self.condition.shifts, self.jobs)[at[0]]
+        jobs = [self.jobs[position]._replace(pins={}) for position in at]
+        return Batch(self.policy, self.condition.model_copy(update={"name": condition, "shifts": shifts}), jobs)
+
+
+def shifts_of_jobs(shared: Sequence[ShiftSpec], jobs: Sequence[Job]) -> list[list[ShiftSpec]]:
+    """Return each job's shifts as its condition declares them, from the shifts that their batch shares."""
+    shifts, pinned = check_shifts(shared), {label for job in jobs for label in job.pins}
+    return [
+        [
+            _with_number(shift.spec, job.pins[shift.label]) if shift.label in pinned else shift.spec
+            for shift in shifts
+            if shift.label in job.pins or shift.label not in pinned
+        ]
+        for job in jobs
+    ]
 
 
 @dataclass
@@ -74,15 +99,24 @@ class Family:
 
     @property
     def head(self) -> Condition:
-        """What to build the environment from: the member that changes most, and so prepares the model for all."""
+        """What to build the shared environment from."""
+        first = self.members[0][0]
+        if not self.factors:
+            return first
+        return first.model_copy(update={"shifts": [shift.spec for shift in self.factors.values()]})
 
-        def changes(member: tuple[Condition, dict[str, float]]) -> int:
-            return sum(
-                spec.params.get(FIXED_KEYS.get(spec.mode)) != (spec.mode == "scale") for spec in member[0].shifts
-            )
+    @property
+    def extremes(self) -> list[Condition]:
+        """The members with the least and the greatest of each number."""
+        found: dict[int, Condition] = {}
+        for label in dict.fromkeys(label for _, pins in self.members for label in pins):
+            having = [(pins[label], at) for at, (_, pins) in enumerate(self.members) if label in pins]
+            found |= {at: self.members[at][0] for _, at in (min(having), max(having))}
+        return list(found.values())
 
-        most = max(self.members, key=changes)[0]
-        return most.model_copy(update={"shifts": [own.spec for own in self.factors.values()]}) if self.factors else most
+    def split(self) -> list["Family"]:
+        """Return a family for each member."""
+        return [Family([(condition, {})]) for condition, _ in self.members]
 
     def admits(self, factors: dict[str, Shift]) -> bool:
         """Whether each of these shifts is one of the family's, or shares neither parameter nor label with any."""
@@ -95,25 +129,41 @@ class Family:
         )
 
     def batches(self, policy: str, seeds: Mapping[str, Sequence[int]], size: int) -> Iterator[Batch]:
-        """Yield the members' episodes in batches of nearly equal length, up to `size`."""
-        jobs = [Job(condition.name, seed, pins) for condition, pins in self.members for seed in seeds[condition.name]]
-        count, head = -(-len(jobs) // size), self.head
-        for number in range(count):
-            own = jobs[number * len(jobs) // count : (number + 1) * len(jobs) // count]
-            used = {label for job in own for label in job.pins}
+        """Yield the members' episodes in batches of up to `size`. Where a member is cut depends on itself alone."""
+        packed: list[list[Job]] = [[]]
+        for condition, pins in self.members:
+            for first in range(0, len(seeds[condition.name]), size):
+                jobs = [Job(condition.name, seed, pins) for seed in seeds[condition.name][first : first + size]]
+                if len(packed[-1]) + len(jobs) > size:
+                    packed.append([])
+                packed[-1] += jobs
+        head = self.head
+        for jobs in packed:
+            used = {label for job in jobs for label in job.pins}
             specs = [shift.spec for shift in (self.factors or {}).values() if shift.label in used]
-            yield Batch(policy, head.model_copy(update={"shifts": specs}) if self.factors else head, own)
+            yield Batch(policy, head.model_copy(update={"shifts": specs}) if self.factors else head, jobs)
 
 
-def families_of(conditions: Sequence[Condition]) -> list[Family]:
-    """Group conditions, in the order of each group's first."""
+def task_key(condition: Condition) -> str:
+    """Return what is equal for conditions that differ only in their shifts."""
+    return digest_of([condition.env_id, condition.env_kwargs]) + repr(condition.env_kwargs)
+
+
+def families_of(conditions: Sequence[Condition], *, mix_factors: bool = True) -> list[Family]:
+    """Group conditions, in the order of each group's first.
+
+    With `mix_factors`, conditions that scale different ones of the usual parameters are grouped too.
+    """
     families: dict[str, Family] = {}
     for condition in conditions:
-        shifts = check_shifts(condition.shifts)
-        pins = {shift.label: getattr(shift.params, FIXED_KEYS[shift.spec.mode]) for shift in _pinnable(shifts)}
-        task = json.dumps([condition.env_id, condition.env_kwargs], sort_keys=True, default=repr)
+        shifts, task = check_shifts(condition.shifts), task_key(condition)
+        pins = _pins(shifts)
         factors = {vars(own.params)["param"]: own for own in shifts if own.label in pins and _is_plain_factor(own)}
-        if len(factors) == len(shifts) and families.setdefault(task, Family(factors={})).admits(factors):
+        if (
+            mix_factors
+            and len(factors) == len(shifts)
+            and families.setdefault(task, Family(factors={})).admits(factors)
+        ):
             family = families[task]
             family.factors = factors | (family.factors or {})
         else:
@@ -123,19 +173,40 @@ def families_of(conditions: Sequence[Condition]) -> list[Family]:
     return list(families.values())
 
 
-def _pinnable(shifts: Sequence[Shift]) -> Iterator[Shift]:
-    names = [getattr(shift.params, "param", "") for shift in shifts]
-    for shift, name in zip(shifts, names, strict=True):
+def _pins(shifts: Sequence[Shift]) -> dict[str, float]:
+    """Return, by label, the numbers that can be given at a reset instead of at the build."""
+    names, pins = Counter(getattr(shift.params, "param", "") for shift in shifts), {}
+    for shift in shifts:
+        name = getattr(shift.params, "param", "")
         domain = getattr(VOCABULARY.get(name), "domain", None)
         # What is valid for these depends on the other shifts' numbers, and so do the labels of namesakes.
-        is_tied = names.count(name) > 1 or (domain and len(shifts) > 1 and (domain.below or domain.above))
-        if isinstance(getattr(shift.params, FIXED_KEYS.get(shift.spec.mode, ""), None), float) and not is_tied:
-            yield shift
+        is_tied = names[name] > 1 or (domain and len(shifts) > 1 and (domain.below or domain.above))
+        if (number := _number_of(shift)) is not None and not is_tied:
+            pins[shift.label] = number
+    return pins
+
+
+def _number_of(shift: Shift) -> float | None:
+    params: Any = shift.params
+    # An optional shift may have been left out, and then cannot be pinned.
+    if getattr(params, "optional", False):
+        return None
+    if isinstance(params, Choice):
+        is_as_given = not (params.clip or params.buckets or params.scheduled == "range")
+        is_one_number = len(params.values) == 1 and not params.per_entity and params.per_component is False
+        return params.values[0] if is_as_given and is_one_number else None
+    number = getattr(params, FIXED_KEYS.get(shift.spec.mode, ""), None)
+    return number if isinstance(number, float) else None
+
+
+def _with_number(spec: ShiftSpec, number: float) -> ShiftSpec:
+    entry = {"values": [number]} if spec.mode == "choice" else {FIXED_KEYS[spec.mode]: number}
+    return replace(spec, params={**fold_keys(spec.params, "params"), **entry})
 
 
 def _is_plain_factor(shift: Shift) -> bool:
     params: Any = shift.params
-    return shift.spec.mode == "scale" and params.param in _SEPARATE and not (shift.schedule or params.optional)
+    return shift.spec.mode == "scale" and params.param in _SEPARATE and not shift.schedule
 
 
 def _apart_from_number(shift: Shift) -> list[Any]:
@@ -144,6 +215,6 @@ def _apart_from_number(shift: Shift) -> list[Any]:
         shift.label,
         spec.target,
         spec.mode,
-        shift.params.model_dump(exclude={FIXED_KEYS[spec.mode]}),
+        shift.params.model_dump(exclude={FIXED_KEYS.get(spec.mode, "values")}),
         spec.schedule,
     ]

@@ -1,8 +1,16 @@
 """Spreads batches over a Ray cluster. Needs the extra `ray`."""
 
+import os
+import pickle
+import socket
+import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import gymnasium
 
@@ -13,6 +21,8 @@ from simshift.spec.errors import ShiftError, import_extra
 
 # How often a batch whose worker has died is begun again.
 _RETRIES = 5
+# In seconds: for a cluster to answer, for one without any processor to get one, and between two looks at it.
+_CONNECT_TIMEOUT, _EMPTY_TIMEOUT, _POLL_INTERVAL = 10, 300, 1
 
 
 class Cluster:
@@ -23,43 +33,51 @@ class Cluster:
     def __init__(self, address: str | bool, card: Card, seed: int, policies: Mapping[str, Any]) -> None:
         self._ray = ray = import_extra("ray", "ray")
         self._card, self._seed, self._is_ours = card, seed, not ray.is_initialized()
-        if self._is_ours:
-            local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-            try:
-                ray.init(**(local if address in (True, "local") else {"address": address}), logging_level="error")
-            except (ConnectionError, RuntimeError, ValueError) as error:
-                raise ShiftError(f"cannot reach Ray at {address!r} ({error}); start it with 'ray start'") from None
         try:
-            self._policies = {name: ray.put(policy) for name, policy in policies.items()}
-        except TypeError as error:
-            self.close()
+            pickled = {name: ray.cloudpickle.dumps(policy) for name, policy in policies.items()}
+        except (TypeError, pickle.PicklingError) as error:
             raise ShiftError(f"a policy cannot be sent to Ray's workers; give it as a file. ({error})") from None
+        if self._is_ours:
+            try:
+                _start_local(ray) if address in (True, "local") else _connect(ray, str(address))
+            except (OSError, RuntimeError, ValueError) as error:
+                raise ShiftError(f"cannot reach Ray at {address!r} ({error}); start it with 'ray start'") from None
+        self._policies = {name: ray.put(content) for name, content in pickled.items()}
         self._play = ray.remote(num_cpus=1, max_retries=_RETRIES)(_play)
 
     def play(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Episode]]]:
         """Yield the batches with their episodes, as they finish."""
-        waiting, running = iter(batches), dict[Any, Batch]()
+        waiting, running, last_alive = iter(batches), dict[Any, Batch](), time.monotonic()
         try:
             while True:
-                room = 2 * int(self._ray.cluster_resources().get("CPU", 1)) - len(running)
+                processors = int(self._ray.cluster_resources().get("CPU", 0))
+                last_alive = time.monotonic() if processors else last_alive
+                room = 2 * max(processors, 1) - len(running)
                 running |= {self._submit(batch): batch for batch in islice(waiting, max(room, 0))}
                 if not running:
                     return
-                ((done,), _) = self._ray.wait(list(running))
-                try:
+                if time.monotonic() - last_alive > _EMPTY_TIMEOUT:
+                    raise ShiftError(
+                        f"the Ray cluster has had no CPU for {_EMPTY_TIMEOUT} seconds; add a worker node. "
+                        "The finished batches are kept"
+                    )
+                for done in self._ray.wait(list(running), timeout=_POLL_INTERVAL)[0]:
                     outcome = self._ray.get(done)
-                except self._ray.exceptions.RayError as error:
-                    raise ShiftError(f"a batch failed on the cluster; the finished ones are kept. {error}") from None
-                if isinstance(outcome, str):
-                    raise ShiftError(outcome)
-                yield running.pop(done), outcome
+                    if isinstance(outcome, str):
+                        raise ShiftError(outcome)
+                    yield running.pop(done), outcome
+        except self._ray.exceptions.RayError as error:
+            raise ShiftError(f"a batch failed on the cluster; the finished ones are kept. {error}") from None
         finally:
             for unfinished in running:
                 self._ray.cancel(unfinished, force=True)
 
     def _submit(self, batch: Batch) -> Any:
-        task = gymnasium.registry.get(batch.condition.env_id or self._card.env_id)
-        return self._play.remote(self._card, self._seed, task, batch, self._policies[batch.policy])
+        task = gymnasium.registry.get((batch.condition.env_id or self._card.env_id).rpartition(":")[2])
+        # As bytes, because a worker can load these only once it finds this program's modules.
+        work = self._ray.cloudpickle.dumps((self._card, self._seed, task, batch))
+        paths = [os.path.abspath(path) for path in sys.path]
+        return self._play.remote(os.getcwd(), paths, work, self._policies[batch.policy])
 
     def close(self) -> None:
         """Leave the cluster, and stop it if it was started for this study."""
@@ -67,11 +85,39 @@ class Cluster:
             self._ray.shutdown()
 
 
-def _play(card: Card, seed: int, task: Any, batch: Batch, policy: Any) -> list[Episode] | str:
+def _start_local(ray: Any) -> None:
+    """Start a cluster that listens on the loopback interface alone. Ray has no public option for that."""
+    # Unless its clusters are switched off, Ray replaces a loopback address by the machine's outward one.
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, settings))
+        # Ray's own processes read the variable. This process has read it already, when it imported Ray.
+        stack.enter_context(patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Even without a dashboard or usage statistics, the API server asks cloud providers' metadata services.
+        stack.enter_context(patch.object(ray._private.services, "start_api_server", return_value=(None, None)))
+        ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="error")
+
+
+def _connect(ray: Any, address: str) -> None:
+    # Ray itself tries for many minutes to reach an address at which nothing listens.
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if parts.port is not None:
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_TIMEOUT).close()
+    ray.init(address=address, logging_level="error")
+
+
+def _play(folder: str, paths: list[str], work: bytes, pickled_policy: bytes) -> list[Episode] | str:
+    """Play a batch in a worker, from the study's own working directory if this machine has it."""
+    if os.path.isdir(folder):
+        os.chdir(folder)
+    sys.path += [path for path in paths if path not in sys.path]
+    card, seed, task, batch = pickle.loads(work)
     # A task that the user's program has registered is unknown in a worker.
     if task is not None:
-        gymnasium.registry.setdefault(task.id, task)
+        gymnasium.registry[task.id] = task
     try:
-        return list(Stage(card, batch.condition, seed, 1).rehearse().play(policy, batch.jobs))
+        stage = Stage(card, batch.condition, seed, 1).rehearse()
+        policy = stage.isolate(pickle.loads(pickled_policy))
+        return policy.supervise(lambda: list(stage.play(policy, batch.jobs)))
     except ShiftError as error:
         return f"policy {batch.policy!r}: {error}"

@@ -17,18 +17,21 @@ _CHUNK = 200
 Policies = Mapping[str, Mapping[str, Any]]
 
 
-def compare(policies: Policies, methods: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-    """Return the entries `methods` and `differences` of an evaluation's results."""
+def compare(policies: Policies, methods: Mapping[str, Sequence[str]], baseline: str | None = None) -> dict[str, Any]:
+    """Return the entries `methods` and `differences` of an evaluation's results.
+
+    The condition `baseline` is left out of everything that is over all conditions.
+    """
     pairs = list(combinations(methods, 2))[: None if len(methods) <= _MOST_PAIRED else len(methods) - 1]
+    runs_of = {method: [policies[name] for name in runs] for method, runs in methods.items()}
     return {
         "methods": {
-            method: _describe([policies[name] for name in runs]) | {"runs": list(runs)}
-            for method, runs in methods.items()
+            method: _describe(runs_of[method], baseline) | {"runs": list(runs)} for method, runs in methods.items()
         },
         "differences": [
             {"method": b, "against": a} | found
             for a, b in pairs
-            if (found := _difference(*([policies[name] for name in methods[own]] for own in (b, a))))
+            if (found := _difference(runs_of[b], runs_of[a], baseline))
         ],
     }
 
@@ -55,18 +58,21 @@ def _overall(table: Floats) -> Floats:
     return np.stack([_mean(means), iqm(pooled), tail_mean(pooled), means.min(axis=-1)], axis=-1)
 
 
-def _describe(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _describe(runs: Sequence[Mapping[str, Any]], baseline: str | None) -> dict[str, Any]:
     names, labels = _played(runs), runs[0]["conditions"]
     if not names:
         return {"summary": {}, "axes": {}, "conditions": {}}
     table = _table(runs, names)
-    summary = dict(zip(("mean", "iqm", "cvar", "worst_case"), estimate(_overall, table), strict=True))
+    asked = [row for row, name in enumerate(names) if name != baseline]
+    summary = {}
+    if asked:
+        summary = dict(zip(("mean", "iqm", "cvar", "worst_case"), estimate(_overall, table[:, asked]), strict=True))
+        summary["cvar"] = from_the_tail(summary["cvar"], table.shape[-1], len(asked))
     columns = {"mean": _each(_mean, table), "iqm": _each(iqm, table), "cvar": _each(tail_mean, table)}
     columns["cvar"] = [from_the_tail(own, table.shape[-1]) for own in columns["cvar"]]
-    summary["cvar"] = from_the_tail(summary["cvar"], table.shape[-1], len(names))
     if all("successes" in run["conditions"][name] for run in runs for name in names):
         flags = _table(runs, names, "successes")
-        summary["success_rate"] = rate(flags)
+        summary |= {"success_rate": rate(flags[:, asked])} if asked else {}
         columns["success_rate"] = [rate(flags[:, [row]]) for row in range(len(names))]
     curves: dict[str, list[tuple[float, int]]] = {}
     for row, name in enumerate(names):
@@ -88,11 +94,14 @@ def _area(table: Floats, points: Sequence[tuple[float, int]]) -> Estimate:
     return estimate(lambda own: np.asarray(np.trapezoid(_mean(own), severities))[..., None] / span, table[:, rows])[0]
 
 
-def _difference(ours: Sequence[Mapping[str, Any]], theirs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _difference(
+    ours: Sequence[Mapping[str, Any]], theirs: Sequence[Mapping[str, Any]], baseline: str | None
+) -> dict[str, Any]:
     names = _played([*ours, *theirs])
-    if not names:
+    asked = [row for row, name in enumerate(names) if name != baseline]
+    if not asked:
         return {}
     tables = _table(ours, names), _table(theirs, names)
-    overall = estimate(lambda table: _mean(_mean(table))[..., None], *tables)[0]
+    overall = estimate(lambda table: _mean(_mean(table))[..., None], *(table[:, asked] for table in tables))[0]
     by_condition = {name: own.to_dict() for name, own in zip(names, _each(_mean, *tables), strict=True)}
     return {"mean": overall.to_dict(), "conditions": by_condition}

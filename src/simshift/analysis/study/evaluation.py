@@ -1,7 +1,7 @@
 """`evaluate`: frozen policies on a grid of conditions."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -12,10 +12,10 @@ from simshift.analysis.study.comparison import compare
 from simshift.analysis.study.folder import RESULTS
 from simshift.analysis.study.study import Options, Study, why_no_attack
 from simshift.formats.card import CardLike
-from simshift.formats.document import FilePath
-from simshift.formats.grid import Grid, GridLike, load_grid, standard_grid
-from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError
-from simshift.spec.validation import check_whole
+from simshift.formats.document import Document, FilePath
+from simshift.formats.grid import Condition, Grid, GridLike, load_grid, standard_grid
+from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, silenced
+from simshift.spec.validation import check_whole, fold_keys
 
 
 def evaluate(
@@ -64,9 +64,27 @@ def evaluate(
     settings = {"episodes": used.episodes, "seed": study.seed, "grid": [own.to_dict() for own in used.conditions]}
     with study.running(settings, len(study.played) * len(used.conditions) * used.episodes):
         study.play(used.conditions, range(study.seed, study.seed + used.episodes))
-    policies = {name: _policy_result(study, used, name) for name in study.played}
-    findings = {"name": used.name, "policies": policies, **compare(policies, study.roster.methods)}
+    baseline = _added_baseline(grid, used) if grid is not None or sweeps else None
+    policies = {name: _policy_result(study, used, name, baseline) for name in study.played}
+    statistics = compare(policies, study.roster.methods, baseline)
+    findings = {"name": used.name, "baseline": baseline, "policies": policies, **statistics}
     return study.finish(findings, [*_grid_arguments(grid, sweeps), "--episodes", used.episodes, "--seed", study.seed])
+
+
+def _added_baseline(grid: GridLike | None, used: Grid) -> str | None:
+    """Return the name of the condition without shifts that sweeps have added, and that the user did not ask for."""
+    listed: Any = grid
+    if isinstance(grid, str | os.PathLike):
+        with silenced():
+            listed = Document.read(grid).data
+    if isinstance(listed, Mapping):
+        keys = fold_keys(listed, "a grid")
+        if "fingerprint" in keys and keys.get("baseline"):
+            return str(keys["baseline"])
+        listed = keys.get("grid")
+    first = used.conditions[0]
+    is_listed = bool(listed) and Condition.parse(listed[0], "condition 1").name == first.name
+    return first.name if first.is_nominal and not is_listed else None
 
 
 def _grid_arguments(grid: GridLike | None, sweeps: Sequence[Any]) -> Iterator[str]:
@@ -79,12 +97,12 @@ def _grid_arguments(grid: GridLike | None, sweeps: Sequence[Any]) -> Iterator[st
         yield from map(os.fspath, option)
 
 
-def _policy_result(study: Study, grid: Grid, name: str) -> dict[str, Any]:
+def _policy_result(study: Study, grid: Grid, name: str, baseline: str | None) -> dict[str, Any]:
     conditions, score = {}, study.card.score
     for condition in grid.conditions:
-        reference = (score.min, score.max) if score else REFERENCE_RETURNS.get(study.stages[condition.name].env_id)
+        reference = (score.min, score.max) if score else REFERENCE_RETURNS.get(condition.env_id or study.card.env_id)
         if episodes := study.played[name].get(condition.name):
             conditions[condition.name] = tables.condition_result(condition, episodes, reference)
         else:
             conditions[condition.name] = {**condition.labels, "skipped": why_no_attack(study.roster.policies[name])}
-    return tables.policy_result(conditions)
+    return tables.policy_result(conditions, baseline)

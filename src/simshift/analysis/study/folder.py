@@ -1,11 +1,12 @@
 """The folder that holds one study, and never loses another's unasked."""
 
+import hashlib
 import json
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from simshift.analysis.files import make_folder, write_atomically
 from simshift.analysis.study.journal import Journal
@@ -15,23 +16,55 @@ from simshift.spec.errors import ShiftError
 RESULTS, EPISODES, PLOT, REPORT, JOURNAL = "results.json", "episodes.csv", "returns.png", "report.html", "study.db"
 
 
-class ResultFolder:
-    """Where the study with this `fingerprint` goes. Building one checks that it can, and writes nothing.
+class Identity(NamedTuple):
+    """What tells one study from another.
 
     Attributes:
-        finished: This study's earlier results, if the folder has them.
+        request: A digest of its settings and of its policy files.
+        inputs: Digests of its models, code and other files, by how messages speak of them.
     """
 
-    def __init__(self, path: FilePath, fingerprint: str, overwrite: bool) -> None:
-        self.path = Path(path).expanduser()
-        self._fingerprint, self._overwrite = fingerprint, overwrite
-        self.finished = self._earlier_results()
-        self._is_begun = self._holds_journal()
+    request: str
+    inputs: Mapping[str, str]
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of both."""
+        text = json.dumps([self.request, self.inputs], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest() if self.inputs else self.request
+
+    def matches(self, stored: Mapping[str, Any]) -> bool:
+        """Whether stored results, or a journal's header, are this study's. Those without `inputs` may be."""
+        return stored.get("fingerprint") == (self.fingerprint if "inputs" in stored else self.request)
+
+
+class ResultFolder:
+    """Where a study goes. Building one checks that it can, and writes nothing.
+
+    Attributes:
+        finished: This study's earlier results, if the folder has them and they are not to be replaced.
+    """
+
+    def __init__(self, path: FilePath, identity: Identity, overwrite: bool) -> None:
+        self.path, self._identity = Path(path).expanduser(), identity
+        header = None if overwrite else self._journal_header()
+        # A stopped study that was allowed to replace the folder's results still is.
+        self._replaces = overwrite or (header is not None and header.get("replaces") == self._results_digest())
+        self.finished = None if self._replaces else self._earlier_results()
+        if header is not None and not identity.matches(header):
+            self.refuse(header)
+        self._header = header
         existing = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
         try:
             tempfile.TemporaryFile(dir=existing).close()
         except OSError as error:
             raise ShiftError(f"cannot write to {self.path}: {error.strerror}; choose another folder") from None
+
+    def _results_digest(self) -> str:
+        try:
+            return hashlib.sha256((self.path / RESULTS).read_bytes()).hexdigest()
+        except OSError:
+            return ""
 
     def _earlier_results(self) -> dict[str, Any] | None:
         if not any((self.path / name).exists() for name in (RESULTS, EPISODES, PLOT, REPORT)):
@@ -40,44 +73,47 @@ class ResultFolder:
             stored = json.loads((self.path / RESULTS).read_bytes())
         except (OSError, ValueError):
             stored = None
-        if isinstance(stored, dict) and stored.get("fingerprint") == self._fingerprint:
-            return stored
-        self.refuse()
-        return None
+        if not (isinstance(stored, dict) and self._identity.matches(stored)):
+            self.refuse(stored if isinstance(stored, dict) else {})
+        return dict(stored)
 
-    def _holds_journal(self) -> bool:
+    def _journal_header(self) -> dict[str, Any] | None:
         if not (self.path / JOURNAL).is_file():
-            return False
+            return None
         try:
             with closing(Journal(self.path / JOURNAL)) as journal:
-                header = journal.header()
+                return journal.header()
         except ShiftError:
-            header = {}
-        if header is not None and header.get("fingerprint") != self._fingerprint:
-            self.refuse()
-            return False
-        return header is not None
+            return {}
 
-    def refuse(self) -> None:
-        """Raise `ShiftError` for a folder that holds another study, unless it may be replaced."""
-        if not self._overwrite:
-            raise ShiftError(
-                f"{self.path} holds the results of a different run. Choose another folder with --out, "
-                "or replace them with --overwrite (in Python: out=, overwrite=True)."
-            )
+    def refuse(self, stored: Mapping[str, Any], cause: str = "") -> None:
+        """Raise `ShiftError` for a folder that holds another study. `stored` are its results or its header."""
+        theirs = stored.get("inputs")
+        for name, digest in self._identity.inputs.items() if isinstance(theirs, dict) else ():
+            cause = cause or f"{name} has changed" * (theirs.get(name, digest) != digest)  # type: ignore[union-attr]
+        raise ShiftError(
+            f"{self.path} holds the results of a different run{cause and f': {cause}'}. Choose another folder with "
+            "--out, or replace them with --overwrite (in Python: out=, overwrite=True)."
+        )
 
-    def open_journal(self, header: Mapping[str, Any], is_ours: Callable[[Journal], bool]) -> Journal:
-        """Return the journal: that of an earlier try if `is_ours` agrees, and otherwise an empty one."""
+    def open_journal(self, header: Mapping[str, Any], is_ours: Callable[[Journal], bool] | None) -> Journal:
+        """Return the journal of an earlier try that can go on, or else an empty one.
+
+        `is_ours` is asked whether the earlier try had the same policies. Without it, the journal begins anew.
+        """
         make_folder(self.path)
-        if not self._is_begun:
+        if self._header is None:
             (self.path / JOURNAL).unlink(missing_ok=True)
         journal = Journal(self.path / JOURNAL)
         try:
-            if self._is_begun and is_ours(journal):
-                return journal
-            if self._is_begun:
-                self.refuse()
-            journal.begin({"fingerprint": self._fingerprint, **header})
+            if self._header is not None and is_ours is not None:
+                if not is_ours(journal):
+                    self.refuse({}, "its stored episodes now come out otherwise")
+                if self._header.get("installation") == header["installation"]:
+                    return journal
+            identity = {"fingerprint": self._identity.fingerprint, "inputs": self._identity.inputs}
+            # The journal no longer has the episodes of these results, until `write` replaces them.
+            journal.begin({**identity, **header, "replaces": self._results_digest() or None})
         except BaseException:
             journal.close()
             raise
@@ -89,3 +125,5 @@ class ResultFolder:
         write_atomically({self.path / name: content for name, content in {RESULTS: text.encode(), **others}.items()})
         if PLOT not in others:
             (self.path / PLOT).unlink(missing_ok=True)
+        with closing(Journal(self.path / JOURNAL)) as journal:
+            journal.amend_header({"replaces": None})

@@ -55,15 +55,21 @@ class Journal:
                 database.execute(f"CREATE TABLE {table}")
             database.execute("INSERT INTO header VALUES (?)", [json.dumps({"format": FORMAT, **header}, default=repr)])
 
+    def amend_header(self, entries: dict[str, Any]) -> None:
+        """Change some entries of the header."""
+        text = json.dumps((self.header() or {}) | entries)
+        with self._reporting(), self._database as database:
+            database.execute("UPDATE header SET json = ?", [text])
+
     def get(self, key: str) -> list[Episode] | None:
         """Return a batch's episodes, if it is finished."""
         rows = self._rows("SELECT episodes FROM batches WHERE key = ?", key)
         return _episodes(rows[0][0]) if rows else None
 
-    def put(self, key: str, batch: Batch, episodes: Sequence[Episode]) -> None:
+    def put(self, batch: Batch, episodes: Sequence[Episode]) -> None:
         """Store a finished batch."""
         with self._reporting(), self._database as database:
-            row = key, json.dumps(batch.policy), batch.text, json.dumps(episodes)
+            row = batch.key, json.dumps(batch.policy), batch.text, json.dumps(episodes)
             database.execute("INSERT OR REPLACE INTO batches VALUES (?, ?, ?, ?)", row)
 
     def finished(self, policy: str) -> Iterator[tuple[str, list[Episode]]]:

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from simshift.analysis.policies.isolation import IsolatedPolicy
 from simshift.analysis.policies.sources import BUNDLED, Roster
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.study.batches import Batch, Job
@@ -16,7 +17,7 @@ from simshift.analysis.study.study import NOMINAL
 from simshift.analysis.video import Film, check_video_path, off_screen, write_side_by_side
 from simshift.formats.card import load_card
 from simshift.formats.document import FilePath
-from simshift.formats.grid import load_grid
+from simshift.formats.grid import Condition, load_grid
 from simshift.spec.errors import ShiftError, ShiftWarning, located, unknown, warn
 from simshift.spec.validation import check_whole
 
@@ -62,38 +63,53 @@ def replay(
     if video is not None:
         check_video_path(Path(video))
     header, stored = _look_up(found, folder, name, condition, episode)
-    player, batch = _policy(found, header, name, source), stored.batch()
-    card, rendering = load_card(found["card"]), {} if video is None else {"render_mode": "rgb_array"}
-    position = [job[:2] for job in batch.jobs].index((stored.condition, stored.seed))
+    player, card = _policy(found, header, name, source), load_card(found["card"])
+    rendering = {} if video is None else {"render_mode": "rgb_array"}
+    # All of the condition's episodes in the batch, since a policy's rounding may depend on the other worlds it sees.
+    batch = stored.batch().only(stored.condition)
 
-    def play(batch: Batch, position: int, advance: Callable[[str, int], None]) -> tuple[Episode, Film]:
-        # The whole batch, since a policy's rounding may depend on which other worlds it sees.
+    def play(batch: Batch, advance: Callable[[str, int], None]) -> tuple[Episode, Film]:
         stage = Stage(card, batch.condition, found["seed"], num_threads, **rendering).rehearse()
-        film = Film(stage.frame_rate)
-        watch = (lambda job, render: film.see(render) if job == position else None) if video is not None else None
-        with located(f"policy {name!r}"), closing(stage.play(player, batch.jobs, watch)) as episodes:  # type: ignore[type-var]
-            for own in episodes:
-                advance(own.condition, 1)
-                if own[:2] == batch.jobs[position][:2]:
-                    return own, film
-        raise AssertionError("a batch plays each of its jobs")
+        with located(f"policy {name!r}"):
+            isolated = stage.isolate(player)
+            if not stage.has_time_limit and video is not None:
+                # The frames of an endless episode would fill the memory before it is stopped.
+                isolated.supervise(lambda: _play(stage, isolated, batch, stored.seed, False, lambda *_: None))
+            return isolated.supervise(lambda: _play(stage, isolated, batch, stored.seed, video is not None, advance))
 
     with off_screen(), progress_bar(len(batch.jobs) + (video is not None), progress) as advance:
-        again, film = play(batch, position, advance)
+        again, film = play(batch, advance)
         if video is not None:
-            plain, nominal = play(Batch(name, NOMINAL, [Job(NOMINAL.name, stored.seed, {})]), 0, advance)
+            # In a search, the shifts that do not vary are part of the nominal task.
+            unvaried = Condition.parse({"name": NOMINAL.name, "shifts": found.get("shifts", [])}, "the stored shifts")
+            plain, nominal = play(Batch(name, unvaried, [Job(NOMINAL.name, stored.seed, {})]), advance)
             titles = [f"{own.condition}: return {own.total_reward:,.0f}" for own in (plain, again)]
             write_side_by_side(Path(video), [nominal, film], titles)
     if again.total_reward != stored.total_reward:
         warn(
             ShiftWarning(
                 f"the return is {again.total_reward:g}, not the stored {stored.total_reward:g}. The policy or the task "
-                f"has changed, or is random, or these versions differ from the study's: {found['versions']}"
+                f"has changed, or these versions differ from the study's: {found['versions']}"
             )
         )
     where = {"policy": name, "condition": again.condition, "episode": again.seed - found["seed"], "seed": again.seed}
     outcome = {"return": again.total_reward, "stored_return": stored.total_reward, "length": again.length}
     return where | outcome | {"draws": again.draws}
+
+
+def _play(
+    stage: Stage, policy: IsolatedPolicy, batch: Batch, seed: int, films: bool, advance: Callable[[str, int], None]
+) -> tuple[Episode, Film]:
+    """Play a batch of one condition until the episode with this seed has ended."""
+    jobs = batch.jobs if stage.fast and not policy.plays_alone else [job for job in batch.jobs if job.seed == seed]
+    film, position = Film(stage.frame_rate), [job.seed for job in jobs].index(seed)
+    watch = (lambda job, render: film.see(render) if job == position else None) if films else None
+    with closing(stage.play(policy, jobs, watch)) as episodes:  # type: ignore[type-var]
+        for episode in episodes:
+            advance(episode.condition, 1)
+            if episode.seed == seed:
+                return episode, film
+    raise AssertionError("a batch plays each of its jobs")
 
 
 def _look_up(
@@ -103,7 +119,7 @@ def _look_up(
     if (folder / JOURNAL).is_file():
         with closing(Journal(folder / JOURNAL)) as journal:
             header = journal.header()
-            if header is not None and header["fingerprint"] == results["fingerprint"]:
+            if header is not None and header["fingerprint"] == results["fingerprint"] and not header.get("replaces"):
                 stored = list(_in_journal(journal, name))
     stored = stored or list(_in_results(results, name))
     if not stored:

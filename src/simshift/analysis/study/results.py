@@ -42,14 +42,15 @@ def condition_result(
     return {**condition.labels, **result, "returns": returns}
 
 
-def policy_result(conditions: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Return one policy's entry: its conditions, with summaries over all of them and over each axis."""
+def policy_result(conditions: dict[str, dict[str, Any]], baseline: str | None) -> dict[str, Any]:
+    """Return one policy's entry: its conditions, with summaries over each axis and over all but the `baseline`."""
     axes = {}
     for axis in dict.fromkeys(result["axis"] for result in conditions.values() if "axis" in result):
         members = {name: result for name, result in conditions.items() if result.get("axis") == axis}
         severities = {name: result["severity"] for name, result in members.items() if "severity" in result}
         axes[axis] = _summary(members, severities)
-    return {"summary": _summary(conditions, None), "axes": axes, "conditions": conditions}
+    asked = {name: result for name, result in conditions.items() if name != baseline}
+    return {"summary": _summary(asked, None), "axes": axes, "conditions": conditions}
 
 
 def _summary(conditions: dict[str, dict[str, Any]], severities: dict[str, float] | None) -> dict[str, float]:

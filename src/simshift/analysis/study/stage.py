@@ -1,19 +1,29 @@
-"""Plays a batch's episodes: all at once on the fast path, otherwise one after another."""
+"""Plays a batch's episodes: all at once on the fast path, otherwise each in an environment of its own."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers import TimeLimit
 
+from simshift.analysis.mlp import MlpPolicy
+from simshift.analysis.observations import numbers_of
 from simshift.analysis.policies.actor import Actor
-from simshift.analysis.study.batches import Job
+from simshift.analysis.policies.isolation import IsolatedPolicy
+from simshift.analysis.policies.snapshot import seeded_globals
+from simshift.analysis.study.batches import Job, shifts_of_jobs
+from simshift.analysis.study.inputs import Inputs, model_digest
 from simshift.envs.cards import make_from_card
 from simshift.envs.divergence import DIVERGED
-from simshift.envs.layer import layers_of
+from simshift.envs.layer import stack_of
 from simshift.envs.make import bind_actor, make_robust_vec
+from simshift.envs.vector import RobustVectorEnv
 from simshift.formats.card import Card
 from simshift.formats.grid import Condition
 from simshift.spec.errors import ShiftError, silenced
@@ -22,7 +32,11 @@ from simshift.spec.shift import ShiftSpec
 # Enough to keep the threads busy, and few enough that a kill loses under a minute.
 _MOST_WORLDS = 512
 _MOST_IN_TURN = 16
+# A task without a time limit may end its episodes itself. After so many steps, it is taken not to.
+_MOST_UNLIMITED_STEPS = 100_000
+_DRY_RUN_STEPS = 4
 _OUR_ARGUMENTS = ("env_id", "num_envs", "shifts", "seed", "num_threads", "autoreset_mode")
+_GIVE_A_LIMIT = "give 'max_episode_steps' in the task card or under env_kwargs"
 
 # Sees an episode after its reset and after each step: its job's position, and a function that renders it.
 Watcher = Callable[[int, Callable[[], Any]], None]
@@ -42,11 +56,7 @@ class Episode(NamedTuple):
 
 
 class Stage:
-    """A task under one condition. Each episode starts from `reset(seed=...)`, with the clocks at 0.
-
-    Attributes:
-        attacks: Whether a shift needs the policy's differentiable actor.
-    """
+    """A task under one condition. Each episode starts from `reset(seed=...)` in a new world, with the clocks at 0."""
 
     def __init__(self, card: Card, condition: Condition, seed: int, num_threads: int | None, **more: Any) -> None:
         self._card = card.model_copy(update={"env_id": condition.env_id or card.env_id})
@@ -54,85 +64,174 @@ class Stage:
         if taken := [key for key in _OUR_ARGUMENTS if key in self._arguments]:
             raise ShiftError(f"env_kwargs: {taken} are not arguments of the task; remove them")
         self._shifts, self._seed, self._num_threads = condition.shifts, seed, num_threads
-        # Their actor comes later.
-        self._plain = [spec for spec in self._shifts if (spec.target, spec.mode) != ("observation", "adversarial")]
-        self.attacks = len(self._plain) < len(self._shifts)
+
+    def with_shifts(self, shifts: Sequence[ShiftSpec]) -> "Stage":
+        """Return the same task under other shifts, with what `rehearse` has learnt."""
+        stage = copy.copy(self)
+        stage._shifts = shifts
+        return stage
+
+    @property
+    def plain_shifts(self) -> list[ShiftSpec]:
+        """The shifts without the attacks, whose actor comes later."""
+        return [spec for spec in self._shifts if (spec.target, spec.mode) != ("observation", "adversarial")]
+
+    @property
+    def attacks(self) -> bool:
+        """Whether a shift needs the policy's differentiable actor."""
+        return len(self.plain_shifts) < len(self._shifts)
 
     def alone(self, shifts: Sequence[ShiftSpec] | None = None) -> Any:
         """Build one environment, by default without the attacks. This checks the condition, and issues its warnings."""
-        return make_from_card(self._card, self._plain if shifts is None else shifts, self._seed, self._arguments)
+        return make_from_card(self._card, self.plain_shifts if shifts is None else shifts, self._seed, self._arguments)
 
     def rehearse(self) -> "Stage":
-        """Take a first step, so that a wrong argument shows now, and learn the task's spaces and path."""
-        with silenced(), closing(self.alone()) as env:
+        """Take a few steps, so that a wrong argument shows now, and learn the task's spaces and path."""
+        with silenced(), seeded_globals(self._seed), closing(self.alone([])) as env:
             self.action_space, self.frame_rate = copy.deepcopy(env.action_space), env.metadata.get("render_fps", 30)
+            self.has_time_limit = any(isinstance(layer, TimeLimit) for layer in stack_of(env))
+            self.has_action_masks = env.has_wrapper_attr("action_masks")
             self.action_space.seed(0)
             try:
-                self.first_observation = env.reset()[0]
-                env.step(self.action_space.sample())
+                self._dry_run(env)
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
                 raise ShiftError(f"{self.env_id} fails with the arguments {self._arguments}: {error!r}") from error
-        with silenced(), closing(self._together(1, self._plain)) as envs:
-            self.fast = hasattr(envs, "step_running") and self._card.observation is None
-            if self.fast and envs.max_episode_steps is None:
-                raise ShiftError("episodes would never end; give 'max_episode_steps' under env_kwargs")
+        with _without_warnings(), seeded_globals(self._seed), closing(self._together(1, [])) as envs:
+            self.fast = isinstance(envs.unwrapped, RobustVectorEnv) and self._card.observation is None
+        if self.fast and not self.has_time_limit:
+            raise ShiftError(f"episodes would never end; {_GIVE_A_LIMIT}")
         return self
+
+    def _dry_run(self, env: Any) -> None:
+        self.observations, self._rewards = [copy.deepcopy(env.reset(seed=self._seed)[0])], []
+        for step in range(1, _DRY_RUN_STEPS + 1):
+            observation, reward, terminated, truncated, _ = env.step(self.action_space.sample())
+            self._rewards.append(float(reward))
+            if terminated or truncated:
+                observation = env.reset(seed=self._seed + step)[0]
+            self.observations.append(copy.deepcopy(observation))
+
+    def add_to(self, inputs: Inputs) -> None:
+        """Make the task part of a study's fingerprint."""
+        first_steps = [self._rewards, [numbers_of(observation) for observation in self.observations]]
+        with _without_warnings():
+            inputs.add_task(self.unshifted, self.env_id, self._arguments, first_steps)
+
+    def unshifted(self) -> Any:
+        """Build the task without any shift. A task that draws from the global generators comes out the same."""
+        with seeded_globals(self._seed):
+            return self.alone([])
+
+    @cached_property
+    def _unshifted_model(self) -> str | None:
+        with closing(self.unshifted()) as env:
+            return model_digest(env)
+
+    def compiles_anew(self, shifts: Sequence[ShiftSpec]) -> bool:
+        """Whether building these shifts already changes the model, which all worlds of a batch would then share."""
+        with _without_warnings(), closing(self.alone(shifts)) as env:
+            return model_digest(env) != self._unshifted_model
 
     @property
     def batch_size(self) -> int:
         """The most episodes in a batch."""
         return _MOST_WORLDS if self.fast else _MOST_IN_TURN
 
-    def actor_for(self, policy: Any) -> Actor:
+    def isolate(self, policy: Any) -> IsolatedPolicy:
+        """Find out what keeps a policy's episodes independent. Raise `ShiftError` unless it fits the task."""
+        return IsolatedPolicy(policy, self.observations, self.action_space)
+
+    def check_fit(self, policy: IsolatedPolicy) -> None:
         """Raise `ShiftError` unless the policy fits the task, and the attacks suit both."""
         if self.attacks:
             with silenced():
                 self.alone(self._shifts).close()
-        return Actor(policy, self.first_observation, self.action_space)
+        self._actor(policy, self._seed)
+
+    def _actor(self, policy: IsolatedPolicy, seed: int) -> Actor:
+        with seeded_globals(seed):
+            actor = Actor(policy.for_episode(seed), self.observations[0], self.action_space)
+        # Finding out how to call the policy has left its traces in that copy.
+        actor.policy = policy.for_episode(seed)
+        return actor
 
     def _together(self, worlds: int, shifts: Sequence[ShiftSpec]) -> Any:
         options = {"num_threads": self._num_threads, "autoreset_mode": AutoresetMode.DISABLED, **self._arguments}
         return make_robust_vec(self.env_id, worlds, shifts, self._seed, **options)
 
-    def play(self, policy: Any, jobs: Sequence[Job], watch: Watcher | None = None) -> Iterator[Episode]:
+    def play(self, policy: IsolatedPolicy, jobs: Sequence[Job], watch: Watcher | None = None) -> Iterator[Episode]:
         """Yield the episodes as they end."""
-        actor = self.actor_for(policy)
-        worlds = len(jobs) if self.fast and not actor.stateful else 1
-        with silenced():
-            env = self._together(worlds, self._shifts) if self.fast else self.alone(self._shifts)
+        actor = self._actor(policy, jobs[0].seed)
+        if self.fast and not policy.plays_alone:
+            yield from self._play_in_new_worlds(actor, self._shifts, jobs, 0, watch)
+            return
+        # A new environment for each episode, because a task's reset may leave something of the episode before.
+        for position, (job, shifts) in enumerate(zip(jobs, shifts_of_jobs(self._shifts, jobs), strict=True)):
+            actor.policy = policy.for_episode(job.seed)
+            with seeded_globals(job.seed):
+                (episode,) = self._play_in_new_worlds(actor, shifts, [job._replace(pins={})], position, watch)
+            yield episode
+
+    def _play_in_new_worlds(
+        self, actor: Actor, shifts: Sequence[ShiftSpec], jobs: Sequence[Job], first: int, watch: Watcher | None
+    ) -> Iterator[Episode]:
+        # The dry run has shown Gymnasium's warnings, and has had its checks.
+        arguments = self._arguments | {"disable_env_checker": True}
+        with _without_warnings():
+            env = (
+                self._together(len(jobs), shifts)
+                if self.fast
+                else make_from_card(self._card, shifts, self._seed, arguments)
+            )
         with closing(env):
             if self.attacks:
-                bind_actor(env, policy.actor)
-            shifted = layers_of(env)[-1]
-            fresh = shifted.state_dict() if worlds < len(jobs) else None
-            factors = {label: 1.0 for job in jobs for label in job.pins}
-            for first in range(0, len(jobs), worlds):
-                if first:
-                    shifted.load_state_dict(fresh or {})
-                own = jobs[first : first + worlds]
-                actor.begin([job.seed for job in own])
-                full, pins = (
-                    [job._replace(pins=factors | dict(job.pins)) for job in own],
-                    {job.condition: job.pins for job in own},
-                )
-                for episode in (_play_together if self.fast else _play_alone)(env, actor, full, first, watch):
-                    foreign = factors.keys() - pins[episode.condition].keys()
-                    yield episode._replace(
-                        draws={key: draw for key, draw in episode.draws.items() if key not in foreign}
-                    )
+                bind_actor(env, actor.policy.actor)
+            if self.fast:
+                yield from _play_together(env, actor, jobs, first, watch)
+            else:
+                actor.action_masks = env.get_wrapper_attr("action_masks") if self.has_action_masks else None
+                yield _play_alone(env, actor, jobs[0], first, watch, self.has_time_limit)
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Keep all warnings back, while building again what has been built and warned of."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+class _Group:
+    """The worlds from `start` up to `stop`, which the policy is given in one call."""
+
+    def __init__(self, actor: Actor, jobs: Sequence[Job], start: int, stop: int) -> None:
+        self.actor, self.start, self.stop = copy.copy(actor), start, stop
+        self.actor.begin([job.seed for job in jobs[start:stop]])
+
+
+def _groups(actor: Actor, jobs: Sequence[Job]) -> list[_Group]:
+    """A network's rounding depends on the size of its batch, so it gets each condition's worlds by themselves."""
+    if not actor.batched or type(actor.policy) is MlpPolicy:
+        return [_Group(actor, jobs, 0, len(jobs))]
+    runs = [list(run) for _, run in groupby(range(len(jobs)), lambda world: jobs[world].condition)]
+    return [_Group(actor, jobs, run[0], run[-1] + 1) for run in runs]
 
 
 def _play_together(
     envs: Any, actor: Actor, jobs: Sequence[Job], first: int, watch: Watcher | None
 ) -> Iterator[Episode]:
-    pins = {label: [job.pins[label] for job in jobs] for label in jobs[0].pins}
+    # A factor that only other conditions have is 1 in a world, and is none of its draws.
+    pins = {label: [job.pins.get(label, 1.0) for job in jobs] for label in {key for job in jobs for key in job.pins}}
     observations, info = envs.reset(seed=[job.seed for job in jobs], options={"shifts": pins})
     draws = {label: values for label, values in info["shifts"].items() if not label.startswith("_")}
-    playing, totals, length = np.arange(len(jobs)), np.zeros(len(jobs)), 0
+    groups, playing, totals, length = _groups(actor, jobs), np.arange(len(jobs)), np.zeros(len(jobs)), 0
     while len(playing):
         for world in playing.tolist() if watch else ():
             watch(first + world, lambda world=world: envs.unwrapped._render([world])[0])  # type: ignore[misc]
-        chosen = actor.act(observations[playing], playing)
+        parts = np.split(playing, np.searchsorted(playing, [group.stop for group in groups[:-1]]))
+        live = [(group, worlds) for group, worlds in zip(groups, parts, strict=True) if len(worlds)]
+        groups = [group for group, _ in live]
+        chosen = np.concatenate([group.actor.act(observations[worlds], worlds - group.start) for group, worlds in live])
         actions = np.zeros(envs.action_space.shape, chosen.dtype)
         actions[playing] = chosen
         observations, rewards, terminated, truncated, info = envs.step_running(actions)
@@ -140,23 +239,29 @@ def _play_together(
         length += 1
         ended = (terminated | truncated)[playing]
         for world in playing[ended].tolist():
-            own = {label: values[world].tolist() for label, values in draws.items()}
-            (name, seed, _), lost = jobs[world], DIVERGED in info and bool(info[DIVERGED][world])
-            yield Episode(name, seed, float(totals[world]), length, bool(terminated[world]), None, lost, own)
+            job, lost = jobs[world], DIVERGED in info and bool(info[DIVERGED][world])
+            drawn = {key: values[world].tolist() for key, values in draws.items() if key in job.pins or key not in pins}
+            total = float(totals[world])
+            yield Episode(job.condition, job.seed, total, length, bool(terminated[world]), None, lost, drawn)
         playing = playing[~ended]
 
 
-def _play_alone(env: Any, actor: Actor, jobs: Sequence[Job], first: int, watch: Watcher | None) -> Iterator[Episode]:
-    (job,) = jobs
-    observation, info = env.reset(seed=job.seed, options={"shifts": job.pins} if job.pins else None)
+def _play_alone(env: Any, actor: Actor, job: Job, position: int, watch: Watcher | None, has_limit: bool) -> Episode:
+    observation, info = env.reset(seed=job.seed)
+    actor.begin([job.seed])
     draws = {label: np.asarray(value).tolist() for label, value in info["shifts"].items()}
     total, length, success, ended = 0.0, 0, None, False
     while not ended:
+        if length >= _MOST_UNLIMITED_STEPS and not has_limit:
+            raise ShiftError(
+                f"under {job.condition!r}, the episode with the seed {job.seed} has not ended after {length:,} steps, "
+                f"and the task has no time limit; {_GIVE_A_LIMIT}"
+            )
         if watch:
-            watch(first, env.render)
+            watch(position, env.render)
         observation, reward, terminated, truncated, info = env.step(actor.act([observation], [0])[0])
         total, length, ended = total + float(reward), length + 1, terminated or truncated
         flag = info.get("success", info.get("is_success"))
         if flag is not None:
             success = bool(success) or bool(flag)
-    yield Episode(*job[:2], total, length, bool(terminated), success, bool(info.get(DIVERGED)), draws)
+    return Episode(*job[:2], total, length, bool(terminated), success, bool(info.get(DIVERGED)), draws)

@@ -7,19 +7,22 @@ import shlex
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from importlib.metadata import version
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypedDict
 
 import numpy as np
 
 from simshift.analysis.mjcf import is_mjcf
-from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, Roster
+from simshift.analysis.policies.isolation import IsolatedPolicy
+from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, Roster, anchored
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.study import results as tables
-from simshift.analysis.study.batches import Batch, Family, families_of
+from simshift.analysis.study.batches import Batch, Family, families_of, task_key
 from simshift.analysis.study.cluster import Cluster
-from simshift.analysis.study.folder import EPISODES, ResultFolder
+from simshift.analysis.study.folder import EPISODES, Identity, ResultFolder
+from simshift.analysis.study.inputs import Inputs
 from simshift.analysis.study.journal import Journal
 from simshift.analysis.study.stage import Episode, Stage
 from simshift.envs.layer import layers_of
@@ -27,7 +30,7 @@ from simshift.formats.card import CardLike, load_card
 from simshift.formats.document import FilePath
 from simshift.formats.grid import Condition
 from simshift.spec.capacity import MOST_EPISODES, check_count
-from simshift.spec.errors import ShiftError, ShiftWarning, install_hint, located, unknown, warn
+from simshift.spec.errors import ShiftError, ShiftWarning, StartStateWarning, install_hint, located, unknown, warn
 from simshift.spec.validation import check_whole
 
 # In a larger family, only the numbers of the further conditions are checked, which needs no build for each.
@@ -39,7 +42,7 @@ class Options(TypedDict, total=False):
     """How a study runs. None of this changes its numbers.
 
     Attributes:
-        overwrite: Whether a different study in `out` may be replaced.
+        overwrite: Whether to play everything again, and replace whatever study `out` holds.
         num_threads: For the physics; by default one for each core.
         ray: The address of a Ray cluster to spread the episodes over, or `True` for a local one.
         progress: Whether to show a progress bar on standard error.
@@ -55,7 +58,7 @@ class Study:
     """Policies on a task. Call `check`, then `play` inside `running`, then `finish`.
 
     Attributes:
-        stages: By the name of each checked condition, the stage of its family.
+        inputs: Digests of the tasks and policies, for the fingerprint.
         played: Each policy's episodes so far, by condition.
     """
 
@@ -75,12 +78,18 @@ class Study:
             self._stage(NOMINAL).alone().close()
             remedy = f"give one for {self.card.env_id!r}, such as --policy random"
             raise ShiftError(f"the bundled policies are for {BUNDLED_TASK}; {remedy}")
-        self.roster = Roster.of(list(BUNDLED) if policy is None else policy)
-        self.stages: dict[str, Stage] = {}
+        self._notes: list[str] = []
+        with self.noting_warnings():
+            self.roster = Roster.of(list(BUNDLED) if policy is None else policy)
+        self.inputs = Inputs(self.roster)
+        # By `task_key`: the task without shifts, after its dry run.
+        self._tasks: dict[str, Stage] = {}
+        self._isolated: dict[str, IsolatedPolicy] = {}
         self.played: dict[str, dict[str, list[Episode]]] = {name: {} for name in self.roster.policies}
         self._conditions: dict[str, Condition] = {}
-        self._notes: list[str] = []
-        self._versions = {package: version(package) for package in ("simshift", "gymnasium", "mujoco", "numpy")}
+        self._checked: dict[str, Condition] = {}
+        # Batches that may enter the journal only once they are known to agree with the folder's results.
+        self._held_back: list[tuple[Batch, list[Episode]]] = []
         self._folder: ResultFolder | None = None
         self._journal: Journal | None = None
         self._cluster: Cluster | None = None
@@ -88,15 +97,24 @@ class Study:
     def _stage(self, condition: Condition) -> Stage:
         return Stage(self.card, condition, self.seed, self._options.get("num_threads"))
 
+    def stage_of(self, condition: Condition) -> Stage:
+        """Return a condition's stage. The first condition on each task has that task's dry run."""
+        key = task_key(condition)
+        if key not in self._tasks:
+            self._tasks[key] = self._stage(condition).rehearse()
+            self._tasks[key].add_to(self.inputs)
+        return self._tasks[key].with_shifts(condition.shifts)
+
     def check(self, conditions: Sequence[Condition], *, quietly: bool = False) -> None:
         """Raise `ShiftError` unless the conditions suit the task, and the policies too. Pass on their warnings."""
+        self._checked |= {condition.name: condition for condition in conditions}
         for family in families_of(conditions):
             members = [condition for condition, _ in family.members]
             for condition in members if len(members) <= _MOST_BUILT else [family.head]:
                 with self._speaking_of(condition, quietly):
                     self._stage(condition).alone().close()
             with self._speaking_of(family.head, quietly=True):
-                stage = self._stage(family.head).rehearse()
+                stage = self.stage_of(family.head)
                 env = stage.alone()
             with closing(env):
                 for condition, pins in family.members[: None if len(members) > _MOST_BUILT else 0]:
@@ -105,18 +123,38 @@ class Study:
             for name, policy in self.roster.policies.items():
                 with located(f"policy {name!r} on {stage.env_id}"):
                     if not (stage.attacks and why_no_attack(policy)):
-                        stage.actor_for(policy)
-            self.stages |= dict.fromkeys((condition.name for condition in members), stage)
+                        stage.check_fit(self._isolate(name, stage))
+
+    def _isolate(self, name: str, stage: Stage) -> IsolatedPolicy:
+        if name not in self._isolated:
+            policy = self.roster.policies[name]
+            self._isolated[name] = stage.isolate(policy)
+            if getattr(policy, "takes_action_masks", False) and not stage.has_action_masks:
+                self.note(
+                    ShiftWarning(
+                        f"policy {name!r} takes action masks, but {stage.env_id} has no method 'action_masks', so "
+                        "every action is allowed. Register a task that has the wrapper with which it trained."
+                    )
+                )
+        return self._isolated[name]
 
     @contextmanager
     def _speaking_of(self, condition: Condition, quietly: bool) -> Iterator[None]:
         where = f"condition {condition.name!r}"
-        with warnings.catch_warnings(record=True) as caught, nullcontext() if condition.is_nominal else located(where):
+        with self.noting_warnings(f"{where}: ", quietly), nullcontext() if condition.is_nominal else located(where):
+            yield
+
+    @contextmanager
+    def noting_warnings(self, prefix: str = "", quietly: bool = False) -> Iterator[None]:
+        """Keep the warnings about shifts that are issued inside in the results too, or with `quietly` drop them."""
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ShiftWarning)
+            # The results mark such a condition instead.
+            warnings.simplefilter("ignore", StartStateWarning)
             yield
         for warning in caught if not quietly else ():
             if issubclass(warning.category, ShiftWarning):
-                self.note(warning.category(f"{where}: {warning.message}"))
+                self.note(warning.category(f"{prefix}{warning.message}"))
             else:
                 warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
@@ -131,35 +169,44 @@ class Study:
         check_count("episodes", episodes, MOST_EPISODES)
         digests = self.roster.digests
         self._run = {"task": self.card.env_id, "card": self.card.model_dump(exclude_none=True), **settings}
-        text = json.dumps([self._run, digests], sort_keys=True, default=repr)
-        self._fingerprint = hashlib.sha256(text.encode()).hexdigest()
+        request = hashlib.sha256(json.dumps([self._run, digests], sort_keys=True, default=repr).encode()).hexdigest()
+        self._identity = Identity(request, self.inputs.digests)
+        self._header = {
+            "card": self._run["card"],
+            "seed": self.seed,
+            "sources": {name: anchored(source) for name, source in self.roster.sources.items()},
+            "digests": digests,
+            "installation": self.inputs.installation,
+        }
         with ExitStack() as stack:
             if self._out is not None:
-                self._folder = ResultFolder(self._out, self._fingerprint, self._options.get("overwrite", False))
+                self._folder = ResultFolder(self._out, self._identity, self._options.get("overwrite", False))
             if address := self._options.get("ray"):
                 self._cluster = stack.enter_context(
                     closing(Cluster(address, self.card, self.seed, self.roster.policies))
                 )
             if self._folder is not None and not self._must_compare:
-                sources = {name: _anchored(source) for name, source in self.roster.sources.items()}
-                header = {"card": self._run["card"], "seed": self.seed, "sources": sources, "digests": digests}
-                self._journal = stack.enter_context(closing(self._folder.open_journal(header, self._replays)))
+                self._journal = stack.enter_context(closing(self._folder.open_journal(self._header, self._replays)))
             self._advance = stack.enter_context(progress_bar(episodes, self._options.get("progress", False)))
             yield
 
     @property
     def _must_compare(self) -> bool:
-        """Whether only playing it all again can tell that a finished study had the same policies."""
-        is_finished = self._folder is not None and self._folder.finished is not None
-        return is_finished and None in self.roster.digests.values() and not self._options.get("overwrite")
+        """Whether only playing it all again can tell that the folder's finished study is this one."""
+        if self._folder is None or self._folder.finished is None:
+            return False
+        lacks_inputs = self._folder.finished["fingerprint"] != self._identity.fingerprint
+        return lacks_inputs or self.inputs.has_user_code or None in self.roster.digests.values()
 
     def _replays(self, journal: Journal) -> bool:
         """Whether each policy that has no digest plays its last stored batch as it did."""
         for name in (name for name, digest in self.roster.digests.items() if digest is None):
-            if self._folder is not None and self._folder.finished is not None:
-                return False
             for text, episodes in journal.finished(name):
-                if sorted(self._play_here(Batch.from_text(text))) != sorted(episodes):
+                batch = Batch.from_text(text)
+                # A stored batch lacks the arguments that JSON cannot hold.
+                task = self._checked.get(batch.condition.name, batch.condition).env_kwargs
+                batch = replace(batch, condition=batch.condition.model_copy(update={"env_kwargs": task}))
+                if sorted(self._play_here(batch)) != sorted(episodes):
                     return False
                 break
         return True
@@ -173,8 +220,8 @@ class Study:
         """Have some policies, or all, play each condition from each seed, and add that to `played`."""
         self._conditions |= {condition.name: condition for condition in conditions}
         by_name = seeds if isinstance(seeds, Mapping) else {condition.name: seeds for condition in conditions}
-        families = families_of(conditions)
-        stages = [self._stage_of(family) for family in families]
+        families = [part for family in families_of(conditions) for part in self._harmless_parts(family)]
+        stages = [self.stage_of(family.head) for family in families]
         batches = [
             batch
             for name in names or self.roster.policies
@@ -189,14 +236,22 @@ class Study:
             for condition in by_name.keys() & own.keys():
                 own[condition].sort(key=lambda episode: episode.seed)
 
-    def _stage_of(self, family: Family) -> Stage:
-        # A search varies numbers alone, so its conditions take the path of those that were checked.
-        return self.stages.get(family.head.name) or next(iter(self.stages.values()))
+    def _harmless_parts(self, family: Family) -> list[Family]:
+        """Split a family wherever sharing a batch could change a member's numbers."""
+        stage = self.stage_of(family.head)
+        if not stage.fast:
+            # Each episode is built from its condition's own shifts, which must stay in their order.
+            return families_of([condition for condition, _ in family.members], mix_factors=False)
+        if len(family.members) == 1:
+            return [family]
+        # An attack runs the policy's network on all worlds at once, so its rounding depends on their number.
+        is_unsafe = stage.attacks or any(stage.compiles_anew(member.shifts) for member in family.extremes)
+        return family.split() if is_unsafe else [family]
 
     def _finish(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Episode]]]:
-        salt, due = json.dumps(self._versions), []
+        due = []
         for batch in batches:
-            if episodes := self._journal and self._journal.get(batch.key(salt)):
+            if episodes := self._journal and self._journal.get(batch.key):
                 self._advance("finished earlier", len(episodes))
                 yield batch, episodes
             else:
@@ -205,18 +260,26 @@ class Study:
         with closing(outcomes):  # type: ignore[type-var]
             for batch, episodes in outcomes:
                 if self._journal:
-                    self._journal.put(batch.key(salt), batch, episodes)
+                    self._journal.put(batch, episodes)
+                elif self._folder:
+                    self._held_back.append((batch, episodes))
                 self._advance(batch.policy, len(episodes) if self._cluster else 0)
                 yield batch, episodes
 
     def _play_here(self, batch: Batch, counts: bool = False) -> list[Episode]:
-        episodes = []
-        with located(f"policy {batch.policy!r}"):
-            for episode in self._stage(batch.condition).rehearse().play(self.roster.policies[batch.policy], batch.jobs):
+        stage = self.stage_of(batch.condition)
+
+        def play(policy: IsolatedPolicy) -> list[Episode]:
+            episodes = []
+            for episode in stage.play(policy, batch.jobs):
                 episodes.append(episode)
                 if counts:
                     self._advance(f"{batch.policy}: {episode.condition}", 1)
-        return episodes
+            return episodes
+
+        with located(f"policy {batch.policy!r}"):
+            policy = self._isolate(batch.policy, stage)
+            return policy.supervise(partial(play, policy))
 
     def returns(self, name: str, conditions: Sequence[Condition]) -> np.ndarray:
         """Return a policy's (conditions, episodes) returns."""
@@ -229,14 +292,23 @@ class Study:
             self.note(
                 ShiftWarning(f"{lost} episodes ended because the simulation diverged; see 'diverged' in {EPISODES}")
             )
+        for name in (name for name, policy in self._isolated.items() if not policy.is_repeatable):
+            self.note(
+                ShiftWarning(
+                    f"policy {name!r} gives other actions for the same observations, even when it is copied and seeded "
+                    "for each episode. So its returns depend on chance or on earlier episodes, and cannot be replayed. "
+                    "Give it a method 'reset' that clears its memory, and have it draw from np.random."
+                )
+            )
         results = {
             "format": tables.FORMAT,
             "kind": self.kind,
             **self._run,
-            "fingerprint": self._fingerprint,
+            "fingerprint": self._identity.fingerprint,
+            "inputs": self._identity.inputs,
             "command": shlex.join(map(str, ["simshift", self.kind, *self._subjects(), *arguments])),
-            "versions": self._versions,
-            "fast_path": all(stage.fast for stage in self.stages.values()),
+            "versions": self.inputs.versions,
+            "fast_path": all(stage.fast for stage in self._tasks.values()),
             "sources": self.roster.sources,
             "warnings": self._notes,
             **findings,
@@ -244,11 +316,19 @@ class Study:
         if self._folder is not None:
             from simshift.analysis.report.command import files_of
 
-            if self._must_compare and not _agrees((self._folder.finished or {}).get("policies"), results["policies"]):
-                self._folder.refuse()
+            if self._must_compare:
+                self._compare(self._folder, results)
             table = tables.episodes_csv(self._conditions, self.played, self.seed).encode(errors="replace")
             self._folder.write(results, {EPISODES: table, **files_of(results)})
         return results
+
+    def _compare(self, folder: ResultFolder, results: Mapping[str, Any]) -> None:
+        """Refuse a folder whose results are not the ones just played. Otherwise, store the episodes there."""
+        if not _agrees((folder.finished or {}).get("policies"), results["policies"]):
+            folder.refuse({}, "the same settings now give other returns, so the task or a policy has changed")
+        with closing(folder.open_journal(self._header, None)) as journal:
+            for batch, episodes in self._held_back:
+                journal.put(batch, episodes)
 
     def _subjects(self) -> list[str]:
         words = [os.fspath(self._task) if isinstance(self._task, str | os.PathLike) else "TASK_CARD.yaml"]
@@ -267,13 +347,10 @@ def why_no_attack(policy: Any) -> str | None:
     return None
 
 
-def _anchored(source: str) -> str:
-    """So that a replay finds the file from any working directory."""
-    return os.path.abspath(source) if os.path.isfile(source) else source
-
-
 def _agrees(stored: Any, found: Any) -> bool:
     """Whether results are the stored ones, which an earlier release may have written with fewer keys."""
     if isinstance(stored, dict) and isinstance(found, dict):
-        return all(key in found and _agrees(value, found[key]) for key, value in stored.items())
+        # A summary only follows from the rest, and also depends on which conditions it is over.
+        keys = stored.keys() - {"summary"} if "conditions" in stored else stored.keys()
+        return all(key in found and _agrees(stored[key], found[key]) for key in keys)
     return bool(stored == found)

@@ -87,6 +87,7 @@ class _Search:
                 "shifts": [spec.to_dict() for spec in condition.shifts],
                 "searched": finds[method][1],
                 "rescored": confidence_interval(returns).to_dict(),
+                "drop": paired_difference(nominal, returns).to_dict(),
                 "scores": [score for _, score in tried[method]],
             }
             for method, condition, returns in zip(finds, again, rescored, strict=True)

@@ -1,0 +1,140 @@
+"""Digests of what decides a study's numbers besides its settings: models, code, files and libraries."""
+
+import hashlib
+import json
+import os
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+
+from simshift.adapters.mujoco.hosts import find_host
+from simshift.adapters.registry import adapter_or_empty
+from simshift.analysis.policies.sources import Roster, module_of
+from simshift.analysis.source_code import SourceCode, simshift_digest, version_of
+from simshift.envs.layer import stack_of
+
+_CORE_PACKAGES = ("simshift", "gymnasium", "mujoco", "numpy", "scipy")
+_GYMNASIUM_FOLDER = Path(gymnasium.__file__).parent
+
+
+def digest_of(value: Any) -> str:
+    """Return a digest of plain data, in which arrays and other objects count with their whole content."""
+    return hashlib.sha256(json.dumps(_spelled_out(value)).encode()).hexdigest()
+
+
+def _spelled_out(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return sorted(([str(key), _spelled_out(item)] for key, item in value.items()), key=lambda pair: pair[0])
+    if isinstance(value, np.ndarray | np.generic):
+        return _spelled_out(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_spelled_out(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest_of, value))
+    if value is None or isinstance(value, str | int | float):
+        return value
+    code, state = SourceCode(), b""
+    code.add_object(value, with_files=False)
+    with suppress(Exception):
+        state = pickle.dumps(value)
+    return [type(value).__qualname__, code.digest, hashlib.sha256(state).hexdigest()]
+
+
+def model_digest(env: Any) -> str | None:
+    """Return a digest of an environment's compiled MuJoCo model, which holds its included files and assets too."""
+    host = find_host(env.unwrapped)
+    if host is None:
+        return None
+    content = np.zeros(mujoco.mj_sizeModel(host.model), np.uint8)
+    mujoco.mj_saveModel(host.model, None, content)
+    return hashlib.sha256(content.data).hexdigest()
+
+
+class Inputs:
+    """The tasks and policies of one study.
+
+    Attributes:
+        has_user_code: Whether a task runs the user's own code, which may read files that no digest covers.
+    """
+
+    def __init__(self, roster: Roster) -> None:
+        self.has_user_code = False
+        self._packages = set(_CORE_PACKAGES)
+        self._named: dict[str, list[str]] = {}
+        self._others: list[Any] = [simshift_digest()]
+        for name, policy in roster.policies.items():
+            code = SourceCode()
+            code.add_object(policy, with_files=False)
+            if module := module_of(roster.sources.get(name, "")):
+                code.add_file(Path(module)) if module.endswith(".py") else code.add_module(module)
+            self.add("a policy's code", code.digest)
+            self._packages |= code.packages | {*getattr(type(policy), "libraries", ())}
+
+    def add(self, name: str, digest: str | None) -> None:
+        """Make a digest part of the fingerprint. `name` is how messages speak of it."""
+        if digest is not None:
+            self._named.setdefault(name, []).append(digest)
+
+    def add_task(self, make: Callable[[], Any], env_id: str, arguments: Mapping[str, Any], first_steps: Any) -> None:
+        """Add a task. `make` builds it without shifts, and `first_steps` are what it returned in a dry run."""
+        with closing(make()) as env, closing(make()) as twin:
+            # A model that is drawn anew for each environment says nothing about an edit.
+            model = model_digest(env)
+            model = model if model == model_digest(twin) else None
+            code, spec = SourceCode(), env.unwrapped.spec
+            for part in (*stack_of(env), env.unwrapped, adapter_or_empty(env)):
+                code.add_object(part, with_files=True)
+            path = Path(getattr(env.unwrapped, "fullpath", None) or _GYMNASIUM_FOLDER)
+            limit = env.spec and env.spec.max_episode_steps
+        given = {**getattr(spec, "kwargs", {}), **arguments}
+        given.pop("disable_env_checker", None)
+        entry_point = getattr(spec, "entry_point", None)
+        if callable(entry_point) and not isinstance(entry_point, type):
+            code.add_object(entry_point, with_files=True)
+        for name in (env_id, entry_point):
+            code.add_module(name.partition(":")[0] if isinstance(name, str) and ":" in name else "")
+        files = [hashlib.sha256(file.read_bytes()).hexdigest() for file in _files_in(given)]
+        digests = {
+            "the task's model": model,
+            "the task's code": code.digest,
+            "the task's arguments or the files that they name": digest_of([given, limit, files]),
+        }
+        self.has_user_code |= code.has_user_code
+        self._packages |= code.packages
+        self._others += [digests, first_steps]
+        # One of Gymnasium's own tasks is identified by its name and its card, and changes only with Gymnasium.
+        is_stock = str(entry_point).startswith("gymnasium.") and path.is_relative_to(_GYMNASIUM_FOLDER)
+        if code.has_user_code or files or not is_stock or given.keys() - arguments.keys():
+            for name, digest in digests.items():
+                self.add(name, digest)
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """The digests that belong to the fingerprint. A study with other ones is another study."""
+        return {name: digest_of(digests) for name, digests in self._named.items()}
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The versions of the installed packages that the tasks and policies use."""
+        names = [*_CORE_PACKAGES, *sorted(self._packages - set(_CORE_PACKAGES))]
+        return {name: found for name in names if (found := version_of(name))}
+
+    @property
+    def installation(self) -> str:
+        """A digest of all else. Stored episodes that were played with another one are played again."""
+        return digest_of([self.versions, self._others])
+
+
+def _files_in(value: Any) -> Iterator[Path]:
+    """Yield the existing files that a task's arguments name."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in [value[key] for key in sorted(value, key=str)] if isinstance(value, Mapping) else value:
+            yield from _files_in(item)
+    elif isinstance(value, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(value)):
+        yield Path(path)
