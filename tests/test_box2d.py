@@ -280,7 +280,7 @@ def test_a_card_stacks_frames(gray, channels):
     assert observation.shape == (channels, 96, 96)
     for position, frame in ((0, frames[0]), (1, frames[0]), (2, frames[1])):
         if gray:
-            np.testing.assert_allclose(observation[position], frame @ [0.299, 0.587, 0.114], atol=0.5001)
+            np.testing.assert_array_equal(observation[position], np.floor(frame @ [0.299, 0.587, 0.114]))
         else:
             np.testing.assert_array_equal(observation[3 * position : 3 * position + 3], frame.transpose(2, 0, 1))
 
@@ -289,3 +289,23 @@ def test_a_mass_that_is_set_holds_whatever_the_cars_size():
     env = make_robust(CAR, [shift("set", "body_mass", index="hull", value=10)], morphology_scale=1.5)
     env.reset(seed=0)
     assert env.unwrapped.car.hull.mass == pytest.approx(10)
+
+
+def test_a_shift_of_gravity_keeps_the_sideways_part_that_the_task_has_set():
+    env = make_robust(WALKER, [shift("scale", "gravity", factor=0.5)])
+    env.unwrapped.world.gravity = (2.0, -10.0)
+    env.reset(seed=0)
+    assert tuple(env.unwrapped.world.gravity) == (2.0, -5.0)
+
+
+def test_a_shift_of_the_engine_leaves_the_tyres_rule_alone():
+    """The stock tyre grips a slick tile as well as grass."""
+    places = []
+    for env in (make_robust(CAR, [shift("scale", "engine_power", factor=1.001)]), gymnasium.make(CAR)):
+        env.reset(seed=0)
+        for tile in env.unwrapped.road:
+            tile.road_friction = 0.05
+        for _ in range(15):
+            env.step(np.array([0.0, 1.0, 0.0]))
+        places.append(tuple(env.unwrapped.car.hull.position))
+    assert places[0] == pytest.approx(places[1], abs=0.01)

@@ -426,3 +426,41 @@ def test_bad_scenes_and_values():
     with pytest.raises(ShiftError, match="lower must be below the upper"):
         get_adapter(scene).set_param("joint_limit_upper", -3, "shoulder")
     assert body(scene, "arm").joint.limit.tolist() == [[-2, 2]]
+
+
+def test_a_force_by_hand_is_held_until_it_is_replaced():
+    scene, plain = build(), build()
+    adapter = get_adapter(scene)
+    adapter.apply_force("box", [0.0, 1.0, 0.0])
+    adapter.apply_force("box", [0.0, 50.0, 0.0])
+    adapter.apply_force("crate", [30.0, 0.0, 0.0])
+    for _ in range(5):
+        body(plain, "box").add_force_torque([0, 50, 0], [0, 0, 0])
+        body(plain, "crate").add_force_torque([30, 0, 0], [0, 0, 0])
+        scene.step(), plain.step()
+    np.testing.assert_array_equal(observe(scene), observe(plain))
+    assert body(scene, "box").linear_velocity[1] > 1
+    with pytest.raises(ShiftError, match="three finite numbers"):
+        adapter.apply_force("box", [1.0, np.nan, 0.0])
+
+
+def test_state_noise_by_hand_has_its_deviation():
+    scenes = [build() for _ in range(40)]
+    before = observe(scenes[0])
+    get_adapter(scenes).inject_state_noise(np.random.default_rng(0), 0.0, 0.1, scale=2.0)
+    assert np.std([body(scene, "crate").linear_velocity for scene in scenes]) == pytest.approx(0.2, rel=0.2)
+    np.testing.assert_array_equal(observe(scenes[0]), before)
+
+
+def test_what_the_task_sets_at_run_time_outlasts_writes_to_other_values():
+    scene = build()
+    adapter, shoulder, axle = get_adapter(scene), body(scene, "arm").joint, body(scene, "wheel").joint
+    adapter.set_param("actuator_kp", 20.0, "shoulder")
+    body(scene, "crate").mass, axle.pose_in_parent = 7.0, Pose([0, 0.5, 0])
+    shoulder.set_drive_properties(20.0, 3.0, 16.0)
+    adapter.set_param("body_com", [0.0, 0.11, 0.0], "arm")
+    add_box(scene, "late", [0, 9, 1], physx.PhysxMaterial(0.5, 0.5, 0))
+    adapter.reset_all()
+    assert (shoulder.stiffness, shoulder.damping, body(scene, "crate").mass) == pytest.approx((NOMINAL["kp"], 3.0, 7.0))
+    np.testing.assert_allclose(axle.pose_in_parent.p, [0, 0.5, 0], atol=1e-6)
+    np.testing.assert_allclose(body(scene, "arm").cmass_local_pose.p, NOMINAL["centre"], atol=1e-6)

@@ -80,7 +80,7 @@ def _read_gravity(task: Any) -> float:
 
 def _write_gravity(task: Any, value: float) -> None:
     # LunarLander builds each new world from the attribute.
-    task.gravity, task.world.gravity = value, (0.0, value)
+    task.gravity, task.world.gravity = value, (task.world.gravity[0], value)
 
 
 def _write_wind(task: Any, value: float) -> None:

@@ -138,11 +138,10 @@ def _weigh(body: Any, densities: list[float], mass: float, density_factor: float
 def _tune_car(task: Any, values: dict[str, float]) -> None:
     for tile in task.road if "friction" in values else ():
         tile.road_friction = values["friction"]
-    constants = {
-        "ENGINE_POWER": values.get("engine_power", car_dynamics.ENGINE_POWER),
+    constants: dict[str, Any] = {"ENGINE_POWER": values.get("engine_power", car_dynamics.ENGINE_POWER)}
+    if "friction" in values:
         # The stock tyre takes max(grip on grass, grip on the tile), so no road could be slicker than grass.
-        "max": lambda on_grass, on_tile: on_tile,
-    }
+        constants["max"] = lambda on_grass, on_tile: on_tile
     task.car.step = MethodType(private_copy(car_dynamics.Car.step, constants), task.car)
 
 

@@ -105,7 +105,7 @@ class NewtonAdapter(DeviceAdapter):
         return f"{self._kind.name} ignores {what}; remove the shift, or use one of {others}"
 
     def entity_names(self, param: str) -> list[str]:
-        return self._layout.find(self.parameter(param).kind, "all").names
+        return list(self._layout.find(self.parameter(param).kind, "all").names)
 
     def _select(self, param: str, index: Any, component: Any, *, for_writing: bool) -> Selection:
         parameter = self.parameter(param)

@@ -87,6 +87,9 @@ class Mass(Binding):
             lanes_for(store, array, rows, components, _each(rows))._replace(power=power * sign)
             for array, power in (("body_mass", 1), ("body_inv_mass", -1))
         ]
+        # A program pins a body that has a mass by setting its inverse to 0, and a shift of the mass keeps it pinned.
+        if sign == 1:
+            lanes[1] = lanes[1]._replace(slope=np.where((lanes[1].nominal == 0) & (lanes[0].nominal > 0), 0.0, 1.0))
         if MOMENTS in self.also:
             moments = lanes_for(store, MOMENTS, rows, np.arange(3), _each(rows))._replace(
                 sized_by=rows.repeat(3, axis=1)

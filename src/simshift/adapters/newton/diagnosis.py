@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+import newton
 import numpy as np
 
 from simshift.adapters.device.lanes import Lanes
 from simshift.adapters.newton.solvers import MUJOCO, STEEL, Solver
-from simshift.adapters.newton.store import Store
+from simshift.adapters.newton.store import KINEMATIC, Store
 from simshift.adapters.newton.table import BINDINGS, NO_OTHER_LIMIT, sizes_used
 from simshift.adapters.selection import Reach
 from simshift.spec.arrays import Bools, Floats, Ints
@@ -33,15 +34,18 @@ class Diagnosis:
     def __init__(self, store: Store, kind: Solver, reaches: Sequence[Reach]) -> None:
         self._store, self._layout, self._kind = store, store.layout, kind
         self._spans = [span for reach in reaches for span in spans(store, reach)]
+        self._known_extremes: dict[str, tuple[Floats, Floats]] = {}
 
     def _extremes(self, array: str) -> tuple[Floats, Floats]:
         """The least and greatest values of an array with one column, under all the shifts."""
-        low = self._store.nominal[array][:, 0].astype(np.float64)
-        high = low.copy()
-        for lanes, least, greatest in self._spans:
-            if lanes.array == array:
-                low[lanes.offsets], high[lanes.offsets] = least, greatest
-        return low, high
+        if array not in self._known_extremes:
+            low = self._store.nominal[array][:, 0].astype(np.float64)
+            high = low.copy()
+            for lanes, least, greatest in self._spans:
+                if lanes.array == array:
+                    low[lanes.offsets], high[lanes.offsets] = least, greatest
+            self._known_extremes[array] = low, high
+        return self._known_extremes[array]
 
     def why_inert(self, reach: Reach) -> str | None:
         """Return the reason and the remedy, or `None` if the shift can act."""
@@ -51,6 +55,11 @@ class Diagnosis:
         param, rows, names = selection.parameter.name, selection.handle[0], listing(selection.names)
         if param in _MASS_PARAMS and not self._layout.moving_bodies[rows].any():
             return f"no joint lets {names} move. Address a body that can"
+        is_of_a_joint = selection.parameter.kind in ("dof", "joint", "actuator")
+        if (param in _MASS_PARAMS or is_of_a_joint) and self._stay_kinematic(selection.parameter.kind, rows):
+            return f"{names} is kinematic, so no force moves it. Address a dynamic body, or one of its joints"
+        if param in ("actuator_kp", "joint_kp") and self._kind is MUJOCO and self._follow_only_velocities(reach):
+            return f"the drive of {names} has the target mode VELOCITY, which has no stiffness. Shift 'actuator_kd'"
         if param in ("actuator_force_limit", "dof_velocity_limit") and reach.low.min() >= NO_OTHER_LIMIT / 100:
             return f"{names} has no such limit, which Newton spells as {NO_OTHER_LIMIT:g}. Use operation: set"
         if param == "actuator_force_limit" and self._kind is STEEL and not self._has_gain(rows):
@@ -62,6 +71,18 @@ class Diagnosis:
         if param == "geom_friction" and self._kind is MUJOCO and not selection.components.any():
             return self._why_friction_hidden(rows, names)
         return None
+
+    def _stay_kinematic(self, kind: str, rows: Ints) -> bool:
+        """Whether the bodies of these rows are kinematic, and no shift can make one of them dynamic."""
+        return bool((self._extremes(KINEMATIC)[0][self._layout.body_of(kind)[rows]] >= 0.5).all())
+
+    def _follow_only_velocities(self, reach: Reach) -> bool:
+        """Whether all that a shift of stiffness writes is the gain of drives that follow a velocity."""
+        modes = self._layout.ints("joint_target_mode")
+        return all(
+            lanes.array == "joint_target_ke" and (modes[lanes.offsets] == int(newton.JointTargetMode.VELOCITY)).all()
+            for lanes, _, _ in spans(self._store, reach)
+        )
 
     def _has_gain(self, dofs: Ints) -> bool:
         return any(self._extremes(array)[1][dofs].any() for array in ("joint_target_ke", "joint_target_kd"))

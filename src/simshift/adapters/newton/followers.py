@@ -36,7 +36,9 @@ def follow_moments(
         return
     inertia[body] = axes[body] * wp.diag(own) * wp.transpose(axes[body])
     inverse[body] = wp.mat33(0.0)
-    if wp.min(own) > 0.0:
+    # A program locks a body's rotation by setting its inverse inertia to 0, and a shift keeps it locked.
+    is_locked = wp.trace(nominal_inverse[body]) == 0.0 and wp.min(nominal_moments[body]) > 0.0
+    if wp.min(own) > 0.0 and not is_locked:
         inverse[body] = axes[body] * wp.diag(wp.cw_div(wp.vec3(1.0), own)) * wp.transpose(axes[body])
 
 

@@ -33,6 +33,39 @@ class Found:
     rows: Ints
 
 
+@dataclass(frozen=True)
+class _WorldGroup:
+    """Worlds whose entities of one kind have the same names.
+
+    Attributes:
+        members: Their (worlds, entities) rows in the model's arrays.
+        distinct_names: As `names`, with a position added to the unnamed and to namesakes.
+        dofs_of_joint: The positions of each joint's dofs by the joint's name, for the kinds that are dofs.
+    """
+
+    worlds: Ints
+    members: Ints
+    names: list[str]
+    distinct_names: list[str]
+    owners: Owners
+    dofs_of_joint: dict[str, list[int]]
+
+    @cached_property
+    def name_of_row(self) -> dict[int, str]:
+        """The distinct name of each row of the first world."""
+        return dict(zip(self.members[0].tolist(), self.distinct_names, strict=True))
+
+    def spelled_out(self, index: Any) -> Any:
+        """Let a joint's own name stand for its dofs, where they answer to other names."""
+        items = index if isinstance(index, list) else [index]
+        is_joint = [isinstance(item, str) and item in self.dofs_of_joint and item not in self.names for item in items]
+        if not any(is_joint):
+            return index
+        spelled = [self.dofs_of_joint[item] if joint else [item] for item, joint in zip(items, is_joint, strict=True)]
+        flat = [position for positions in spelled for position in positions]
+        return flat if isinstance(index, list) or len(flat) > 1 else flat[0]
+
+
 class Layout:
     """A model's structure, on the host. What belongs to no world counts as part of each, after its own."""
 
@@ -45,7 +78,7 @@ class Layout:
         self.joint_of_body = np.full(model.body_count, -1)
         self.joint_of_body[self.ints("joint_child")[in_tree]] = in_tree
         self.parents = np.append(self.ints("joint_parent"), -1)[self.joint_of_body]
-        self._kinds: dict[str, list[tuple[Ints, list[str], Ints]]] = {}
+        self._kinds: dict[str, list[_WorldGroup]] = {}
 
     def ints(self, name: str) -> Ints:
         """Return one of the model's integer arrays."""
@@ -103,22 +136,23 @@ class Layout:
     def find(self, kind: str, index: Any) -> Found:
         """Resolve an index in every world. Worlds may differ, as long as it addresses as much in each."""
         found = None
-        for worlds, names, members in self._kinds_of_world(kind):
-            match = match_entities(self._spelled_out(kind, index, names), names, kind, self._owners(kind, members[0]))
+        for group in self._world_groups(kind):
+            match = match_entities(group.spelled_out(index), group.names, kind, group.owners)
             if found is None:
-                found = Found(match, distinct(names), np.zeros((self.num_worlds, len(match.positions)), dtype=np.intp))
+                shape = (self.num_worlds, len(match.positions))
+                found = Found(match, group.distinct_names, np.zeros(shape, dtype=np.intp))
             rows = found.rows
             if len(match.positions) != rows.shape[1]:
                 raise UnsupportedError(
                     f"index: {index!r} addresses {rows.shape[1]} in world 0 but {len(match.positions)} in world "
-                    f"{worlds[0]}; address the same number of entities in each world"
+                    f"{group.worlds[0]}; address the same number of entities in each world"
                 )
-            rows[worlds] = members[:, match.positions]
+            rows[group.worlds] = group.members[:, match.positions]
         assert found is not None
         return found
 
-    def _kinds_of_world(self, kind: str) -> list[tuple[Ints, list[str], Ints]]:
-        """Group the worlds by their entities' names: the worlds, the names, and their (worlds, entities) rows."""
+    def _world_groups(self, kind: str) -> list[_WorldGroup]:
+        """Group the worlds by their entities' names. This is worked out once, however many shifts there are."""
         if kind not in self._kinds:
             names, owner = np.array(self._names(kind), dtype=object), self.world_of(kind)
             listed = self._listed(kind).nonzero()[0]
@@ -128,10 +162,15 @@ class Layout:
             for world, rows in enumerate(own):
                 rows = np.concatenate([rows, shared])
                 groups.setdefault(tuple(names[rows]), {})[world] = rows
-            self._kinds[kind] = [
-                (np.array(list(group)), list(key), np.array(list(group.values()))) for key, group in groups.items()
-            ]
+            self._kinds[kind] = [self._world_group(kind, list(key), group) for key, group in groups.items()]
         return self._kinds[kind]
+
+    def _world_group(self, kind: str, names: list[str], rows_by_world: dict[int, Ints]) -> _WorldGroup:
+        worlds, members = np.array(list(rows_by_world)), np.array(list(rows_by_world.values()))
+        dofs_of_joint: dict[str, list[int]] = {}
+        for position, joint in enumerate(self.joint_of_dof[members[0]] if kind in ("dof", "joint", "actuator") else ()):
+            dofs_of_joint.setdefault(_last(self.model.joint_label[joint]), []).append(position)
+        return _WorldGroup(worlds, members, names, distinct(names), self._owners(kind, members[0]), dofs_of_joint)
 
     def _listed(self, kind: str) -> Bools:
         if kind == "geom":
@@ -167,20 +206,6 @@ class Layout:
         rows = np.where(dofs < starts, dofs + starts, dofs)
         return [(row, _last(label)) for row, label, is_joint in zip(rows, labels, on_joint) if label and is_joint]  # noqa: B905
 
-    def _spelled_out(self, kind: str, index: Any, names: list[str]) -> Any:
-        """Let a joint's own name stand for its dofs, where they answer to other names."""
-        if kind not in ("dof", "joint", "actuator"):
-            return index
-        _, _, members = next(group for group in self._kinds[kind] if group[1] is names)
-        joints = [_last(self.model.joint_label[joint]) for joint in self.joint_of_dof[members[0]]]
-        items = index if isinstance(index, list) else [index]
-        spelled = [
-            [at for at, joint in enumerate(joints) if joint == item] if item in joints and item not in names else [item]
-            for item in items
-        ]
-        flat = [position for positions in spelled for position in positions]
-        return flat if isinstance(index, list) or len(flat) > 1 else flat[0]
-
     def _owners(self, kind: str, rows: Ints) -> Owners:
         world = self.world_of(kind)[rows[0]] if len(rows) else 0
         bodies = np.isin(self.worlds("body"), (world, -1)).nonzero()[0]
@@ -205,12 +230,10 @@ class Layout:
         """Return the names of the bodies and joints that some rows of world 0 belong to."""
         if kind == "world":
             return {}
-        _, names, bodies = self._kinds_of_world("body")[0]
-        name_of = dict(zip(bodies[0].tolist(), distinct(names), strict=True))
+        name_of = self._world_groups("body")[0].name_of_row
         groups = {"body": tuple(name_of.get(body, "world") for body in self.body_of(kind)[rows].tolist())}
         if kind in ("dof", "joint"):
-            _, names, joints = self._kinds_of_world("joint")[0]
-            name_of = dict(zip(joints[0].tolist(), distinct(names), strict=True))
+            name_of = self._world_groups("joint")[0].name_of_row
             firsts = np.where(self.scalar_dofs[rows], rows, rows - self.axis_of_dof[rows])
             groups["joint"] = tuple(name_of[dof] for dof in firsts.tolist())
         return groups

@@ -18,7 +18,7 @@ from simshift.adapters.selecting_adapter import SelectingAdapter
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.adapters.undo import take_back
 from simshift.spec.arrays import Floats, Ints
-from simshift.spec.errors import ShiftError, listing
+from simshift.spec.errors import ShiftError, listing, warn
 from simshift.spec.vocabulary import Parameter
 
 
@@ -109,7 +109,7 @@ class PhysxAdapter(SelectingAdapter):
 
     def reset_all(self) -> None:
         for catalogue in self.current_model():
-            staging.commit(catalogue, catalogue.nominal)
+            staging.commit(catalogue, catalogue.nominal_where_written())
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
         binding = TABLE[selection.parameter.name]
@@ -121,7 +121,8 @@ class PhysxAdapter(SelectingAdapter):
         return {(field, *cell) for field, values in staged.items() for cell in np.argwhere(~np.isnan(values)).tolist()}
 
     def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
-        return [selecting.why_inert(self._catalogues, reach, reaches) for reach in reaches]
+        driven = selecting.driven_joints(self._catalogues, reaches)
+        return [selecting.why_inert(reach, driven) for reach in reaches]
 
     def reserve(self, demands: Sequence[tuple[Selection, float, bool]]) -> None:
         own = {material for catalogue in self._catalogues for material in catalogue.own_materials.values()}
@@ -149,8 +150,25 @@ class PhysxAdapter(SelectingAdapter):
     def motion(self, timestep: float) -> PhysxMotion:
         return PhysxMotion(self._scenes, self.current_model())
 
-    def implements(self, method: str) -> bool:
-        return method in ("apply_force", "inject_state_noise") or super().implements(method)
+    def apply_force(self, body: Any, force: Floats) -> None:
+        vector = np.asarray(force, dtype=np.float64)
+        if vector.shape != (3,) or not np.isfinite(vector).all():
+            raise ShiftError(f"a force is three finite numbers, in N; got {force!r}")
+        bodies = self.select_bodies(body)
+        for warning in bodies.warnings:
+            warn(warning)
+        # Each body keeps its own force, so each is a source. Replacing one that was never felt is no mistake here.
+        for scene, catalogue in zip(self._scenes, self._catalogues, strict=True):
+            for position, name in zip(bodies.entities, bodies.names, strict=True):
+                held = [catalogue.parts["body"][position]]
+                state.HeldForces.of(scene).hold(f"apply_force|{name}", held, vector, resumed=True)
+
+    def inject_state_noise(self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0) -> None:
+        if not all(0 <= sigma < np.inf for sigma in (q_sigma, v_sigma, abs(scale))):
+            raise ShiftError(f"sigmas must be finite and at least 0, got {q_sigma} and {v_sigma} times {scale}")
+        for catalogue in self.current_model():
+            size = state.count_dofs(catalogue)
+            state.perturb(catalogue, *(rng.normal(0.0, sigma * abs(scale), size) for sigma in (q_sigma, v_sigma)))
 
     def _bodies(self, world: int, selection: Selection) -> list[Any]:
         return [self._catalogues[world].parts["body"][position] for position in selection.entities]

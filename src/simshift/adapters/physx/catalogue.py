@@ -7,12 +7,15 @@ import numpy as np
 from simshift.adapters.attachments import attachments
 from simshift.adapters.physx import materials
 from simshift.adapters.physx.table import FIELDS
+from simshift.spec.addressing import distinct
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, import_extra
 
 physx = import_extra("sapien", "physx").physx
 
 _KEPT = "_simshift_catalogue"
+# More than single precision moves a joint's frame when the centre of mass changes.
+_ROUNDING = 1e-5
 
 
 def catalogue_of(scene: Any) -> "Catalogue":
@@ -35,6 +38,10 @@ def is_dynamic(body: Any) -> bool:
     while body is not None and body.joint.type == "fixed":
         body = body.parent
     return body is not None
+
+
+def _is_same_pose(one: Any, other: Any) -> bool:
+    return np.allclose(one.to_transformation_matrix(), other.to_transformation_matrix(), atol=_ROUNDING)
 
 
 class Catalogue:
@@ -74,6 +81,7 @@ class Catalogue:
             "shape": [body_names[owner] for _, owner in shapes],
             "joint": [joint.name for joint, _ in joints],
         }
+        self.distinct_names = {part: distinct(names) for part, names in self.names.items()}
         self.owners = {
             "body": list(range(len(bodies))),
             "shape": [owner for _, owner in shapes],
@@ -82,6 +90,10 @@ class Catalogue:
         places = {body: position for position, body in enumerate(bodies)}
         self.parents = [places.get(body.parent, -1) if is_link(body) else -1 for body in bodies]
         self.nominal = {field: self._first_values(field, earlier) for field in FIELDS}
+        # For each field, the columns that have been written, by part.
+        self._written: dict[str, dict[Any, set[int]]] = {}
+        for field, columns_of in earlier._written.items() if earlier else ():
+            self._written[field] = {it: columns_of[it] for it in self.parts[FIELDS[field].part] if it in columns_of}
         own = earlier.own_materials if earlier else {}
         self.own_materials: dict[Any, Any] = {shape: own.get(shape) or shape.physical_material for shape, _ in shapes}
         materials.ORIGINALS.update(self.own_materials.values())
@@ -107,20 +119,37 @@ class Catalogue:
         rows = [get(self.parts[part][position]) for position in positions.tolist()]
         return np.array(rows, dtype=np.float64).reshape(len(rows), width)
 
-    def write(self, field: str, position: int, row: list[float]) -> None:
-        """Give one part single-precision values."""
+    def nominal_where_written(self) -> dict[str, Floats]:
+        """Return the nominal values of all that has been written, and NaN elsewhere."""
+        found = {field: np.full_like(self.nominal[field], np.nan) for field in self._written}
+        for field, columns_of in self._written.items():
+            for position, it in enumerate(self.parts[FIELDS[field].part]):
+                columns = list(columns_of.get(it, ()))
+                found[field][position, columns] = self.nominal[field][position, columns]
+        return found
+
+    def write(self, field: str, position: int, row: list[float], changed: list[int]) -> None:
+        """Give one part single-precision values, of which the columns `changed` are new."""
         part, _, _, setter = FIELDS[field]
         it = self.parts[part][position]
+        self._written.setdefault(field, {}).setdefault(it, set()).update(changed)
+        links = (
+            [link for link in (it, *it.children) if link in self.frames] if field == "centre" and is_link(it) else []
+        )
+        for link in links:
+            now = link.joint.pose_in_parent, link.joint.pose_in_child
+            if not all(map(_is_same_pose, now, self.frames[link])):
+                # The task has moved the joint since.
+                self.frames[link] = now
         if setter is None:
             own = self.own_materials[it]
             material = own if materials.values_of(own) == tuple(row) else materials.pooled(tuple(row))
             it.physical_material = self._in_use[position] = material
         else:
             setter(it, row)
-        if field == "centre" and is_link(it):
-            # PhysX keeps joint frames relative to the centres of mass, and their rounding would add up over resets.
-            for link in filter(self.frames.__contains__, (it, *it.children)):
-                link.joint.pose_in_parent, link.joint.pose_in_child = self.frames[link]
+        # PhysX keeps joint frames relative to the centres of mass, and their rounding would add up over resets.
+        for link in links:
+            link.joint.pose_in_parent, link.joint.pose_in_child = self.frames[link]
 
     def wake(self) -> None:
         """Wake all bodies. One that sleeps would not notice a new value, its own or a neighbour's."""

@@ -9,7 +9,8 @@ from simshift.adapters.obstacles import Obstacle, sift, world_component
 from simshift.adapters.physx.catalogue import Catalogue, is_dynamic
 from simshift.adapters.physx.table import PARTS, TABLE
 from simshift.adapters.selection import Reach, Selection
-from simshift.spec.addressing import Owners, distinct, match_components, match_entities
+from simshift.spec.addressing import Owners, match_components, match_entities
+from simshift.spec.arrays import Bools
 from simshift.spec.errors import UnsupportedError, listing
 from simshift.spec.vocabulary import Parameter
 
@@ -35,7 +36,7 @@ def select(
             obstacles[position] = _IMMOVABLE
         elif binding.field == "limits" and not np.isfinite(first.nominal["limits"][position]).all():
             obstacles[position] = _UNLIMITED
-    names, bodies = distinct(first.names[part]), distinct(first.names["body"])
+    names, bodies = first.distinct_names[part], first.distinct_names["body"]
     kept, warnings = sift(match, obstacles, names)
     entities = np.array(match.positions)[kept]
     rows = np.stack([catalogue.nominal[binding.field][entities[:, None], binding.columns] for catalogue in catalogues])
@@ -61,16 +62,19 @@ def _members(name: str) -> list[int]:
     return []
 
 
-def why_inert(catalogues: Sequence[Catalogue], reach: Reach, others: Sequence[Reach]) -> str | None:
-    """Say why a shift cannot change the simulation, given all shifts of its list."""
-    selection = reach.selection
-    if selection.parameter.name != "actuator_force_limit":
-        return None
+def driven_joints(catalogues: Sequence[Catalogue], reaches: Sequence[Reach]) -> Bools:
+    """Return which joints have a drive with a gain, or can get one from these shifts."""
     driven = np.any([catalogue.nominal["drive"][:, :2].any(axis=1) for catalogue in catalogues], axis=0)
-    for other in others:
-        if other.selection.parameter.name in _GAINS:
-            driven[other.selection.entities] |= other.high[:, 0] > 0
-    if driven[selection.entities].any():
+    for reach in reaches:
+        if reach.selection.parameter.name in _GAINS:
+            driven[reach.selection.entities] |= reach.high[:, 0] > 0
+    return driven
+
+
+def why_inert(reach: Reach, driven: Bools) -> str | None:
+    """Say why a shift cannot change the simulation, given the result of `driven_joints`."""
+    selection = reach.selection
+    if selection.parameter.name != "actuator_force_limit" or driven[selection.entities].any():
         return None
     return (
         f"the drive of {listing(selection.names)} has neither stiffness nor damping, and PhysX does not limit "

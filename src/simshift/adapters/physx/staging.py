@@ -67,7 +67,7 @@ def commit(catalogue: Catalogue, staged: Staged) -> None:
         old, new = catalogue.read(field, parts), values[parts].astype(np.float32)
         new = np.where(np.isnan(new), old, new)
         for row in (new != old).any(axis=1).nonzero()[0]:
-            catalogue.write(field, parts[row], new[row].tolist())
+            catalogue.write(field, parts[row], new[row].tolist(), np.flatnonzero(new[row] != old[row]).tolist())
             changed = True
     if changed:
         catalogue.wake()
