@@ -1,5 +1,6 @@
 """An adapter's optional methods: each one that an error names is documented and enough, and overrides are called."""
 
+import copy
 import re
 from types import SimpleNamespace
 
@@ -8,10 +9,11 @@ import pytest
 from support import ROOT, hopper, noise, shift, signal
 
 from simshift import Randomizer, ShiftError, ShiftWarning
-from simshift.adapters import DynamicsAdapter, MujocoDynamicsAdapter
+from simshift.adapters import DynamicsAdapter, MujocoDynamicsAdapter, Row, TableAdapter
 from simshift.adapters.template import TemplateDynamicsAdapter
 
 HEAVY = shift("scale", "body_mass", index="hip", factor=2)
+ALL_HEAVY = shift("scale", "body_mass", index="all", factor=2)
 MANUAL = (ROOT / "docs" / "add-a-simulator.md").read_text()
 
 
@@ -94,6 +96,29 @@ def test_a_default_index_is_used_without_entity_names():
     adapter = adapter_with(default_index=lambda self, param: "hip")
     take_two_steps(adapter, [shift("scale", "body_mass", factor=2)])
     assert adapter.written == {("body_mass", "hip"): 4.0}
+
+
+def test_a_table_looks_its_entities_up_no_more_often_when_there_are_more():
+    def lookups(count):
+        links, calls = {f"link{at}": SimpleNamespace(mass=1.0) for at in range(count)}, []
+        row = Row.attribute("mass", lambda sim: calls.append(sim) or links)
+        take_two_steps(TableAdapter(SimpleNamespace(), {"body_mass": row}), [ALL_HEAVY])
+        assert {link.mass for link in links.values()} == {2}
+        return len(calls)
+
+    assert lookups(60) == lookups(20)
+
+
+def test_a_setter_may_rebuild_the_entities():
+    sim = SimpleNamespace(links={name: SimpleNamespace(mass=1.0) for name in "abcdefghijklmnopqrst"})
+
+    def set_and_rebuild(link, mass):
+        link.mass = mass
+        sim.links = copy.deepcopy(sim.links)
+
+    row = Row(lambda link: link.mass, set_and_rebuild, lambda sim: sim.links)
+    take_two_steps(TableAdapter(sim, {"body_mass": row}), [ALL_HEAVY])
+    assert [link.mass for link in sim.links.values()] == [2] * 20
 
 
 def test_many_worlds_need_write():

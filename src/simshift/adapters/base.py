@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, Protocol
 
@@ -133,7 +134,8 @@ class DynamicsAdapter(ABC):
         """Resolve an address to the numbers that a shift may write."""
         # Declarations are read without regard to letter case.
         param = next((name for name in self.list_params() if name.lower() == param), param)
-        selection = single_world.select(self, self.parameter(param), index, component)
+        with self._in_one_call():
+            selection = single_world.select(self, self.parameter(param), index, component)
         vars(self).setdefault("_selected", {}).setdefault((param, repr(index)), selection)
         return selection
 
@@ -183,9 +185,13 @@ class DynamicsAdapter(ABC):
 
     def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
         """Carry out the writes in order, then refresh what is derived. If one fails, none may remain."""
-        with single_world.all_or_nothing(self, [selection for selection, _ in writes]):
+        with self._in_one_call(), single_world.all_or_nothing(self, [selection for selection, _ in writes]):
             for selection, values in writes:
                 single_world.write(self, selection, values)
+
+    def _in_one_call(self) -> AbstractContextManager[object]:
+        """Enclose the calls for the entities of one selection or write, between which the task does not run."""
+        return nullcontext()
 
     def _undoing(self) -> list[Callable[[], object]]:
         """Return the steps that bring back whatever a write changes and `read` does not show."""
@@ -193,7 +199,8 @@ class DynamicsAdapter(ABC):
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
         """Return the values in use, as (worlds, entities, components)."""
-        return single_world.read(self, selection)
+        with self._in_one_call():
+            return single_world.read(self, selection)
 
     def check_state(self, state: Any) -> None:
         """Raise `ShiftError` unless `Randomizer.resample` can reset this state. `None` asks for no reset."""

@@ -1,7 +1,10 @@
 """An adapter that is one table of getters and setters."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +17,8 @@ from simshift.spec.addressing import Match, match_entities
 from simshift.spec.errors import ShiftError, located
 
 _MEMORY = "_simshift_nominal"
+_NOTHING_TO_KEEP = nullcontext()
+_FEW = 16
 
 
 class Row(NamedTuple):
@@ -56,11 +61,23 @@ class _Memory(NamedTuple):
     written: dict[tuple[str, int], Any]
 
 
+@dataclass
+class _Entities:
+    """A parameter's entities. They are `lasting` if its setter has been seen to leave the same objects in place."""
+
+    names: list[str]
+    objects: list[Any]
+    lasting: bool = False
+
+
 class TableAdapter(DynamicsAdapter):
     """Gives a table of `Row`s nominal values, names and globs, `read` and `reset_all`.
 
     Entities are looked up at every call, so the simulator may rebuild them at reset.
     """
+
+    # The entities by parameter, kept during one call so that its cost is linear in their number.
+    _found: dict[str, _Entities] | None = None
 
     def __init__(self, sim: Any, table: Mapping[str, Row]) -> None:
         self.sim, self.table = sim, table
@@ -68,7 +85,7 @@ class TableAdapter(DynamicsAdapter):
         for param, row in table.items():
             if param not in self._memory.nominal:
                 try:
-                    values = [row.get(entity) for entity in self._entities(param).values()]
+                    values = [row.get(entity) for entity in self._entities(param).objects]
                 except AttributeError as error:
                     raise not_built(param, error) from error
                 self._memory.nominal[param] = np.array(values, dtype=np.float64)
@@ -78,7 +95,7 @@ class TableAdapter(DynamicsAdapter):
 
     def entity_names(self, param: str) -> list[str]:
         self.parameter(param)
-        return list(self._entities(param)) if self.table[param].entities else []
+        return self._entities(param).names if self.table[param].entities else []
 
     def default_index(self, param: str) -> Any:
         return self.table[param].default_index
@@ -89,7 +106,7 @@ class TableAdapter(DynamicsAdapter):
 
     def read(self, param: str, index: Any = None) -> Any:
         match = self._match(param, index)
-        entities = list(self._entities(param).values())
+        entities = self._entities(param).objects
         return _presented(
             np.array([self.table[param].get(entities[at]) for at in match.positions], dtype=np.float64), match
         )
@@ -100,7 +117,7 @@ class TableAdapter(DynamicsAdapter):
             selection = self.select(param, match.positions if self.table[param].entities else None, "all")
             values = np.broadcast_to(selection.fit(value, "value"), (1, *selection.shape))
             Limits.of(selection).check(values, "this value")
-        with all_or_nothing(self, [selection]):
+        with self._in_one_call(), all_or_nothing(self, [selection]):
             for position, row in zip(match.positions, values[0].tolist(), strict=True):
                 self._set(param, position, row if self._memory.nominal[param].ndim > 1 else row[0])
 
@@ -132,14 +149,47 @@ class TableAdapter(DynamicsAdapter):
             self._set(param, position, value)
 
     def _set(self, param: str, position: int, value: Any) -> None:
-        self.table[param].set(list(self._entities(param).values())[position], value)
+        row, entities = self.table[param], self._entities(param)
+        # A setter may replace the entities. One write that changes a value shows whether this setter does.
+        is_telling = not entities.lasting and len(entities.objects) > 1 and self._found is not None
+        is_telling = is_telling and not np.array_equal(row.get(entities.objects[position]), value)
+        if self._found is not None:
+            self._found = {}
+        row.set(entities.objects[position], value)
+        if is_telling:
+            now = self._entities(param)
+            now.lasting = now.names == entities.names and all(map(is_, now.objects, entities.objects))
+        elif entities.lasting:
+            self._found = {param: entities}
         # In the order of the writes, which matters where two names reach the same number.
         self._memory.written.pop((param, position), None)
         self._memory.written[param, position] = value
 
-    def _entities(self, param: str) -> Mapping[str, Any]:
+    def _in_one_call(self) -> AbstractContextManager[object]:
+        return self._keeping_entities() if self._has_many and self._found is None else _NOTHING_TO_KEEP
+
+    @cached_property
+    def _has_many(self) -> bool:
+        """Whether keeping the entities saves more time than it takes."""
+        return any(len(nominal) > _FEW for nominal in self._memory.nominal.values())
+
+    @contextmanager
+    def _keeping_entities(self) -> Iterator[None]:
+        self._found = {}
+        try:
+            yield
+        finally:
+            self._found = None
+
+    def _entities(self, param: str) -> _Entities:
         find = self.table[param].entities
-        return {"": self.sim} if find is None else find(self.sim)
+        if find is None:
+            return _Entities([""], [self.sim])
+        found = {} if self._found is None else self._found
+        if param not in found:
+            by_name = find(self.sim)
+            found[param] = _Entities(list(by_name), list(by_name.values()))
+        return found[param]
 
     def _match(self, param: str, index: Any) -> Match:
         names = self.entity_names(param)
