@@ -5,9 +5,15 @@ import numpy as np
 from mujoco.batch import Batch
 
 
-def open_spec(path, inertia_from_geoms=False):
-    """Open an MJCF. What the compiler infers is written out, so that an edit changes only what it names."""
+def open_spec(path, inertia_from_geoms=False, keep_conventions=False):
+    """Open an MJCF. What the compiler infers is written out, so that an edit changes only what it names.
+
+    With `keep_conventions`, tendons' rest lengths are left to the compiler, and every element gets a name.
+    """
     spec = mujoco.MjSpec.from_file(str(path))
+    for kind in ("bodies", "joints", "geoms", "sites", "actuators", "tendons", "pairs", "cameras", "lights"):
+        for position, element in enumerate(getattr(spec, kind) if keep_conventions else ()):
+            element.name = element.name or f"unnamed_{kind}_{position}"
     model = spec.compile()
     if spec.compiler.settotalmass > 0:
         spec.compiler.settotalmass = -1
@@ -16,8 +22,9 @@ def open_spec(path, inertia_from_geoms=False):
             geom.density *= ratio
     for geom in spec.geoms:
         geom.fromto[0] = np.nan
-        geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
         if geom.type != mujoco.mjtGeom.mjGEOM_MESH:
+            # A primitive that was fitted to a mesh keeps the size and the pose of that fit.
+            geom.alt.type, geom.meshname = mujoco.mjtOrientation.mjORIENTATION_QUAT, ""
             geom.size, geom.pos, geom.quat = (getattr(model, f"geom_{x}")[geom.id] for x in ("size", "pos", "quat"))
     for body in spec.bodies[1:]:
         body.simple = False
@@ -26,7 +33,10 @@ def open_spec(path, inertia_from_geoms=False):
             body.explicitinertial, body.fullinertia[0] = True, np.nan
             for field in ("mass", "inertia", "ipos", "iquat"):
                 setattr(body, field, getattr(model, f"body_{field}")[body.id])
-    for tendon in spec.tendons:
+    for site in spec.sites:
+        site.fromto[0], site.alt.type = np.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT
+        site.size, site.pos, site.quat = (getattr(model, f"site_{x}")[site.id] for x in ("size", "pos", "quat"))
+    for tendon in () if keep_conventions else spec.tendons:
         tendon.springlength = model.tendon_lengthspring[tendon.id]
     return spec
 
@@ -93,7 +103,7 @@ def _kd(spec, name, value):
 def _drive(servo_edit, column, passive):
     def edit(spec, name, value):
         servos = [actuator for actuator in spec.actuators if actuator.target == name and actuator.biasprm[column]]
-        return servo_edit(spec, servos[0].name, value) if servos else _plain("joint", passive, 0)(spec, name, value)
+        return servo_edit(spec, servos[0].name, value) if servos else _joint_spring(passive)(spec, name, value)
 
     return edit
 
@@ -109,6 +119,12 @@ def _contact_spring(position):
 
 def _force_limit(spec, name, value):
     actuator = spec.actuator(name) if isinstance(name, str) else spec.actuators[name]
+    joint = spec.joint(actuator.target) if actuator.trntype == mujoco.mjtTrn.mjTRN_JOINT else None
+    if joint and joint.actfrcrange.any():
+        own = np.abs(actuator.forcerange).max() or np.inf
+        factor = value / min(own, np.abs(joint.actfrcrange).max() / abs(actuator.gear[0]))
+        joint.actfrcrange, actuator.forcerange = joint.actfrcrange * factor, actuator.forcerange * factor
+        return
     ends = actuator.forcerange if actuator.forcerange.any() else np.array([-1.0, 1.0])
     actuator.forcerange, actuator.forcelimited = (
         ends * value / np.abs(ends).max(),
@@ -126,6 +142,30 @@ def _pair_friction(spec, name, value):
 
 def _rest_length(spec, name, value):
     spec.tendon(name).springlength += value - spec.tendon(name).springlength[0]
+
+
+def _orientation(kind):
+    def edit(spec, name, value):
+        element = getattr(spec, kind)(name)
+        element.alt.type, element.quat = mujoco.mjtOrientation.mjORIENTATION_QUAT, value
+
+    return edit
+
+
+def _joint_spring(attribute):
+    def edit(spec, name, value):
+        joint = spec.joint(name)
+        if joint.springdamper.any():
+            # The compiler would put its own numbers in place of both.
+            compiled = spec.compile().joint(name)
+            joint.springdamper, joint.stiffness[0], joint.damping[0] = (
+                [0, 0],
+                compiled.stiffness[0],
+                compiled.damping[0],
+            )
+        getattr(joint, attribute)[0] = value
+
+    return edit
 
 
 def _plain(kind, attribute, position=None, convert=None):
@@ -158,10 +198,10 @@ EDITS = {
     "body_pos_xyz": _plain("body", "pos"),
     "body_pseudo_inertia": _pseudo_inertia,
     "body_scale": _scale,
-    "dof_damping": _plain("joint", "damping", 0),
+    "dof_damping": _joint_spring("damping"),
     "dof_frictionloss": _plain("joint", "frictionloss"),
     "dof_armature": _plain("joint", "armature"),
-    "joint_stiffness": _plain("joint", "stiffness", 0),
+    "joint_stiffness": _joint_spring("stiffness"),
     "joint_spring_ref": _plain("joint", "springref", convert=_angle),
     "joint_limit_lower": _plain("joint", "range", 0, _angle),
     "joint_limit_upper": _plain("joint", "range", 1, _angle),
@@ -171,7 +211,7 @@ EDITS = {
     "geom_size": _plain("geom", "size", 0),
     "geom_size_xyz": _plain("geom", "size"),
     "geom_pos": _plain("geom", "pos"),
-    "geom_quat": _plain("geom", "quat"),
+    "geom_quat": _orientation("geom"),
     "geom_mass": _plain("geom", "mass"),
     "geom_density": _geom_density,
     "geom_margin": _plain("geom", "margin"),
@@ -201,6 +241,7 @@ EDITS = {
     "light_ambient": _plain("light", "ambient"),
     "light_pos": _plain("light", "pos"),
     "cam_pos": _plain("camera", "pos"),
+    "cam_quat": _orientation("camera"),
     "cam_fovy": _plain("camera", "fovy"),
 }
 

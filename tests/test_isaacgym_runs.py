@@ -73,6 +73,7 @@ def follows(values, distribution):
     return stats.kstest(np.ravel(values), distribution.cdf).pvalue > 1e-3
 
 
+@pytest.mark.filterwarnings("ignore::simshift.StartStateWarning")
 def test_ten_thousand_resets_keep_each_actors_distribution_and_valid_inertia(load):
     mass = {"rigid_body_properties": {"mass": rule(0.5, 1.5)}}
     dofs = {"damping": rule(0.3, 3, distribution="loguniform"), "lower": rule(0, 0.001, "additive", "gaussian")}

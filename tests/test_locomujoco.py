@@ -205,6 +205,7 @@ def test_a_lone_box_of_any_proportions_takes_a_new_mass(write, size):
     np.testing.assert_allclose(model.body_inertia[1], expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*floating base")
 def test_a_file_runs_on_the_fast_path_as_in_one_environment(write):
     path = write("Default: {Joints: {damping: {sigma: 0.2}}}\nGeoms: {foot: {density: {uniform_range_delta: 300}}}")
     envs, env = make_robust_vec("Hopper-v5", 3, path, seed=0), make_robust("Hopper-v5", path, seed=0)

@@ -182,6 +182,7 @@ def test_pseudo_inertia_is_valid_however_wide_the_draw():
 
 
 @pytest.mark.parametrize("upper", ["gauss", "uniform", None])
+@pytest.mark.filterwarnings("ignore::simshift.StartStateWarning")
 def test_a_lower_limit_stays_below_the_upper(upper):
     common = {"index": "all", "operation": "add", "per_entity": True}
     shifts = [shift("gauss", "joint_limit_lower", sigma=2, **common)]
@@ -193,6 +194,7 @@ def test_a_lower_limit_stays_below_the_upper(upper):
     assert 0 < room.min() < 0.3
 
 
+@pytest.mark.filterwarnings("ignore::simshift.StartStateWarning")
 def test_both_limits_may_move_past_the_nominal_range_together():
     model = written(
         shift("set", "joint_limit_lower", index="foot_joint", value=1),

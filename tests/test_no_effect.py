@@ -52,7 +52,7 @@ LIVE = [
     ("Hopper-v5", [shift("scale", "geom_friction", index="foot_geom", factor=0.4)]),
     ("Hopper-v5", [shift("gauss", "geom_friction", index="floor", mu=3, sigma=0.2)]),
     ("HalfCheetah-v5", [FLOOR, robot_friction("HalfCheetah-v5", 0.5)]),
-    ("Hopper-v5", [shift("set", "dof_frictionloss", index="all", value=2)]),
+    ("Hopper-v5", [shift("set", "dof_frictionloss", index="*_joint", value=2)]),
     ("Hopper-v5", [shift("scale", "dof_damping", index="all", factor=2)]),
     ("Hopper-v5", [shift("scale", "body_mass", index="all", factor=2)]),
     (

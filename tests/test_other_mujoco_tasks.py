@@ -217,6 +217,7 @@ def test_robosuites_layout():
 
 
 @pytest.mark.parametrize("task", ["FetchReach-v4", ROBOTS[2], *MAZES])
+@pytest.mark.filterwarnings("ignore:.*gear of a servo")
 def test_a_copy_in_mid_episode(task):
     env = make(task, [shift("uniform", "actuator_gear", index="all")])
     actions = actions_for(env, 6)

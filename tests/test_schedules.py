@@ -7,6 +7,7 @@ import pytest
 from support import shift
 
 from simshift import NoEffectWarning, ShiftWarning, build_pipeline, make_robust
+from simshift.adapters import get_adapter
 
 RAMP = {"type": "linear", "start": 1.0, "end": 0.5, "t1": 4}
 
@@ -142,6 +143,9 @@ def test_constants_are_refreshed_once_and_only_when_due(monkeypatch):
         "fixed": make(shift("scale", "body_mass", index="all", factor=2)),
         "scheduled": make(shift("scale", "body_mass", index="all", schedule=step)),
     }
+    # The first write also looks for constants that the task has set by hand.
+    for env in envs.values():
+        get_adapter(env).apply("dof_armature", factor=2, index="foot_joint")
     calls, set_const = [], mujoco.mj_setConst
     monkeypatch.setattr(mujoco, "mj_setConst", lambda *arguments: calls.append(set_const(*arguments)))
     counts = {}

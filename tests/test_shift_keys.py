@@ -50,6 +50,7 @@ def test_a_stacked_shift_starts_from_the_earlier_one():
         Randomizer(world(PLATE), [factor, load])
 
 
+@pytest.mark.filterwarnings("ignore:.*explicit pair")
 def test_a_shared_stream_gives_one_quantile():
     keys = {"index": "all", "per_entity": True, "stream": "grip"}
     _, randomizer = drawn(

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from simshift.envs.make import bind_actor, build_pipeline, make_robust, make_robust_vec
     from simshift.envs.task import BatchedTask
     from simshift.formats.native import load_shifts
-    from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning
+    from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, StartStateWarning
     from simshift.spec.shift import ShiftSpec
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "ShiftError",
     "ShiftSpec",
     "ShiftWarning",
+    "StartStateWarning",
     "bind_actor",
     "build_pipeline",
     "check",
@@ -62,6 +63,7 @@ _HOMES = {
     "ShiftError": "spec.errors",
     "ShiftSpec": "spec.shift",
     "ShiftWarning": "spec.errors",
+    "StartStateWarning": "spec.errors",
     "bind_actor": "envs.make",
     "build_pipeline": "envs.make",
     "check": "analysis.check.command",

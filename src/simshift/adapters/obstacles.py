@@ -1,10 +1,13 @@
 """What becomes of the addressed entities that a parameter does not suit."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from simshift.spec.addressing import Match, match_components
 from simshift.spec.errors import NoEffectWarning, NoEntityError, ShiftError, ShiftWarning, UnsupportedError, listing
 from simshift.spec.vocabulary import Parameter
+
+_ALWAYS_TOLD = ("unknown", "refused")
 
 
 class Obstacle(NamedTuple):
@@ -14,11 +17,12 @@ class Obstacle(NamedTuple):
     |---|---|---|
     | `"unusual"` | written | left out |
     | `"inert"` | left out, with a warning | left out |
+    | `"unknown"` | left out, with a warning | left out, with a warning |
     | `"absent"` | an error | left out |
     | `"refused"` | an error | an error |
     """
 
-    verdict: Literal["unusual", "inert", "absent", "refused"]
+    verdict: Literal["unusual", "inert", "unknown", "absent", "refused"]
     reason: str
 
 
@@ -37,16 +41,17 @@ def world_component(parameter: Parameter, index: Any, component: Any) -> Any:
     return index
 
 
-def sift(match: Match, obstacles: dict[int, Obstacle], names: list[str]) -> tuple[list[bool], list[ShiftWarning]]:
+def sift(match: Match, obstacles: dict[int, Obstacle], names: Sequence[str]) -> tuple[list[bool], list[ShiftWarning]]:
     """Return which of the matched entities are written, and what the user should know about the others."""
     kept = [
         entity not in obstacles or (obstacles[entity].verdict == "unusual" and entity in match.explicit)
         for entity in match.positions
     ]
+    any_kept = any(kept)
     left_out: dict[Obstacle, list[str]] = {}
     for entity, is_kept in zip(match.positions, kept, strict=True):
         # What a pattern skips is worth a word only if it must not be skipped, or if nothing else is left.
-        if not is_kept and (entity in match.explicit or obstacles[entity].verdict == "refused" or not any(kept)):
+        if not is_kept and (entity in match.explicit or obstacles[entity].verdict in _ALWAYS_TOLD or not any_kept):
             left_out.setdefault(obstacles[entity], []).append(names[entity])
     warnings: list[ShiftWarning] = []
     for (verdict, reason), entities in left_out.items():
@@ -57,5 +62,6 @@ def sift(match: Match, obstacles: dict[int, Obstacle], names: list[str]) -> tupl
             raise error
         if verdict == "refused":
             raise UnsupportedError(f"index: {message}")
-        warnings.append(NoEffectWarning(message))
+        is_partial = verdict == "unknown" and any_kept
+        warnings.append(ShiftWarning(f"it leaves out some: {message}") if is_partial else NoEffectWarning(message))
     return kept, warnings

@@ -96,6 +96,9 @@ class Prepared(Protocol):
     def is_intact(self, worlds: Ints) -> bool:
         """Whether the simulator still has what was last written."""
 
+    def last_written(self, worlds: Ints, selection: Selection) -> Floats:
+        """Return what a selection read right after the last write."""
+
 
 class Reach(NamedTuple):
     """The least and greatest values that a shift gives a selection, each (entities, components)."""
@@ -108,3 +111,8 @@ class Reach(NamedTuple):
     def changed(self) -> Bools:
         """Where the values can differ from the nominal ones."""
         return (self.low != self.selection.nominal) | (self.high != self.selection.nominal)
+
+    @property
+    def changed_rows(self) -> Bools:
+        """For each entity, whether any of its values can differ from the nominal ones."""
+        return np.asarray(self.changed.any(axis=(0, 2)))

@@ -54,9 +54,9 @@ class ModelTask(BatchedTask):
 
     def reset(self, sim: Worlds, worlds: Ints, random: WorldRandom) -> None:
         if self.model.nkey:
-            sim.qpos[worlds] = self.model.key_qpos[0]
+            sim.batch.reset(worlds, keyframe=0, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
         for world, generator in zip(worlds, random.generators, strict=True):
-            sim.qvel[world] = start_velocities(int(generator.integers(2**32)), 1, self.model.nv)[0]
+            sim.qvel[world] += start_velocities(int(generator.integers(2**32)), 1, self.model.nv)[0]
 
     def act(self, sim: Worlds, actions: np.ndarray) -> None:
         sim.ctrl[:] = controls(self.model, actions)

@@ -49,6 +49,8 @@ def check_state(holders: Mapping[str, Any], state: Any) -> list[tuple[Any, str, 
                 raise ShiftError(f"the state is damaged: {key!r} has no valid {name!r}") from None
             if name in getattr(holder, "RESIZABLE", ()) and values.ndim == array.ndim:
                 array = np.empty((len(array), values.shape[1], *array.shape[2:]))
+            if name in (optional := getattr(holder, "optional_state", {})):
+                array = np.empty(optional[name] if values.size else 0)
             if values.shape != array.shape and (values.size or array.size):
                 raise ShiftError(
                     f"the state was saved with other worlds or entities: {name!r} of {key!r} has shape "

@@ -1,6 +1,7 @@
 """The colour modes: `hue`, `tint` and `swap`."""
 
 import colorsys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class ColourShift(WritingShift):
     def draw(self, clock: Clock, worlds: Ints) -> Floats:
         return np.array(self._declared)
 
-    def write_for(self, worlds: Ints) -> Write:
+    def write_for(self, worlds: Ints, earlier: Mapping[WritingShift, Write] | None = None) -> Write:
         return Write(self.selection, self._values(self.draws[worlds], self.multipliers[worlds], worlds))
 
     def reach(self) -> Reach:

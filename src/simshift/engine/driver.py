@@ -12,7 +12,7 @@ from simshift.engine.episodes import Episodes, Place
 from simshift.engine.external import Sampler
 from simshift.engine.lookahead import Lookahead
 from simshift.engine.plan import Plan
-from simshift.engine.writing import WritingShift
+from simshift.engine.writing import WritingShift, writes_for
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftWarning
@@ -156,7 +156,7 @@ class Driver(Episodes):
         if self._is_ahead and watch_model:
             watch_model = not self._lookahead.is_intact(worlds)
             for active in self._on_model if watch_model else ():
-                self._seen[active][worlds] = np.nan
+                self._seen[active][worlds] = self._lookahead.last_written(worlds, active.selection)
         watched = self.plan.parameters if watch_model else self._on_state
         if not (watched or rebuilt):
             return False
@@ -168,9 +168,11 @@ class Driver(Episodes):
             active.note_placement(worlds, placed, live)
         if not (overwritten or rebuilt):
             return False
-        writes = [active.write_for(worlds) for active in watched]
+        writes = writes_for(watched, worlds)
         if overwritten and writes:
             self.adapter.write(worlds, writes)
+            if watch_model:
+                self._remember(self._on_model, worlds)
         if self.adapter.implements("read"):
             return bool(writes)
         return any((values != selection.nominal).any() for selection, values in writes)
@@ -230,7 +232,7 @@ class Driver(Episodes):
 
     def _write(self, shifts: Sequence[WritingShift], worlds: Ints) -> None:
         if shifts:
-            self.adapter.write(worlds, [active.write_for(worlds) for active in shifts])
+            self.adapter.write(worlds, writes_for(shifts, worlds))
 
     def _remember(self, shifts: Sequence[WritingShift], worlds: Ints) -> None:
         for active in shifts if self.adapter.implements("read") else ():

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from simshift.adapters.base import DynamicsAdapter
-from simshift.adapters.selection import Prepared
+from simshift.adapters.selection import Prepared, Selection
 from simshift.engine.active import ActiveShift
 from simshift.engine.clock import Clock
 from simshift.engine.parameters import ParameterShift
-from simshift.engine.writing import WritingShift
+from simshift.engine.writing import WritingShift, writes_for
 from simshift.spec.arrays import Floats, Ints
 
 # A block has as many episodes for each world as there were resets in a row before it, so that seeding often wastes
@@ -31,13 +31,17 @@ class Lookahead:
         written: Those of them that write the model at a reset.
     """
 
+    _adopting: Sequence[ParameterShift] = ()
+
     def __init__(
         self, adapter: DynamicsAdapter, shifts: Sequence[ActiveShift], written: Sequence[WritingShift]
     ) -> None:
         self._adapter, self._written = adapter, written
-        self._others = [active for active in shifts if active not in written]
+        is_written = set(written)
+        self._others = [active for active in shifts if active not in is_written]
         self._deepest = min(_LONGEST, _MOST_ROWS // adapter.num_worlds)
         self._applies = self._deepest > 1 and bool(written) and all(map(_depends_on_episode_alone, written))
+        self._adopting = [own for own in written if isinstance(own, ParameterShift) and own.adopts_placements]
         self.forget()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -50,7 +54,8 @@ class Lookahead:
 
     def begin(self, clock: Clock, worlds: Ints) -> bool:
         """Draw for the next episodes and write the model, or return `False` and change nothing."""
-        if not self._applies:
+        # A shift that starts from what the task's reset has set cannot be worked out before that reset.
+        if not self._applies or (self._adopting and any(active.bases.size for active in self._adopting)):
             return False
         self._run += 1
         if self._prepared is None or max(self._next[worlds].tolist()) >= self._rows:
@@ -74,6 +79,10 @@ class Lookahead:
         """Whether the model still is as the last `begin` has left it."""
         return self._prepared is not None and self._prepared.is_intact(worlds)
 
+    def last_written(self, worlds: Ints, selection: Selection) -> Floats | float:
+        """Return what a selection read after the last `begin`, or NaN if that is no longer known."""
+        return np.nan if self._prepared is None else self._prepared.last_written(worlds, selection)
+
     def _work_out(self, clock: Clock, depth: int) -> None:
         """Row `turn * num_worlds + world` of the block is that world's episode so many turns ahead."""
         count = self._adapter.num_worlds
@@ -90,12 +99,12 @@ class Lookahead:
             twin.beneath = [(twins[other], *rows) for other, *rows in twin.beneath]  # type: ignore[misc]
             twin.begin(future, places, None)
         self._draws: list[Floats] = [twin.draws for twin in twins.values()]
-        self._prepared = self._adapter.write_ahead(worlds, [twin.write_for(places) for twin in twins.values()])
+        self._prepared = self._adapter.write_ahead(worlds, writes_for(list(twins.values()), places))
         self._applies = self._prepared is not None
 
 
 def _depends_on_episode_alone(active: WritingShift) -> bool:
-    if type(active) is not ParameterShift or active.shift.schedule or active.follows_task:
+    if type(active) is not ParameterShift or active.shift.schedule or active.bases.size:
         return False
     # Where the worlds' nominals differ, a row of the block would have to know its world.
     is_alike = len(active.selection.nominal_rows) == 1

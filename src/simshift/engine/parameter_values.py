@@ -1,17 +1,19 @@
 """From the draw of a parameter's shift to the values that are written."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.limits import within_triangle
+from simshift.adapters.review import Reviewer
 from simshift.adapters.selection import Write
 from simshift.engine import distributions
 from simshift.engine.cells import draw_layout
 from simshift.engine.clock import Clock
 from simshift.engine.streams import chain, to_unit_interval
-from simshift.engine.writing import WritingShift
+from simshift.engine.writing import WritingShift, writes_for
 from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError
@@ -28,11 +30,13 @@ class ParameterValues(WritingShift):
 
     Attributes:
         range_schedule: The schedule that is read when a value is drawn, if any. `schedule` is then `None`.
-        beneath: The earlier shifts whose values this one starts from, with the rows that it shares, its own first.
+        follows_task: Whether `bases` always holds the values that the draw starts from.
+        adopts_placements: Whether it starts from a value that the task's reset sets, once that has happened.
         supplied: The external samples that stand in for the distribution's numbers, if any do.
     """
 
     operation: str
+    adopts_placements = False
     STATE: tuple[str, ...] = ("draws", "multipliers", "bases", "drawn_in_episode", "drawn_at_step")
 
     def __init__(self, shift: Shift, adapter: DynamicsAdapter) -> None:
@@ -58,6 +62,8 @@ class ParameterValues(WritingShift):
         self.follows_task = moves or self.selection.parameter.is_state
         if self.follows_task:
             adapter.require("read")
+        is_relative = self.operation != "set"
+        self.adopts_placements = is_relative and isinstance(adapter, Reviewer) and adapter.task_sets_parameters
         self.limits = adapter.limits(self.selection, outright=shift.spec.mode == "set")
         self.saturates = bool(self.drawn and self.drawn.saturate)
         # Moments of inertia that are drawn one by one cannot be kept valid by bounds on each.
@@ -71,16 +77,27 @@ class ParameterValues(WritingShift):
             if not all(0 <= multiplier <= 1 for multiplier in self.schedule.extremes):
                 raise ShiftError("schedule: with 'scheduled: range', start and end must lie within [0, 1]")
             self.range_schedule, self.schedule = self.schedule, None
-        self.beneath: list[tuple[WritingShift, list[int], list[int]]] = []
+        self.beneath = []
         self.supplied: Floats | None = None
         self._valid = distributions.UNBOUNDED
         self.drawn_in_episode = np.zeros(adapter.num_worlds, dtype=np.int64)
         self.drawn_at_step = np.zeros(adapter.num_worlds, dtype=np.int64)
         self.bases = np.zeros((adapter.num_worlds, *self.selection.shape) if self.follows_task else 0)
 
+    @property
+    def optional_state(self) -> dict[str, tuple[int, ...]]:
+        """The arrays of `STATE` that are empty until they are needed, each with the shape that it has then."""
+        is_optional = self.adopts_placements and not self.follows_task
+        return {"bases": (len(self.draws), *self.selection.shape)} if is_optional else {}
+
+    @property
+    def declared_draw(self) -> Floats:
+        """The number that a fixed mode declares, in the shape of a draw."""
+        return self._fixed.reshape(self.draw_shape)
+
     def draw(self, clock: Clock, worlds: Ints) -> Floats:
         if not self.drawn:
-            return self._fixed.reshape(self.draw_shape)
+            return self.declared_draw
         if self.drawn.resample == "episode" and not self.range_schedule:
             episodes = clock.episodes[worlds]
         else:
@@ -113,21 +130,25 @@ class ParameterValues(WritingShift):
 
     def begin(self, clock: Clock, worlds: Ints, pins: Floats | None) -> None:
         super().begin(clock, worlds, pins)
-        if self.follows_task:
+        if self.bases.size:
             self.bases[worlds] = self.selection.nominal_in(worlds)
 
     def note_placement(self, worlds: Ints, placed: Bools, live: Floats) -> None:
-        if self.follows_task:
+        if self.adopts_placements and not self.bases.size and placed.any():
+            self.bases = np.broadcast_to(self.selection.nominal, (len(self.draws), *self.selection.shape)).copy()
+        if self.bases.size:
             self.bases[worlds] = np.where(placed, live, self.bases[worlds])
 
-    def write_for(self, worlds: Ints) -> Write:
-        base = self.bases[worlds] if self.follows_task else self.selection.nominal_in(worlds)
+    def write_for(self, worlds: Ints, earlier: Mapping[WritingShift, Write] | None = None) -> Write:
+        base = self.bases[worlds] if self.bases.size else self.selection.nominal_in(worlds)
         draws = self.draws[worlds].reshape(len(worlds), *self._grid)
-        for other, rows, theirs in self.beneath:
+        if self.beneath:
+            if earlier is None:
+                return writes_for([self], worlds)[0]
             base = np.broadcast_to(base, (len(worlds), *self.selection.shape)).copy()
-            base[:, rows] = np.broadcast_to(other.write_for(worlds).values, (len(worlds), *other.selection.shape))[
-                :, theirs
-            ]
+            for other, rows, theirs in self.beneath:
+                values = np.broadcast_to(earlier[other].values, (len(worlds), *other.selection.shape))
+                base[:, rows] = values[:, theirs]
         return Write(
             self.selection, self._mended(self._values(base, draws, self.multipliers[worlds, None, None]), worlds)
         )

@@ -1,6 +1,7 @@
 """Shifts of a simulator parameter: how far their values reach, and whether all of those are valid."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,25 +24,35 @@ _GAUSS_REACH = 8.3
 class ParameterShift(ParameterValues):
     """Any mode that gives a parameter new values."""
 
+    _variety_beneath = 1.0
+
     def __init__(self, shift: Shift, adapter: DynamicsAdapter) -> None:
         super().__init__(shift, adapter)
         self._extreme_bases = [self.selection.nominal]
         self._warn_of_ignored_keys()
 
-    def stack_on(self, earlier: Sequence["ParameterShift"]) -> None:
-        """With `stack`, start from what the earlier shifts of the same parameter give."""
+    def stack_on(self, latest: Mapping[tuple[str, str], tuple["ParameterShift", int]]) -> None:
+        """With `stack`, start from what the earlier shifts of the same parameter give.
+
+        Args:
+            latest: By parameter and entity, the last of the earlier shifts, and the entity's row in that one.
+        """
+        own = self.selection
         if not (self.drawn and self.drawn.stack):
             return
-        own = self.selection
+        shared: dict[ParameterShift, tuple[list[int], list[int]]] = {}
+        for row, name in enumerate(own.names):
+            if found := latest.get((own.parameter.name, name)):
+                rows, theirs = shared.setdefault(found[0], ([], []))
+                rows.append(row)
+                theirs.append(found[1])
         low, high = own.nominal.copy(), own.nominal.copy()
-        for other in (other for other in earlier if other.selection.parameter.name == own.parameter.name):
+        for other, (rows, theirs) in shared.items():
             if other.selection.components.tolist() != own.components.tolist():
                 raise ShiftError(f"params.stack: {other.shift.label!r} has other components; give both the same")
-            rows = [row for row, name in enumerate(own.names) if name in other.selection.names]
-            theirs = [other.selection.names.index(own.names[row]) for row in rows]
-            if rows:
-                self.beneath.append((other, rows, theirs))
-                low[:, rows], high[:, rows] = (ends[theirs] for ends in other.reach()[1:])
+            low[:, rows], high[:, rows] = (ends[theirs] for ends in other.reach()[1:])
+        self.beneath = [(other, *rows) for other, rows in shared.items()]
+        self._variety_beneath = math.prod(other.variety for other in shared)
         self._extreme_bases = [low, high]
 
     def _at_extremes(self, draws: Floats | float) -> list[Floats]:
@@ -74,7 +85,7 @@ class ParameterShift(ParameterValues):
         if self.range_schedule and len(set(self.range_schedule.extremes)) > 1:
             counts = [np.inf]
         counts += [drawn.buckets] if drawn and drawn.buckets else []
-        return float(min(counts) * super().variety * np.prod([other.variety for other, _, _ in self.beneath]))
+        return float(min(counts) * super().variety * self._variety_beneath)
 
     def _declared_draws(self) -> list[tuple[str, Floats | float]]:
         """The draws that the user's own numbers commit to, each with the field that gives it."""

@@ -6,15 +6,19 @@ from itertools import product
 import numpy as np
 
 from simshift.adapters.base import DynamicsAdapter
-from simshift.adapters.selection import Write
+from simshift.adapters.review import Reviewer
+from simshift.adapters.selection import Reach, Write
 from simshift.engine.active import ActiveShift
 from simshift.engine.binding import bind_all
 from simshift.engine.colours import ColourShift
 from simshift.engine.disturbances import KickShift, PushShift, StateNoiseShift
+from simshift.engine.overlaps import overlapping_groups, overriders
 from simshift.engine.parameters import ParameterShift
+from simshift.engine.start_state import warn_of_start_state
 from simshift.engine.substep import SubstepShift
 from simshift.engine.writing import WritingShift
 from simshift.spec import params as modes
+from simshift.spec.arrays import Floats
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, UnsupportedError, listing, located
 
@@ -31,6 +35,8 @@ _KINDS: dict[type, Callable[[Shift, DynamicsAdapter], ActiveShift]] = {
 _LIMIT_GAP = 1e-9
 # Overlapping shifts are rehearsed at every combination of their extremes, up to this many shifts.
 _MOST_COMBINED = 8
+# By parameter and entity: a shift, and the entity's row in its selection.
+_Rows = dict[tuple[str, str], tuple[ParameterShift, int]]
 
 
 class Plan:
@@ -57,15 +63,18 @@ class Plan:
         for earlier in substeps[:-1]:
             earlier.warnings.append(NoEffectWarning(_overridden(substeps[-1:])))
 
+        if isinstance(adapter, Reviewer):
+            adapter.coordinate([active.selection for active in self.parameters])
         self._footprints: dict[WritingShift, set[Hashable]] = {}
-        for position, active in enumerate(self.parameters):
+        latest: _Rows = {}
+        limits = _limit_shifts(self.parameters)
+        for active in self.parameters:
             with located(active.shift.title):
                 if isinstance(active, ParameterShift):
-                    active.stack_on(
-                        [other for other in self.parameters[:position] if isinstance(other, ParameterShift)]
-                    )
-                    self._keep_limits_apart(active)
+                    active.stack_on(latest)
+                    self._keep_limits_apart(active, limits)
                     active.check_limits()
+                    latest |= _rows_of(active)
                 self._footprints[active] = adapter.footprint(active.selection)
         groups = self._overlapping_groups()
         for group in groups:
@@ -76,7 +85,8 @@ class Plan:
             if not (active.selection.parameter.is_state or active.selection.parameter.needs_reset)
         ]
         self.scheduled = [active for active in during_episodes if active.schedule]
-        moving = {active for group in groups if set(group) & set(self.scheduled) for active in group}
+        scheduled = set(self.scheduled)
+        moving = {active for group in groups if not scheduled.isdisjoint(group) for active in group}
         # An adapter that does not know which of its names overlap has them all written again.
         self.rewritten = [
             active for active in during_episodes if active in moving or not adapter.implements("footprint")
@@ -84,18 +94,22 @@ class Plan:
 
         self.acts_in_steps = bool(self.scheduled or self.pushes or self.kicks or self.noises or self.substep)
 
-        self._find_inert()
+        reaches = [active.reach() for active in self.parameters]
+        inert = self._find_inert(reaches)
         adapter.reserve([(active.selection, active.variety, bool(active.per_entity)) for active in self.parameters])
-        for active in self.parameters:
+        for active, reach in zip(self.parameters, reaches, strict=True):
             with located(active.shift.title):
-                adapter.prepare([active.reach()])
-        cautions = adapter.caution(
-            [active.reach() for active in self.parameters], [active.per_entity is True for active in self.parameters]
-        )
+                adapter.prepare([reach])
+        cautions = adapter.caution(reaches, [active.per_entity is True for active in self.parameters])
         for active, texts in zip(self.parameters, cautions, strict=True):
+            if isinstance(adapter, Reviewer):
+                texts = [] if active in inert else [*texts, *_schedule_cautions(adapter, active)]
+            active.cautions = texts
             active.warnings += map(ShiftWarning, texts)
+        if isinstance(adapter, Reviewer):
+            warn_of_start_state(adapter, self.parameters)
 
-    def _keep_limits_apart(self, active: ParameterShift) -> None:
+    def _keep_limits_apart(self, active: ParameterShift, limits: _Rows) -> None:
         """Bound a lower limit by the least upper limit that any shift gives, and the other way round."""
         selection, domain = active.selection, active.selection.parameter.domain
         partner, sign = (domain.below, 1.0) if domain.below else (domain.above, -1.0)
@@ -105,32 +119,29 @@ class Plan:
         # With the sign, an upper limit becomes a lower one, and both cases read alike.
         bound = (sign * nominal[:, selection.kept]).min(axis=0)
         own = np.max(sign * np.array(active.reach(declared=True)[1:]), axis=0)[:, 0]
-        for other in self.parameters:
-            if isinstance(other, ParameterShift) and other.selection.parameter.name == partner:
-                nearest = np.min(sign * np.array(other.reach(declared=True)[1:]), axis=0)[:, 0]
-                for name, value in zip(other.selection.names, nearest, strict=True):
-                    if name in selection.names:
-                        row = selection.names.index(name)
-                        # Two distributions that give way share the room between their centres.
-                        bound[row] = (value + own[row]) / 2 if active.gives_way and other.gives_way else value
+        nearest: dict[ParameterShift, Floats] = {}
+        for row, name in enumerate(selection.names):
+            if (partner, name) in limits:
+                other, theirs = limits[partner, name]
+                if other not in nearest:
+                    nearest[other] = np.min(sign * np.array(other.reach(declared=True)[1:]), axis=0)[:, 0]
+                value = nearest[other][theirs]
+                # Two distributions that give way share the room between their centres.
+                bound[row] = (value + own[row]) / 2 if active.gives_way and other.gives_way else value
         limit = sign * (bound[:, None] - _LIMIT_GAP)
         active.keep_within(**{"high" if domain.below else "low": limit})
 
     def _overlapping_groups(self) -> list[list[WritingShift]]:
         """Split the shifts into groups that write the same numbers, or numbers that constrain each other."""
-        groups: list[tuple[set[Hashable], set[WritingShift]]] = []
+        footprints = []
         for active in self.parameters:
-            cells, members = set(self._footprints[active]), {active}
-            parameter = active.selection.parameter
+            cells, parameter = set(self._footprints[active]), active.selection.parameter
             if isinstance(active, ParameterShift) and parameter.domain.triangle:
                 cells |= self._adapter.footprint(self._adapter.select(parameter.name, active.params.index, "all"))
             if partner := parameter.domain.below or parameter.domain.above:
                 cells.add(frozenset((parameter.name, partner)))
-            for group in [group for group in groups if group[0] & cells]:
-                groups.remove(group)
-                cells, members = cells | group[0], members | group[1]
-            groups.append((cells, members))
-        return [[active for active in self.parameters if active in members] for _, members in groups]
+            footprints.append(cells)
+        return [[self.parameters[at] for at in group] for group in overlapping_groups(footprints)]
 
     def _rehearse(self, group: list[WritingShift]) -> None:
         """Try a group at its extremes. Constraints are linear, so all values between them are valid too."""
@@ -148,16 +159,42 @@ class Plan:
                 remedy = " Narrow their ranges, with 'clip' on a Gaussian." if len(group) > 1 else ""
                 raise ShiftError(f"{titles}: {error}.{remedy}") from None
 
-    def _find_inert(self) -> None:
-        reasons = self._adapter.diagnose([active.reach() for active in self.parameters])
-        for position, (active, reason) in enumerate(zip(self.parameters, reasons, strict=True)):
-            cells = self._footprints[active]
-            later = [other for other in self.parameters[position + 1 :] if cells & self._footprints[other]]
-            later = [other for other in later if not (isinstance(other, ParameterShift) and other.beneath)]
-            if later and cells <= set().union(*(self._footprints[other] for other in later)):
-                reason = _overridden(later)
+    def _find_inert(self, reaches: Sequence[Reach]) -> set[WritingShift]:
+        """Warn of the shifts that cannot act, and return them."""
+        footprints = [self._footprints[active] for active in self.parameters]
+        later = overriders(footprints, [bool(active.beneath) for active in self.parameters])
+        inert = set()
+        for active, reason, winners in zip(self.parameters, self._adapter.diagnose(reaches), later, strict=True):
+            if winners:
+                reason = _overridden([self.parameters[at] for at in winners])
             if reason := active.why_inert() or reason:
                 active.warnings.append(NoEffectWarning(reason))
+                inert.add(active)
+        return inert
+
+
+def _rows_of(active: ParameterShift) -> _Rows:
+    selection = active.selection
+    return {(selection.parameter.name, name): (active, row) for row, name in enumerate(selection.names)}
+
+
+def _limit_shifts(parameters: Sequence[WritingShift]) -> _Rows:
+    """Return the last shift of each lower and upper limit."""
+    rows: _Rows = {}
+    for active in parameters:
+        domain = active.selection.parameter.domain
+        if isinstance(active, ParameterShift) and (domain.below or domain.above):
+            rows |= _rows_of(active)
+    return rows
+
+
+def _schedule_cautions(reviewer: Reviewer, active: WritingShift) -> list[str]:
+    """Say why a schedule cannot act within episodes, if it is meant to."""
+    schedule, selection = active.schedule, active.selection
+    if schedule is None or not schedule.varies_by_episode_step or selection.parameter.is_state:
+        return []
+    reason = len(selection.entities) and reviewer.why_fixed_in_episodes(selection)
+    return [f"its schedule does not act within an episode: {reason}. Use clock: training"] if reason else []
 
 
 def _overridden(winners: Sequence[ActiveShift]) -> str:

@@ -1,6 +1,7 @@
 """What the shifts that write a parameter have in common."""
 
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,9 +19,13 @@ class WritingShift(ActiveShift):
     Attributes:
         schedule: The schedule that the values follow, if any.
         multipliers: Its value in each world at the last write.
+        beneath: The earlier shifts whose values this one starts from, with the rows that it shares, its own first.
+        cautions: How it acts otherwise than it reads. These are among its warnings too.
     """
 
     STATE: tuple[str, ...] = ("draws", "multipliers")
+    beneath: Sequence[tuple["WritingShift", list[int], list[int]]] = ()
+    cautions: Sequence[str] = ()
 
     def __init__(self, shift: Shift, selection: Selection, num_worlds: int, draw_shape: tuple[int, ...] = ()) -> None:
         super().__init__(shift, num_worlds, draw_shape)
@@ -35,8 +40,8 @@ class WritingShift(ActiveShift):
             self.multipliers[worlds] = clock.multiplier(self.schedule, worlds)
 
     @abstractmethod
-    def write_for(self, worlds: Ints) -> Write:
-        """Return the values that are due in `worlds`."""
+    def write_for(self, worlds: Ints, earlier: Mapping["WritingShift", Write] | None = None) -> Write:
+        """Return the values that are due in `worlds`. `earlier` has those of the shifts beneath it."""
 
     @abstractmethod
     def reach(self) -> Reach:
@@ -60,3 +65,16 @@ class WritingShift(ActiveShift):
     def why_inert(self) -> str | None:
         """Say why no draw can change the values, whatever the simulator."""
         return None
+
+
+def writes_for(shifts: Sequence[WritingShift], worlds: Ints) -> list[Write]:
+    """Return the values that are due from each shift. Those of a shift beneath several others are computed once."""
+    done: dict[WritingShift, Write] = {}
+    pending = list(reversed(shifts))
+    while pending:
+        missing = [other for other, _, _ in pending[-1].beneath if other not in done]
+        if missing:
+            pending += missing
+        elif (active := pending.pop()) not in done:
+            done[active] = active.write_for(worlds, done)
+    return [done[active] for active in shifts]

@@ -61,7 +61,7 @@ class Worlds:
             self.cfrc_ext = self._forces.values
         self.batch.reset()
         self._default_state = self.batch.state[0].copy()
-        self._resets_by_copy = not (self.batch.persistent or model.nmocap)
+        self._resets_by_copy = not (self.batch.persistent or model.nmocap or model.nplastic)
         self._constants: dict[str, np.ndarray] = {}
 
     @property

@@ -1,9 +1,10 @@
 """Turns `index` and `component` into positions."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
 from simshift.spec.errors import NoEntityError, ShiftError, UnsupportedError, listing, unknown
@@ -11,6 +12,31 @@ from simshift.spec.validation import plain
 from simshift.spec.vocabulary import XYZ, Parameter
 
 _WORLD = "world"
+
+
+class Names(tuple[str, ...]):
+    """The names of one kind of entity. Looking a name up takes the same time however many there are."""
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "Names":
+        """Return `names` as this class. An instance is returned as it is, and so keeps its lookup tables."""
+        return names if isinstance(names, cls) else cls(names)
+
+    @cached_property
+    def positions(self) -> dict[str, list[int]]:
+        """The positions at which each name stands."""
+        found: dict[str, list[int]] = {}
+        for position, name in enumerate(self):
+            found.setdefault(name, []).append(position)
+        return found
+
+    @cached_property
+    def prefixes(self) -> frozenset[str]:
+        """The parts before the first colon, of the names that have a colon."""
+        return frozenset(name.partition(":")[0] for name in self if ":" in name)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self.positions
 
 
 @dataclass(frozen=True)
@@ -45,22 +71,36 @@ class Owners:
     parents: Sequence[int]
     members: Callable[[str], Sequence[int]] | None = None
     meanings: Mapping[str, str] = field(default_factory=dict)
+    # Filled on first use, and shared with copies that `dataclasses.replace` makes.
+    _tables: dict[str, dict[int, list[int]]] = field(default_factory=dict, compare=False, repr=False)
 
     def entities_of(self, pattern: str, *, descend: bool) -> list[int]:
         """Return the entities of the matching bodies, and with `descend` those of their descendants."""
+        names = Names.of(self.body_names)
         # In most simulators the world is no body.
-        is_outside = pattern == _WORLD and _WORLD not in self.body_names
-        chosen = {-1} if is_outside else set(_match_item(pattern, self.body_names, "body")[0])
-        while descend and (children := {body for body, up in enumerate(self.parents) if up in chosen} - chosen):
+        is_outside = pattern == _WORLD and _WORLD not in names
+        chosen = {-1} if is_outside else set(_match_item(pattern, names, "body")[0])
+        pending = list(chosen) if descend else []
+        while pending:
+            children = set(self._positions("parents").get(pending.pop(), ())) - chosen
             chosen |= children
-        return [entity for entity, body in enumerate(self.bodies) if body in chosen]
+            pending += children
+        return sorted(entity for body in chosen for entity in self._positions("bodies").get(body, ()))
+
+    def _positions(self, attribute: str) -> dict[int, list[int]]:
+        """Return where each body appears in `bodies` or `parents`."""
+        if attribute not in self._tables:
+            table = self._tables[attribute] = {}
+            for position, body in enumerate(getattr(self, attribute)):
+                table.setdefault(int(body), []).append(position)
+        return self._tables[attribute]
 
 
 def match_entities(index: Any, names: Sequence[str], kind: str, owners: Owners | None = None) -> Match:
     """Find the entities that `index` addresses. `names` may repeat, and is `""` for the unnamed."""
     if not names:
         raise NoEntityError(f"this model has no {kind}")
-    index = plain(0 if index is None else index)
+    names, index = Names.of(names), plain(0 if index is None else index)
     items = index if isinstance(index, list) else [index]
     if not items:
         raise ShiftError("index: the list is empty")
@@ -100,11 +140,12 @@ def is_exclusion(item: Any) -> bool:
     return isinstance(item, str) and item.strip().startswith("!")
 
 
-def _match_term(item: Any, names: Sequence[str], kind: str, owners: Owners | None) -> tuple[list[int], bool]:
+def _match_term(item: Any, names: Names, kind: str, owners: Owners | None) -> tuple[list[int], bool]:
     prefix, colon, pattern = item.strip().partition(":") if isinstance(item, str) else ("", "", "")
+    if not colon or prefix not in ("body", "tree", "is") or item in names:
+        return _match_item(item, names, kind)
     # Names may hold colons, and globs over such names too.
-    is_name = colon and any(name == item or fnmatchcase(name, item.strip()) for name in names)
-    if not colon or is_name or prefix not in ("body", "tree", "is"):
+    if prefix in names.prefixes and any(fnmatchcase(name, item.strip()) for name in names):
         return _match_item(item, names, kind)
     if owners is None:
         raise UnsupportedError(f"index: this simulator does not tell how its bodies hang together; replace {item!r}")
@@ -115,11 +156,11 @@ def _match_term(item: Any, names: Sequence[str], kind: str, owners: Owners | Non
     return list(map(int, owners.members(pattern.strip()))), False
 
 
-def _match_item(item: Any, names: Sequence[str], kind: str) -> tuple[list[int], bool]:
+def _match_item(item: Any, names: Names, kind: str) -> tuple[list[int], bool]:
     if isinstance(item, str):
         text = item if item in names else item.strip()
         if text and text != "all" and text in names:
-            return [position for position, name in enumerate(names) if name == text], True
+            return list(names.positions[text]), True
         if text.lower() == "all":
             return list(range(len(names))), False
         # Messages and listings call an unnamed entity "#3", and one of several namesakes "root#3".

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -16,14 +16,17 @@ from simshift.adapters.kicks import why_kick_is_inert
 from simshift.adapters.limits import Limits
 from simshift.adapters.mujoco import mocap_gain, selecting, state
 from simshift.adapters.mujoco.backends import Backend, BatchBackend, ModelBackend
+from simshift.adapters.mujoco.binding import Details
 from simshift.adapters.mujoco.consistency import check_consistent, constrained_bodies
-from simshift.adapters.mujoco.diagnosis import Diagnosis, why_push_is_inert
-from simshift.adapters.mujoco.edit import RECORDS, Edit, Record, record_of
+from simshift.adapters.mujoco.conventions import conventions_of
+from simshift.adapters.mujoco.diagnosis import why_push_is_inert
+from simshift.adapters.mujoco.edit import RECORDS, Edit, Record, record_of, take_nominals
 from simshift.adapters.mujoco.entities import unique_names
 from simshift.adapters.mujoco.hosts import Host, find_host
 from simshift.adapters.mujoco.prepared import PreparedEdit
+from simshift.adapters.mujoco.reviewing import MujocoReviewer
 from simshift.adapters.mujoco.source import Source, replace_model, simple_body_error
-from simshift.adapters.mujoco.table import BINDINGS, FIELDS, LACKING, SITUATIONAL, binding_of
+from simshift.adapters.mujoco.table import BINDINGS, FIELDS, LACKING, SITUATIONAL, binding_of, read, stage
 from simshift.adapters.selection import Reach, Selection, Write
 from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, located
@@ -31,14 +34,14 @@ from simshift.spec.validation import plain
 from simshift.spec.vocabulary import Parameter
 
 
-class MujocoDynamicsAdapter(JointedAdapter):
+class MujocoDynamicsAdapter(MujocoReviewer, JointedAdapter):
     """Edits a MuJoCo model in place.
 
     Args:
         env: An `MjModel`, a `Batch`, or an environment of Gymnasium, Gymnasium-Robotics, dm_control or robosuite.
         data: The `MjData` that goes with an `MjModel`. Pushes and state noise need it.
         source: The model's MJCF, as a path or an `MjSpec`; an environment's is found by itself.
-            Needed only where the compiled model leaves open how geoms share a body's mass.
+            It settles what a compiled model leaves open, such as a servo's `inheritrange`.
 
     On a `Batch`, `read` has a leading world axis and `set_param` writes all worlds.
     """
@@ -71,7 +74,10 @@ class MujocoDynamicsAdapter(JointedAdapter):
     def _attach(self, task: Any, source: str | os.PathLike[str] | mujoco.MjSpec | None) -> None:
         origin = source or getattr(task, "fullpath", None)
         self._source = None if origin is None else Source(origin)
-        self._task_places_bodies = hasattr(task, "init_qpos")
+        # Gymnasium's tasks and Gymnasium-Robotics' robots keep the pose that they start from.
+        poses: Iterator[Any] = (getattr(task, name, None) for name in ("init_qpos", "initial_qpos"))
+        self._task_pose = next((pose for pose in poses if np.shape(pose) == (self._backend.model.nq,)), None)
+        self._task_places_bodies = self._task_pose is not None
         self.num_worlds = self._backend.num_worlds
         self.batched = self._backend.owner is None
         gain = mocap_gain.nominal_gain(task) if task is not None and not self._backend.model.nactuator else None
@@ -95,6 +101,7 @@ class MujocoDynamicsAdapter(JointedAdapter):
         vars(self).update(saved)
         record, ledgers = vars(self).pop("_shared")
         RECORDS.setdefault(self._backend.parameter_holder, record)
+        take_nominals(self._record, self._backend, FIELDS)
         if ledgers:
             state.LEDGERS.setdefault(self._backend.state_holder, ledgers)
 
@@ -107,6 +114,11 @@ class MujocoDynamicsAdapter(JointedAdapter):
 
     def list_params(self) -> list[str]:
         return list(BINDINGS)
+
+    def open_source(self) -> mujoco.MjSpec | None:
+        """Return a private copy of the model's MJCF, if it is known and still describes the model."""
+        opened = self._source and self._source.open(self._backend.model)
+        return opened[0] if opened else None
 
     def reset_all(self) -> None:
         edit = Edit(self._backend, self._record, self._all_worlds)
@@ -124,7 +136,14 @@ class MujocoDynamicsAdapter(JointedAdapter):
         state.perturb(self._backend, worlds, positions, velocities)
 
     def entity_names(self, param: str) -> list[str]:
-        return unique_names(self._backend.model, self.parameter(param).kind)
+        return list(unique_names(self._backend.model, self.parameter(param).kind))
+
+    def implements(self, method: str) -> bool:
+        try:
+            self.require(method)
+        except ShiftError:
+            return False
+        return super().implements(method)
 
     def require(self, method: str) -> None:
         if method in ("apply_force", "kick", "inject_state_noise"):
@@ -163,9 +182,6 @@ class MujocoDynamicsAdapter(JointedAdapter):
     def observe(self) -> Any:
         return self._backend.owner.observe() if self._backend.owner else None
 
-    def shown_colours(self, selection: Selection) -> Floats:
-        return selecting.shown_colours(self._backend.model, self._record, selection)
-
     def parameter(self, param: str) -> Parameter:
         if isinstance(param, str) and param in LACKING:
             raise UnknownParameterError(f"param: MuJoCo has no {param!r}; {LACKING[param]}")
@@ -183,6 +199,10 @@ class MujocoDynamicsAdapter(JointedAdapter):
         parameter, model = self.parameter(param), self._backend.model
         binding = binding_of(parameter)
         binding.install(model, self._record, self.num_worlds, self._source)
+        conventions = conventions_of(model, self._record, self._source)
+        fixed_damping = np.zeros(model.nactuator, dtype=bool)
+        if for_writing and param in ("actuator_kp", "joint_kp") and conventions.damping_ratio.any():
+            fixed_damping = selecting.edited_damping(self._record, self._backend.table("actuator_biasprm"), conventions)
         with located(param):
             return selecting.select(
                 model,
@@ -193,18 +213,14 @@ class MujocoDynamicsAdapter(JointedAdapter):
                 component,
                 for_writing=for_writing,
                 source=self._source,
+                details=Details(np.zeros(0, dtype=bool), conventions, fixed_damping, not self.on_warp),
             )
 
     def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
         return selecting.limits_of(self._backend.model, selection, outright)
 
     def footprint(self, selection: Selection) -> set[Hashable]:
-        edit = self._stage(self._all_worlds[:1], [Write(selection, selection.nominal[:1])])
-        return {(field, *cell) for field, mask in edit.masks().items() for cell in np.argwhere(mask).tolist()}
-
-    def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
-        diagnosis = Diagnosis(self._backend.model, self._record, reaches, self._task_places_bodies)
-        return [diagnosis.why_inert(reach) for reach in reaches]
+        return self._stage(self._all_worlds[:1], [Write(selection, selection.nominal[:1])]).addressed()
 
     def prepare(self, reaches: Sequence[Reach]) -> None:
         for selection, low, high in reaches:
@@ -248,17 +264,10 @@ class MujocoDynamicsAdapter(JointedAdapter):
         return None if len(constrained_bodies(edit)) else PreparedEdit(self._backend, edit)
 
     def _stage(self, worlds: Ints, writes: Sequence[Write]) -> Edit:
-        edit = Edit(self._backend, self._record, worlds)
-        for selection, values in writes:
-            if len(selection.entities):
-                values = np.broadcast_to(values, (len(worlds), *selection.shape))
-                binding_of(selection.parameter).put(edit, selection.entities, selection.components, values)
-        return edit
+        return stage(Edit(self._backend, self._record, worlds), writes)
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
-        tables = Edit(self._backend, self._record, worlds).live
-        rows = binding_of(selection.parameter).get(self._backend.model, tables, selection.entities)
-        return rows.take(selection.components, axis=-1).astype(np.float64, copy=False)
+        return read(self._backend.model, Edit(self._backend, self._record, worlds).live, selection)
 
     def refresh_state(self) -> None:
         self._backend.forward(self._all_worlds)
@@ -305,10 +314,14 @@ class MujocoDynamicsAdapter(JointedAdapter):
         if len(relaxed):
             self._relax(relaxed)
         vars(self._record).update(vars(snapshot["record"]))
+        take_nominals(self._record, backend, FIELDS)
         edit = Edit(backend, self._record, self._all_worlds)
         for field, values in snapshot["fields"].items():
             edit.current(field)[...] = values
         edit.commit()
+        # The refresh may have overwritten anchors that the original's task had set.
+        if (backend.table("eq_data") != edit.current("eq_data")).any():
+            backend.save("eq_data", self._all_worlds, edit.current("eq_data"))
         mocap_gain.hand_over(self._task, self._record)
         if snapshot["data"] is not None and snapshot["data"] is not backend.state_holder:
             mujoco.mj_copyData(backend.state_holder, backend.model, snapshot["data"])

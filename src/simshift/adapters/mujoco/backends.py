@@ -9,9 +9,12 @@ import mujoco
 import numpy as np
 from mujoco.batch import DATA_FIELDS, Batch
 
+from simshift.adapters.mujoco.constants import BatchConstants, ModelConstants
 from simshift.adapters.mujoco.hosts import Host
 from simshift.spec.arrays import Ints
 from simshift.spec.errors import ShiftError
+
+_SLEEP = int(mujoco.mjtEnableBit.mjENBL_SLEEP)
 
 
 def model_field(model: mujoco.MjModel, field: str) -> np.ndarray:
@@ -25,14 +28,35 @@ def _as_table(array: np.ndarray) -> np.ndarray:
     return array if array.ndim == 3 else array[..., None]
 
 
+def allows_sleep(model: mujoco.MjModel) -> bool:
+    """Whether MuJoCo stops simulating this model's bodies when they come to rest."""
+    return bool(model.opt.enableflags & _SLEEP)
+
+
 class ModelBackend:
     """The single world of a host, which may replace its model."""
 
     num_worlds = 1
+    _constants: ModelConstants | None = None
 
     def __init__(self, owner: Host) -> None:
         self.owner, self.splits_steps = owner, owner.splits_steps
-        self._scratch: tuple[mujoco.MjModel, mujoco.MjData] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_constants": None}
+
+    @property
+    def constants(self) -> ModelConstants:
+        """What refreshes the present model's derived constants."""
+        model = self.owner.model
+        if self._constants is None or self._constants.model is not model:
+            self._constants = ModelConstants(model)
+        return self._constants
+
+    @property
+    def sleeps(self) -> bool:
+        """Whether a write must wake sleeping bodies, and can."""
+        return allows_sleep(self.owner.model) and self.owner.data is not None
 
     @property
     def model(self) -> mujoco.MjModel:
@@ -73,10 +97,7 @@ class ModelBackend:
 
     def set_const(self, worlds: Ints) -> None:
         """Refresh the derived constants and leave the state alone."""
-        # mj_setConst overwrites the data that it is given.
-        if self._scratch is None or self._scratch[0] is not self.model:
-            self._scratch = (self.model, mujoco.MjData(self.model))
-        mujoco.mj_setConst(*self._scratch)
+        self.constants.refresh()
 
     def forward(self, worlds: Ints) -> None:
         """Recompute what follows from the state."""
@@ -97,6 +118,7 @@ class BatchBackend:
         self.num_worlds: int = batch.nsim
         # The batch copied its model, so batch.model may have been edited since.
         self.model = batch.get_model(0)
+        self.constants, self.sleeps = BatchConstants.of(batch), allows_sleep(self.model)
 
     def state(self, field: str) -> np.ndarray:
         """Return a writable view of a state field, with a world axis."""
@@ -121,6 +143,7 @@ class BatchBackend:
     def set_const(self, worlds: Ints) -> None:
         """Refresh the derived constants and leave the state alone."""
         self._batch.set_const(worlds)
+        self.constants.after_refresh(worlds)
 
     def forward(self, worlds: Ints) -> None:
         """Recompute what follows from the state."""

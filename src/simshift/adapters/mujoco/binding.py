@@ -2,20 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
 
+from simshift.adapters.mujoco.conventions import Conventions
 from simshift.adapters.mujoco.edit import Edit, Record, Tables
+from simshift.adapters.mujoco.source import Source
 from simshift.adapters.obstacles import Obstacle as Obstacle
-from simshift.spec.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    from simshift.adapters.mujoco.source import Source
-
+from simshift.adapters.selection import Selection
+from simshift.spec.arrays import Bools, Floats, Ints
 
 Rule = Callable[[mujoco.MjModel, Record, int], Obstacle | None]
+
+
+@dataclass(frozen=True)
+class Details:
+    """The `handle` of a selection on a MuJoCo model.
+
+    Attributes:
+        named: Which of its entities the index gives one by one or asks for by class, and not by a glob or `all`.
+        fixed_damping: For each actuator of the model, whether another shift or an edit by hand gives its velocity gain.
+        moves_keyframes: Whether each world has keyframes of its own, which can follow a moved body.
+    """
+
+    named: Bools
+    conventions: Conventions
+    fixed_damping: Bools
+    moves_keyframes: bool
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,7 @@ class Binding:
         """The model's fields whose nominal values must be kept."""
         return (self.field, *self.also)
 
-    def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
+    def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: Source | None) -> None:
         """Work out, before first use, whatever the binding keeps in the record."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
@@ -54,6 +68,16 @@ class Binding:
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         """Stage (worlds, entities, components) values."""
         edit.set(self.field, self._rows(edit.model, entities), values, components + self.column)
+
+    def follow(self, edit: Edit, entities: Ints, details: Details) -> None:
+        """After `put`, stage the other numbers that the compiler derives from the new values."""
+
+    def stage(self, edit: Edit, selection: Selection, values: Floats) -> None:
+        """Stage a selection's (worlds, entities, components) values, and whatever follows from them."""
+        self.put(edit, selection.entities, selection.components, values)
+        # A selection in an earlier release's pickle has no details.
+        if selection.handle is not None:
+            self.follow(edit, selection.entities, selection.handle)
 
     def _rows(self, model: mujoco.MjModel, entities: Ints) -> Ints:
         return entities if self.rows is None else getattr(model, self.rows)[entities]

@@ -32,7 +32,8 @@ class Contacts:
         if not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_FILTERPARENT:
             parents = model.body_weldid[model.body_parentid]
             able &= ~((welds != 0) & (weld != 0) & ((parents[welds] == weld) | (parents[weld] == welds)))
-        able &= ~np.isin((np.minimum(bodies, body) << 16) + np.maximum(bodies, body), model.exclude_signature)
+        if model.nexclude:
+            able &= ~np.isin((np.minimum(bodies, body) << 16) + np.maximum(bodies, body), model.exclude_signature)
         able[model.pair_geom2[model.pair_geom1 == geom]] = able[model.pair_geom1[model.pair_geom2 == geom]] = False
         return able
 
@@ -44,8 +45,9 @@ class Contacts:
         distances = np.full(model.ngeom, np.inf)
         for other in partners.nonzero()[0]:
             distances[other] = max(0.0, mujoco.mj_geomDistance(model, self._reference_pose, geom, other, _FAR, None))
-        trees = model.body_treeid[model.geom_bodyid]
-        return partners & (distances <= np.array([distances[trees == tree].min() for tree in trees]) + _LEVEL)
+        trees, nearest = model.body_treeid[model.geom_bodyid], np.full(model.ntree + 1, np.inf)
+        np.minimum.at(nearest, trees, distances)
+        return partners & (distances <= nearest[trees] + _LEVEL)
 
     def dimensions(self, geom: int) -> Floats:
         """Return the `condim` of a contact between `geom` and each geom."""
@@ -60,6 +62,19 @@ class Contacts:
         else:
             mixed = np.minimum(own, others) if mix == mujoco.mjtFricMix.mjFRICMIX_MIN else np.maximum(own, others)
         return self._by_priority(geom, own, others, mixed)
+
+    def solref(self, geom: int, own: Floats, others: Floats) -> Floats:
+        """Return the `solref` that acts in a contact between `geom` and each geom, given theirs."""
+        model = self._model
+        if model.opt.solmix == mujoco.mjtSolMix.mjSOLMIX_SERIES:
+            # Both geoms always count, which is all that matters here.
+            mixed = np.sqrt((own**2 + others**2) / 2) * np.sign(own)
+        else:
+            mixed = np.where((own[0] > 0) & (others[:, :1] > 0), (own + others) / 2, np.minimum(own, others))
+        used = np.column_stack([self._by_priority(geom, own[at], others[:, at], mixed[:, at]) for at in (0, 1)])
+        if not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_REFSAFE:
+            used[:, 0] = np.where(used[:, 0] > 0, np.maximum(used[:, 0], 2 * model.opt.timestep), used[:, 0])
+        return used
 
     def outranked(self, geom: int) -> Bools:
         """Return the geoms whose higher priority makes a contact ignore the parameters of `geom`."""

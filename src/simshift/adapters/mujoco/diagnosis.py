@@ -1,21 +1,23 @@
 """Finds valid shifts that cannot change a MuJoCo simulation, and says what to write instead."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import mujoco
 import numpy as np
 
+from simshift.adapters.mujoco.binding import Details
 from simshift.adapters.mujoco.contacts import Contacts
 from simshift.adapters.mujoco.edit import Record
 from simshift.adapters.mujoco.entities import moving_bodies, unique_names
+from simshift.adapters.mujoco.masks import CONTACT_FIELDS, Mask, is_disabled, masks_of
 from simshift.adapters.mujoco.rules import is_free
-from simshift.adapters.mujoco.selecting import NO_COLOUR, sizes_used
+from simshift.adapters.mujoco.selecting import sizes_used
 from simshift.adapters.mujoco.table import binding_of
-from simshift.adapters.selection import Reach
-from simshift.spec.arrays import Floats, Ints
+from simshift.adapters.selection import Reach, Selection
+from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.errors import listing
 
-_CONTACT_FIELDS = ("geom_friction", "geom_solref", "geom_solimp", "geom_margin", "geom_gap", "geom_adhesion")
 _MASS_FIELDS = ("body_mass", "body_inertia", "body_ipos", "body_pseudo_inertia")
 # The least contact dimension at which sliding, spinning and rolling friction act.
 _DIMENSIONS = (3, 4, 6)
@@ -33,7 +35,12 @@ class Diagnosis:
     ) -> None:
         self._model = model
         self._record = record
-        self._reaches = reaches
+        self._shifts_of: dict[str, list[Reach]] = {}
+        for reach in reaches:
+            self._shifts_of.setdefault(binding_of(reach.selection.parameter).field, []).append(reach)
+        self._ranges: dict[str, tuple[Floats, Floats]] = {}
+        # By the identity of each reach: the range of its cells under the shifts before it.
+        self._underneath: dict[int, tuple[Floats, Floats]] = {}
         self._task_places_bodies = task_places_bodies
         self._contacts = Contacts(model)
 
@@ -42,6 +49,9 @@ class Diagnosis:
         selection, model = reach.selection, self._model
         if not reach.changed.any():
             return None
+        masks, changed = list(self._masks(reach)), reach.changed_rows
+        if masks and np.any([mask.entities for mask in masks], axis=0)[changed].all():
+            return self._in_words(reach, masks, changed)
         param, entities = selection.parameter.name, selection.entities
         field, names = binding_of(selection.parameter).field, listing(selection.names)
         if param == "wind" and not (self._can_be_positive("opt.density") or self._can_be_positive("opt.viscosity")):
@@ -57,8 +67,8 @@ class Diagnosis:
             needed = _DIMENSIONS[selection.components.min()]
             if model.pair_dim[entities].max() < needed:
                 return f'the pair {names} does not use this friction. Give it condim="{needed}" in the MJCF'
-        if param == "mat_rgba" and not self._shows(entities):
-            return f"every geom with the material {names} has a colour of its own, which hides it. Shift 'geom_rgba'"
+        if param == "tendon_damping" and self._are_slack_cables(entities):
+            return f"{names} is a cable without stiffness, which applies no force. Add a shift that sets its stiffness"
         if param in _SPRINGS:
             stiffness, remedy = _SPRINGS[param]
             if (
@@ -70,38 +80,84 @@ class Diagnosis:
             return f"no joint lets {names} move. Address a body that can"
         if field == "body_pos" and self._task_places_bodies and all(is_free(model, body) for body in entities):
             return f"the task's reset decides where the free body {names} starts. Shift 'freejoint_pos' instead"
-        return self._why_contacts_ignore(reach, field) if field in _CONTACT_FIELDS else None
+        return self._why_contacts_ignore(reach, field) if field in CONTACT_FIELDS else None
+
+    def _masks(self, reach: Reach) -> Iterator[Mask]:
+        """Yield the masks that hide a change, each with an entry for every entity."""
+        changed = reach.changed_rows
+        for entities, reason in masks_of(self._model, self._record, reach):
+            if (changed & entities).any():
+                yield Mask(changed & entities, reason)
+
+    @staticmethod
+    def _in_words(reach: Reach, masks: Sequence[Mask], among: Bools) -> str:
+        names, texts = np.array(reach.selection.names, dtype=object), []
+        for entities, reason in masks:
+            if (among & entities).any():
+                texts.append(reason.replace("{names}", listing(names[among & entities])))
+                among = among & np.logical_not(entities)
+        return ". Also, ".join(texts)
+
+    def partly_inert(self, reach: Reach) -> list[str]:
+        """Say what hides a shift on some of the entities that it names, or over a part of its range."""
+        selection, texts = reach.selection, []
+        if isinstance(selection.handle, Details) and (masks := list(self._masks(reach))):
+            hidden = np.any([mask.entities for mask in masks], axis=0) & selection.handle.named
+            if hidden.any():
+                names = listing(np.array(selection.names, dtype=object)[hidden])
+                texts.append(f"it changes nothing on {names}: {self._in_words(reach, masks, hidden)}")
+        if selection.parameter.name == "geom_solref" and 0 in selection.components and self._meets_refsafe(reach):
+            texts.append(f"part of its range acts as {self._refsafe_rule}")
+        return texts
+
+    @property
+    def _refsafe_rule(self) -> str:
+        return (
+            f"{2 * self._model.opt.timestep:g} s, since the refsafe flag keeps a contact's time constant at two time "
+            "steps or more. Use longer time constants, or a shorter time step"
+        )
+
+    def _meets_refsafe(self, reach: Reach) -> bool:
+        """Whether the shift's shortest time constant is clamped in every contact of some geom."""
+        low, least = self._extremes("geom_solref")[0], 2 * self._model.opt.timestep
+        if self._model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_REFSAFE or "opt.timestep" in self._shifts_of:
+            return False
+        shortest = reach.low[:, reach.selection.components.tolist().index(0)]
+        for geom in reach.selection.entities[(shortest > 0) & (shortest < least)]:
+            partners = self._contacts.partners(geom)
+            # A little longer, so that a time constant that is just at the clamp does not count.
+            if (
+                partners.any()
+                and (self._contacts.solref(geom, low[geom] * 1.001, low * 1.001)[partners, 0] == least).all()
+            ):
+                return True
+        return False
+
+    def _are_slack_cables(self, tendons: Ints) -> bool:
+        model, rest = self._model, self._extremes("tendon_lengthspring")[1][tendons]
+        is_spatial = model.wrap_type[model.tendon_adr[tendons]] != int(mujoco.mjtWrap.mjWRAP_JOINT)
+        is_stiff = self._can_be_positive("tendon_stiffness", tendons) or model.tendon_stiffnesspoly[tendons].any()
+        return bool((is_spatial & (rest[:, 0] == 0) & (rest[:, 1] > 0)).all() and not is_stiff)
 
     def _why_gravity_inert(self, reach: Reach) -> str | None:
         model, selection = self._model, reach.selection
-        if model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_GRAVITY:
-            return "the model has gravity disabled. Remove that flag from the MJCF"
+        weighed = moving_bodies(model) & (self._record.nominal["body_mass"][0, :, 0] > 0)
+        is_clamped = (model.jnt_actgravcomp & model.jnt_actfrclimited).any()
+        if weighed.any() and (model.body_gravcomp[weighed] == 1).all() and not (model.nsensor or is_clamped):
+            return 'every body has gravcomp="1", which cancels any gravity. Remove that attribute, or push the bodies'
         changed = selection.components[reach.changed[0, 0]]
         # Sensors feel gravity even where nothing falls.
         if not (model.nsensor or model.nflex) and why_push_is_inert(model, np.arange(model.nbody), np.eye(3)[changed]):
             return "no joint lets anything move in this direction. Shift another component, or another parameter"
         return None
 
-    def _shows(self, materials: Ints) -> bool:
-        model = self._model
-        plain = (self._record.nominal["geom_rgba"][0] == NO_COLOUR).all(axis=1)
-        users = [
-            model.geom_matid[plain],
-            model.site_matid,
-            model.tendon_matid,
-            model.flex_matid,
-            model.skin_matid,
-        ]
-        return bool(np.isin(materials, np.concatenate(users)).any())
-
     def _why_contacts_ignore(self, reach: Reach, field: str) -> str | None:
         model, selection = self._model, reach.selection
         if model.nflex:
             return None
         names = listing(selection.names)
-        partners = [self._contacts.partners(geom) for geom in selection.entities]
-        paired = np.isin(selection.entities, [*model.pair_geom1, *model.pair_geom2]).any()
-        if not any(others.any() for others in partners):
+        paired = np.isin(selection.entities, np.append(model.pair_geom1, model.pair_geom2)).any()
+        if not any(self._contacts.partners(geom).any() for geom in selection.entities):
             if paired:
                 return f"{names} touches only in explicit pairs, with their own values. See 'pair_friction'"
             return f"{names} can touch nothing. Address a geom that collides"
@@ -113,11 +169,38 @@ class Diagnosis:
             if not (adhesive or speculative or self._can_be_positive("geom_adhesion")):
                 return "contacts within the gap exert no force without adhesion. Shift 'geom_margin' instead"
         elif field != "geom_margin":
-            pairs = zip(selection.entities, partners, strict=True)
-            if all(self._contacts.outranked(geom)[others].all() for geom, others in pairs):
-                winners = self._geom_names(np.flatnonzero(np.any(partners, axis=0)))
-                return f"contacts ignore {names}, because {winners} has the higher priority. Shift that instead"
+            contacts, winners = self._contacts, np.zeros(model.ngeom, dtype=bool)
+            for geom in selection.entities:
+                if not contacts.outranked(geom)[partners := contacts.partners(geom)].all():
+                    return self._why_softness_hidden(reach, field)
+                winners |= partners
+            outranking = self._geom_names(winners.nonzero()[0])
+            return f"contacts ignore {names}, because {outranking} has the higher priority. Shift that instead"
         return None
+
+    def _why_softness_hidden(self, reach: Reach, field: str) -> str | None:
+        selection, contacts = reach.selection, self._contacts
+        if field == "geom_solimp":
+            low, high = self._extremes(field)
+            is_flat = (low[:, 0] == high[:, 1]).all() and (high[:, 0] == low[:, 1]).all()
+            if is_flat and selection.components[reach.changed.any(axis=(0, 1))].min() > 1:
+                return "every geom has equal dmin and dmax, so the curve between them is flat. Shift one of those"
+        if selection.parameter.name != "geom_solref" or "opt.timestep" in self._shifts_of:
+            return None
+        without, within = self._extremes(field, reach), self._extremes(field)
+        hiding = np.zeros(self._model.ngeom, dtype=bool)
+        for geom, (own, theirs) in product(selection.entities, product((0, 1), repeat=2)):
+            partners = contacts.partners(geom)
+            before, after = (contacts.solref(geom, ends[own][geom], ends[theirs]) for ends in (without, within))
+            if (before != after)[partners].any():
+                return None
+            hiding |= partners & (within[1][:, 0] <= 0)
+        if not hiding.any():
+            return f"every time constant that it gives acts as {self._refsafe_rule}"
+        return (
+            f"a contact takes the larger stiffness and damping where a geom gives them directly (a negative solref), "
+            f"so {self._geom_names(hiding.nonzero()[0])} hides this change. Put both geoms in 'index'"
+        )
 
     def _why_friction_hidden(self, reach: Reach) -> str | None:
         selection, contacts = reach.selection, self._contacts
@@ -159,14 +242,25 @@ class Diagnosis:
 
     def _extremes(self, field: str, leave_out: Reach | None = None) -> tuple[Floats, Floats]:
         """The least and greatest (rows, columns) values of a plain field under the shifts."""
-        nominal = self._record.nominal[field]
-        low, high = nominal.min(axis=0), nominal.max(axis=0)
-        for reach in self._reaches:
-            binding = binding_of(reach.selection.parameter)
-            if binding.field == field and reach is not leave_out:
-                cells = np.ix_(reach.selection.entities, reach.selection.components + binding.column)
-                low[cells], high[cells] = reach.low, reach.high
+        if field not in self._ranges:
+            nominal = self._record.nominal[field]
+            low, high = self._ranges[field] = nominal.min(axis=0), nominal.max(axis=0)
+            for reach in self._shifts_of.get(field, ()):
+                cells = _cells(reach)
+                self._underneath[id(reach)] = low[cells], high[cells]
+                # The direct form of a contact's spring is negative.
+                is_direct = reach.selection.parameter.name in ("geom_stiffness", "geom_damping")
+                low[cells], high[cells] = (-reach.high, -reach.low) if is_direct else (reach.low, reach.high)
+        if leave_out is None:
+            return self._ranges[field]
+        low, high = (ends.copy() for ends in self._ranges[field])
+        low[_cells(leave_out)], high[_cells(leave_out)] = self._underneath[id(leave_out)]
         return low, high
+
+
+def _cells(reach: Reach) -> tuple[Ints, ...]:
+    selection = reach.selection
+    return np.ix_(selection.entities, selection.components + binding_of(selection.parameter).column)
 
 
 def why_push_is_inert(model: mujoco.MjModel, bodies: Ints, directions: Floats) -> str | None:
@@ -184,3 +278,20 @@ def why_push_is_inert(model: mujoco.MjModel, bodies: Ints, directions: Floats) -
                 return None
     names = listing(unique_names(model, "body")[body] for body in bodies)
     return f"no joint lets {names} move in this direction. Push another body, or in another direction"
+
+
+def likely_cause(model: mujoco.MjModel, selection: Selection) -> str | None:
+    """Explain a shift that was measured to have no effect, by a cause that leaves it to act in other tasks."""
+    entities, names = selection.entities, listing(selection.names)
+    field = binding_of(selection.parameter).field
+    if field in ("geom_size", "geom_pos", "geom_quat") and not model.nflex:
+        contacts, paired = Contacts(model), np.append(model.pair_geom1, model.pair_geom2)
+        if is_disabled(model, "contact") or is_disabled(model, "constraint"):
+            return "the model has contacts disabled, and a geom's shape and place leave its body's mass as it is"
+        if not (np.isin(entities, paired).any() or any(contacts.partners(geom).any() for geom in entities)):
+            return f"{names} can touch nothing, and its body's mass stays. Address a geom that collides"
+        if field == "geom_quat" and (model.geom_type[entities] == int(mujoco.mjtGeom.mjGEOM_SPHERE)).all():
+            return f"{names} is a sphere, which is the same in any orientation. Address another geom"
+    if field == "body_pos" and all(is_free(model, body) or model.body_mocapid[body] >= 0 for body in entities):
+        return f"the task sets the position of {names} as part of the state. For a free body, shift 'freejoint_pos'"
+    return None

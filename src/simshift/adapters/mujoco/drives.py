@@ -7,9 +7,9 @@ import mujoco
 import numpy as np
 
 from simshift.adapters.mujoco import rules
-from simshift.adapters.mujoco.binding import Binding
+from simshift.adapters.mujoco.actuators import ServoGain
+from simshift.adapters.mujoco.binding import Binding, Details
 from simshift.adapters.mujoco.edit import Edit, Record, Tables
-from simshift.adapters.mujoco.linked import ServoGain
 from simshift.adapters.obstacles import Obstacle
 from simshift.spec.arrays import Floats, Ints
 
@@ -58,8 +58,16 @@ class DriveGain(Binding):
             return passive
         return np.where(servos[:, None] < 0, passive, self.servo.get(model, tables, servos)[..., :1])
 
+    def servos(self, record: Record, entities: Ints) -> Ints:
+        """Return the servo that provides each entity's gain, or -1 where the joint itself does."""
+        return record.nominal[self._servos][0, entities, 0].astype(np.intp)
+
+    def follow(self, edit: Edit, entities: Ints, details: Details) -> None:
+        servos = self.servos(edit.record, entities)
+        self.servo.follow(edit, servos[servos >= 0], details)
+
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        servos = edit.record.nominal[self._servos][0, entities, 0].astype(np.intp)
+        servos = self.servos(edit.record, entities)
         driven = servos >= 0
         if driven.any():
             self.servo.put(edit, servos[driven], components, values[:, driven])

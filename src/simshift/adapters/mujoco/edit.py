@@ -1,8 +1,9 @@
 """Edits to a model's fields: staged on copies, then committed with at most one refresh."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,8 @@ NEEDS_SET_CONST = frozenset(mujoco.MjModel._setconst_inputs)
 
 # Reads a field by name, as (worlds, rows, columns).
 Tables = Callable[[str], np.ndarray]
+# Numbers of a model, each as its field, row and column.
+Cells = set[Hashable]
 
 
 @dataclass
@@ -49,11 +52,17 @@ RECORDS: WeakKeyDictionary[object, Record] = WeakKeyDictionary()
 def record_of(backend: Backend, fields: Iterable[str]) -> Record:
     """Return the simulator's record, taking its nominal values if this is the first call."""
     if backend.parameter_holder not in RECORDS:
-        tables = {name: backend.table(name) for name in fields}
-        RECORDS[backend.parameter_holder] = Record(
-            {name: (table[:1] if (table == table[:1]).all() else table).copy() for name, table in tables.items()}
-        )
+        RECORDS[backend.parameter_holder] = Record({})
+        take_nominals(RECORDS[backend.parameter_holder], backend, fields)
     return RECORDS[backend.parameter_holder]
+
+
+def take_nominals(record: Record, backend: Backend, fields: Iterable[str]) -> None:
+    """Note the present values of those fields that the record lacks. An earlier release's record has fewer."""
+    for name in fields:
+        if name not in record.nominal:
+            table = backend.table(name)
+            record.nominal[name] = (table[:1] if (table == table[:1]).all() else table).copy()
 
 
 def needs_set_const(name: str, model: mujoco.MjModel) -> bool:
@@ -70,8 +79,12 @@ class Edit:
         self.staged: dict[str, np.ndarray] = {}
         self.cells: list[tuple[str, Any, Any]] = []
         self._backend = backend
-        self._worlds = worlds
+        self._worlds, self.num_worlds = worlds, len(worlds)
         self.before: dict[str, np.ndarray] = {}
+        # The cells that only follow another value. A shift that addresses them directly is not overridden by this.
+        self.following: list[tuple[str, Any, Any]] = []
+        # What one write leaves for a later write of the same edit.
+        self.notes: dict[str, Any] = {}
 
     def nominal(self, name: str) -> np.ndarray:
         """Return a field's nominal values, fit to broadcast against this edit's worlds."""
@@ -97,6 +110,19 @@ class Edit:
         cells = (rows, slice(None)) if columns is None else (rows[:, None], columns)
         self.current(name)[:, cells[0], cells[1]] = values
         self.cells.append((name, cells[0], cells[1]))
+
+    def follow(self, name: str, rows: Ints, values: Any, columns: Any = None) -> None:
+        """As `set`, for numbers that the compiler derives from the ones addressed."""
+        self.set(name, rows, values, columns)
+        self.following.append(self.cells[-1])
+
+    def addressed(self) -> Cells:
+        """Return the field, row and column of each number that was given to `set`."""
+        derived, found = set(map(id, self.following)), Cells()
+        for name, rows, columns in (cells for cells in self.cells if id(cells) not in derived):
+            parts = np.arange(self.staged[name].shape[2])[columns].tolist()
+            found.update(product([name], rows.ravel().tolist(), parts))
+        return found
 
     def masks(self) -> dict[str, Bools]:
         """Return the (rows, columns) that this edit writes in each field."""
@@ -131,6 +157,8 @@ class Edit:
                 self.record.touched[name][rows, columns] = True
 
     def _save(self, names: list[str], tables: dict[str, np.ndarray], stale: Bools, moved: Bools) -> None:
+        if stale.any() and self._backend.constants:
+            self._backend.constants.before_write(self._worlds[stale])
         for name in names:
             if name in self.record.virtual:
                 self.record.virtual[name][self._worlds] = tables[name]
@@ -138,5 +166,13 @@ class Edit:
                 self._backend.save(name, self._worlds, tables[name])
         if stale.any():
             self._backend.set_const(self._worlds[stale])
+        if names and self._backend.sleeps:
+            wake(self._backend, self._worlds)
         if moved.any():
             self._backend.forward(self._worlds[moved])
+
+
+def wake(backend: Backend, worlds: Ints) -> None:
+    """Wake sleeping bodies, which would ignore a changed model. MuJoCo takes a velocity of -0.0 as that signal."""
+    velocities = backend.state("qvel")
+    velocities[worlds] = np.where(velocities[worlds] == 0, -0.0, velocities[worlds])

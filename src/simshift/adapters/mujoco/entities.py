@@ -1,9 +1,14 @@
 """The names by which a model's entities are addressed."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
+
 import mujoco
 import numpy as np
 
-from simshift.spec.addressing import Owners, distinct
+from simshift.spec.addressing import Names, Owners, distinct
 from simshift.spec.arrays import Bools, Ints
 
 _OBJECTS = {
@@ -43,30 +48,49 @@ _TRANSMISSION_KINDS = _DRIVEN_KINDS | {
     int(mujoco.mjtTrn.mjTRN_BODY): "body",
 }
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def per_model(function: _Function) -> _Function:
+    """Cache a function of a model's structure, which never changes. Its results must not refer to the model."""
+    results: WeakKeyDictionary[mujoco.MjModel, dict[tuple[Any, ...], Any]] = WeakKeyDictionary()
+
+    @wraps(function)
+    def cached(model: mujoco.MjModel, *arguments: Any) -> Any:
+        known = results.setdefault(model, {})
+        if arguments not in known:
+            known[arguments] = function(model, *arguments)
+        return known[arguments]
+
+    return cast(_Function, cached)
+
 
 def _name(model: mujoco.MjModel, kind: str, position: int) -> str:
     return mujoco.mj_id2name(model, _OBJECTS[kind][0], position) or ""
 
 
-def entity_names(model: mujoco.MjModel, kind: str) -> list[str]:
+@per_model
+def entity_names(model: mujoco.MjModel, kind: str) -> Names:
     """Return what each entity answers to: dofs and unnamed actuators take their joint's name."""
     if kind == "world":
-        return ["world"]
+        return Names(["world"])
     if kind == "dof":
-        return [_name(model, "joint", joint) for joint in model.dof_jntid]
+        return Names(_name(model, "joint", joint) for joint in model.dof_jntid)
     names = [_name(model, kind, position) for position in range(getattr(model, _OBJECTS[kind][1]))]
     if kind == "actuator":
         for position, transmission in enumerate(model.actuator_trntype.tolist()):
             if not names[position] and transmission in _DRIVEN_KINDS:
                 names[position] = _name(model, _DRIVEN_KINDS[transmission], model.actuator_trnid[position, 0])
-    return names
+    return Names(names)
 
 
-def unique_names(model: mujoco.MjModel, kind: str) -> list[str]:
+@per_model
+def unique_names(model: mujoco.MjModel, kind: str) -> Names:
     """Return a distinct name for each entity; the unnamed and the namesakes carry their position."""
-    return distinct(entity_names(model, kind))
+    return Names(distinct(entity_names(model, kind)))
 
 
+@per_model
 def owners_of(model: mujoco.MjModel, kind: str) -> Owners:
     """Return how the entities of a kind hang in the tree of bodies."""
     parents = [-1, *model.body_parentid[1:].tolist()]
@@ -75,13 +99,14 @@ def owners_of(model: mujoco.MjModel, kind: str) -> Owners:
 
 def groups_of(model: mujoco.MjModel, kind: str, entities: Ints) -> dict[str, tuple[str, ...]]:
     """Return the names of the entities' bodies and joints, as far as they have any."""
-    groups = {"body": _owning_bodies(model, kind)}
+    groups: dict[str, Any] = {"body": _owning_bodies(model, kind)}
     if kind in ("joint", "dof"):
-        groups["joint"] = model.dof_jntid.tolist() if kind == "dof" else list(range(model.njnt))
-    names = {group: unique_names(model, group) for group, owners in groups.items() if owners}
+        groups["joint"] = model.dof_jntid if kind == "dof" else range(model.njnt)
+    names = {group: unique_names(model, group) for group, owners in groups.items() if len(owners)}
     return {group: tuple(names[group][groups[group][entity]] for entity in entities) for group in names}
 
 
+@per_model
 def _owning_bodies(model: mujoco.MjModel, kind: str) -> list[int]:
     """An actuator belongs to the body of what it drives, and a tendon to that of the first thing on its path."""
     if kind == "body":
@@ -101,14 +126,23 @@ def _owning_bodies(model: mujoco.MjModel, kind: str) -> list[int]:
     return [bodies[other][target] if other else -1 for other, target in targets]
 
 
-def subtree(model: mujoco.MjModel, root: int) -> Bools:
-    """Return which bodies are `root` or descend from it."""
-    inside = np.arange(model.nbody) == root
-    for body in range(root + 1, model.nbody):
-        inside[body] = inside[model.body_parentid[body]]
-    return inside
+@per_model
+def subtree_ends(model: mujoco.MjModel) -> Ints:
+    """Return the position after each body's last descendant. MuJoCo numbers a subtree's bodies in one run."""
+    ends, parents = list(range(1, model.nbody + 1)), model.body_parentid.tolist()
+    for body in range(model.nbody - 1, 0, -1):
+        ends[parents[body]] = max(ends[parents[body]], ends[body])
+    return np.array(ends)
 
 
+def in_subtrees(model: mujoco.MjModel, roots: Ints) -> Bools:
+    """Return which bodies are among `roots` or descend from one of them."""
+    size = model.nbody + 1
+    opened = np.bincount(roots, minlength=size) - np.bincount(subtree_ends(model)[roots], minlength=size)
+    return opened.cumsum()[:-1] > 0
+
+
+@per_model
 def moving_bodies(model: mujoco.MjModel) -> Bools:
     """Return which bodies forces can move."""
     return model.body_treeid >= 0
@@ -119,3 +153,14 @@ def colliding_geoms(model: mujoco.MjModel) -> Bools:
     colliding = (model.geom_contype | model.geom_conaffinity) != 0
     colliding[model.pair_geom1] = colliding[model.pair_geom2] = True
     return colliding
+
+
+def geoms_of(model: mujoco.MjModel, body: int) -> Ints:
+    """Return a body's own geoms."""
+    return model.body_geomadr[body] + np.arange(model.body_geomnum[body])
+
+
+def actuator_targets(model: mujoco.MjModel, kind: str) -> Ints:
+    """Return the joint or the tendon (`kind`) that each actuator drives, or -1 where it drives something else."""
+    transmissions = [transmission for transmission, driven in _DRIVEN_KINDS.items() if driven == kind]
+    return np.where(np.isin(model.actuator_trntype, transmissions), model.actuator_trnid[:, 0], -1)

@@ -7,28 +7,30 @@ recovered from a compiled model, and a change to one gives the body that a recom
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import product
 
 import mujoco
 import numpy as np
 
 from simshift.adapters.mujoco.binding import Obstacle, VirtualBinding
+from simshift.adapters.mujoco.conventions import looks_typed
 from simshift.adapters.mujoco.edit import Edit, Record, Tables
-from simshift.adapters.mujoco.entities import moving_bodies
+from simshift.adapters.mujoco.entities import geoms_of, moving_bodies
 from simshift.adapters.mujoco.inertia import (
     body_pseudo_inertia,
+    bounded,
     pseudo_inertia,
     rotation_matrices,
     set_inertials,
 )
+from simshift.adapters.mujoco.source import DeclaredMasses, Source
 from simshift.spec.arrays import Bools, Floats, Ints
-
-if TYPE_CHECKING:
-    from simshift.adapters.mujoco.source import Source
 
 # Relative. Compiled meshes keep their vertices in single precision.
 _TOLERANCE = 1e-5
-_MESH_INERTIAS = [getattr(mujoco.mjtMeshInertia, f"mjMESH_INERTIA_{way}") for way in ("LEGACY", "CONVEX", "EXACT")]
+_MESH_INERTIAS = [
+    getattr(mujoco.mjtMeshInertia, f"mjMESH_INERTIA_{way}") for way in ("LEGACY", "CONVEX", "EXACT", "SHELL")
+]
 _SOLIDS = [
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{shape}")) for shape in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX")
 ]
@@ -36,8 +38,14 @@ _MESH = int(mujoco.mjtGeom.mjGEOM_MESH)
 
 _EXPLICIT = Obstacle(
     "inert",
-    "does not give its body's inertia, which comes from an <inertial> element or from shells; "
+    "does not give its body's inertia, which comes from an <inertial> element; "
     "shift the body's 'body_mass_inertia' instead",
+)
+_ADJUSTED = Obstacle(
+    "unknown",
+    "belongs to a body whose inertia is not the sum of its geoms', as under the compiler's 'boundmass' or "
+    "'boundinertia'; shift the body's 'body_mass_inertia', or pass the MJCF as "
+    "MujocoDynamicsAdapter(model, data, source=<its path>)",
 )
 _AMBIGUOUS = Obstacle(
     "refused",
@@ -53,6 +61,8 @@ class _Geoms:
 
     at_unit_density: Floats
     obstacles: dict[int, Obstacle]
+    # The least mass and moment of inertia that the compiler gives a body.
+    bounds: tuple[float, float] = (0.0, 0.0)
 
     @cached_property
     def volumes(self) -> Floats:
@@ -71,14 +81,15 @@ class GeomMass(VirtualBinding):
 
     as_density: bool = False
 
-    def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
+    def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: Source | None) -> None:
         if self.field in record.virtual:
             return
         geoms = _Geoms(np.zeros((model.ngeom, 4, 4)), {})
         densities = np.zeros(model.ngeom)
         declared = source.declared_masses(model) if source else None
+        geoms.bounds = declared.bounds if declared else geoms.bounds
         for body in np.unique(model.geom_bodyid):
-            own = (model.geom_bodyid == body).nonzero()[0]
+            own = geoms_of(model, body)
             found = _recover(model, record, body, own, declared) if moving_bodies(model)[body] else _STATIC
             if isinstance(found, Obstacle):
                 geoms.obstacles.update(dict.fromkeys(own.tolist(), found))
@@ -106,48 +117,65 @@ class GeomMass(VirtualBinding):
         densities = edit.current("geom_density")[:, siblings]
         changed = (densities != edit.nominal("geom_density")[:, siblings])[..., 0]
         matrices = np.add.reduceat(densities[..., None] * geoms.at_unit_density[siblings], firsts, axis=1)
-        set_inertials(edit, bodies, matrices, ~np.logical_or.reduceat(changed, firsts, axis=1))
+        set_inertials(edit, bodies, matrices, ~np.logical_or.reduceat(changed, firsts, axis=1), geoms.bounds)
 
 
-def weighed_by_geoms(model: mujoco.MjModel, record: Record, source: "Source | None") -> Bools:
+def weighed_by_geoms(model: mujoco.MjModel, record: Record, source: Source | None) -> Bools:
     """Return which bodies have no <inertial> that counts. Without the MJCF: those that their geoms add up to."""
     if source and (explicit := source.explicit_inertials(model)) is not None:
         return ~explicit
     inferred = record.nominal["body_mass"][0, :, 0] == 0
     for body in np.unique(model.geom_bodyid[~inferred[model.geom_bodyid]]):
-        inferred[body] = _recover(model, record, body, (model.geom_bodyid == body).nonzero()[0], None) is not _EXPLICIT
+        inferred[body] = _recover(model, record, body, geoms_of(model, body), None) is not _EXPLICIT
     return inferred
 
 
 def _recover(
-    model: mujoco.MjModel, record: Record, body: int, geoms: Ints, declared: tuple[Floats, Floats] | None
+    model: mujoco.MjModel, record: Record, body: int, geoms: Ints, declared: DeclaredMasses | None
 ) -> tuple[Floats, Floats] | Obstacle:
     """Return the geoms' pseudo-inertias at unit density, and the densities that add up to the body's."""
+    if declared is not None and declared.explicit[body]:
+        return _EXPLICIT
     target = body_pseudo_inertia(record.nominal.__getitem__, np.array([body]))[0, 0]
     # Lengths in units of the body's own extent, so that one tolerance suits all entries.
     extent = np.sqrt(np.trace(target[:3, :3]) / target[3, 3]) if target[3, 3] else 0.0
     units = np.array([1.0, 1.0, 1.0, extent or 1.0])
     weights = np.outer(units, units).ravel()
     goal = target.ravel() * weights
-    verdict = _EXPLICIT
-    for way in _MESH_INERTIAS if (model.geom_type[geoms] == _MESH).any() else _MESH_INERTIAS[:1]:
-        shapes = np.array([_at_unit_density(model, record, geom, way) for geom in geoms])
+
+    def is_goal(matrix: Floats) -> bool:
+        return bool(np.linalg.norm(matrix.ravel() * weights - goal) <= _TOLERANCE * np.linalg.norm(goal))
+
+    known = None if declared is None else (declared.masses[geoms], declared.densities[geoms])
+    # The mass of an <inertial> element is a typed number, unless the compiler has scaled it.
+    verdict = _EXPLICIT if declared is None and looks_typed(target[3, 3]) else _ADJUSTED
+    for shapes in _ways_to_weigh(model, record, geoms, declared):
         basis = shapes.reshape(-1, 16) * weights
         solved, _, rank, _ = np.linalg.lstsq(basis.T, goal, rcond=_TOLERANCE)
-        if np.linalg.norm(solved @ basis - goal) > _TOLERANCE * np.linalg.norm(goal):
-            continue
-        known = None if declared is None else (declared[0][geoms], declared[1][geoms])
         for densities in _candidates(shapes, solved, rank, known):
             total = densities @ shapes[:, 3, 3]
             # The compiler's 'settotalmass' scales all densities alike.
-            densities = densities * (target[3, 3] / total if total else 0.0)
-            if np.linalg.norm(densities @ basis - goal) <= _TOLERANCE * np.linalg.norm(goal):
+            scaled = densities * (target[3, 3] / total if total else 0.0)
+            summed = np.tensordot(scaled, shapes, 1)
+            is_bounded = declared is not None and total and any(declared.bounds)
+            if declared and is_bounded and is_goal(bounded(np.tensordot(densities, shapes, 1), declared.bounds)):
+                return shapes, densities
+            if is_goal(summed):
                 # What rounding leaves over is shared out by mass, so that the geoms add up to the body exactly.
-                rest = (target - np.tensordot(densities, shapes, 1)) / (target[3, 3] or 1.0)
-                return shapes + rest * shapes[:, 3:, 3:], densities
-        if declared is None and rank < np.count_nonzero(shapes[:, 3, 3]):
+                return shapes + (target - summed) / (target[3, 3] or 1.0) * shapes[:, 3:, 3:], scaled
+        if declared is None and rank < np.count_nonzero(shapes[:, 3, 3]) and is_goal(np.tensordot(solved, shapes, 1)):
             verdict = _AMBIGUOUS
     return verdict
+
+
+def _ways_to_weigh(
+    model: mujoco.MjModel, record: Record, geoms: Ints, declared: DeclaredMasses | None
+) -> Iterator[Floats]:
+    """Yield the geoms' pseudo-inertias at unit density, for each way in which the compiler may have weighed them."""
+    ways = _MESH_INERTIAS if (model.geom_type[geoms] == _MESH).any() else _MESH_INERTIAS[:1]
+    shells = [declared.shells[geoms]] if declared else [np.full(len(geoms), is_shell) for is_shell in (False, True)]
+    for own, way in product(shells, ways):
+        yield np.array([_at_unit_density(model, record, *pair, way) for pair in zip(geoms, own, strict=True)])
 
 
 def _candidates(shapes: Floats, solved: Floats, rank: int, declared: tuple[Floats, Floats] | None) -> Iterator[Floats]:
@@ -164,7 +192,9 @@ def _candidates(shapes: Floats, solved: Floats, rank: int, declared: tuple[Float
         yield np.where(solved * volumes > _TOLERANCE * (solved @ volumes), solved, 0.0)
 
 
-def _at_unit_density(model: mujoco.MjModel, record: Record, geom: int, way: mujoco.mjtMeshInertia) -> Floats:
+def _at_unit_density(
+    model: mujoco.MjModel, record: Record, geom: int, is_shell: bool, way: mujoco.mjtMeshInertia
+) -> Floats:
     """Let the compiler weigh one geom, and return its pseudo-inertia in its body's frame."""
     shape = int(model.geom_type[geom])
     if shape != _MESH and shape not in _SOLIDS:
@@ -179,6 +209,7 @@ def _at_unit_density(model: mujoco.MjModel, record: Record, geom: int, way: mujo
         alone.meshname, alone.contype, alone.conaffinity = "mesh", 0, 0
     else:
         alone.size = record.nominal["geom_size"][0, geom]
+        alone.typeinertia = mujoco.mjtGeomInertia(int(is_shell))
     try:
         body = spec.compile().body(1)
     except ValueError:

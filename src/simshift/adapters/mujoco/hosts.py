@@ -15,10 +15,12 @@ class Host:
         task: The object that owns the model.
         rebuilder: The object and the method that compile a new model during a reset, if any do.
         splits_steps: Whether a step starts from what the step before computed, and so misses a write between them.
+        starts_from_model: Whether a reset starts near the model's own pose, as far as is known.
     """
 
     rebuilder: tuple[Any, str] | None = None
     splits_steps = False
+    starts_from_model = True
 
     def __init__(self, env: Any) -> None:
         self.env = self.task = env
@@ -61,6 +63,7 @@ class DmControl(Host):
     """A dm_control environment, bare or inside Shimmy's."""
 
     splits_steps = True
+    starts_from_model = False
 
     def __init__(self, env: Any) -> None:
         self.env, self.task = env, vars(env).get("_env", env)
@@ -84,6 +87,8 @@ class DmControl(Host):
 
 class Robosuite(Host):
     """robosuite, whose `sim.model` and `sim.data` wrap MuJoCo's."""
+
+    starts_from_model = False
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)

@@ -35,19 +35,35 @@ def body_pseudo_inertia(tables: Tables, bodies: Ints) -> Floats:
     return pseudo_inertia(*(tables(field)[:, bodies] for field in INERTIAL_FIELDS))
 
 
-def set_inertials(edit: Edit, bodies: Ints, matrices: Floats, is_nominal: Bools) -> None:
-    """Stage the inertial fields for (worlds, bodies, 4, 4) matrices.
-
-    Where `is_nominal` (worlds, bodies), the nominal values are written, free of rounding.
-    """
+def _principal_frames(matrices: Floats) -> list[Floats]:
+    """Return the values of `INERTIAL_FIELDS` for (worlds, bodies, 4, 4) matrices."""
     mass = matrices[..., 3, 3:]
     centre = matrices[..., :3, 3] / mass
     spread, axes = np.linalg.eigh(matrices[..., :3, :3] - matrices[..., :3, 3:] * centre[..., None, :])
     spread = np.maximum(spread, 0.0)
     axes *= np.linalg.det(axes)[..., None, None]
-    values = [mass, centre, _quaternions(axes), spread.sum(axis=-1, keepdims=True) - spread]
+    return [mass, centre, _quaternions(axes), spread.sum(axis=-1, keepdims=True) - spread]
+
+
+def bounded(matrix: Floats, bounds: tuple[float, float]) -> Floats:
+    """Raise one body's mass and moments of inertia to the least that the compiler allows."""
+    mass, centre, quaternion, moments = _principal_frames(matrix[None, None])
+    return pseudo_inertia(np.maximum(mass, bounds[0]), centre, quaternion, np.maximum(moments, bounds[1]))[0, 0]
+
+
+def set_inertials(
+    edit: Edit, bodies: Ints, matrices: Floats, is_nominal: Bools, bounds: tuple[float, float] = (0.0, 0.0)
+) -> None:
+    """Stage the inertial fields for (worlds, bodies, 4, 4) matrices.
+
+    Where `is_nominal` (worlds, bodies), the nominal values are written, free of rounding. `bounds` are the least
+    mass and the least moment of inertia.
+    """
+    values = _principal_frames(matrices)
     if edit.model.body_simple[bodies].any():
         values = _in_nominal_frames(edit, bodies, matrices, values)
+    if any(bounds):
+        values[0], values[3] = np.maximum(values[0], bounds[0]), np.maximum(values[3], bounds[1])
     if is_nominal.any():
         nominal = (edit.nominal(field)[:, bodies] for field in INERTIAL_FIELDS)
         values = [np.where(is_nominal[..., None], old, new) for old, new in zip(nominal, values, strict=True)]

@@ -1,12 +1,15 @@
 """Parameters whose value stands in more than one place of a model."""
 
+from dataclasses import dataclass
+
 import mujoco
 import numpy as np
 
-from simshift.adapters.mujoco.binding import Binding, in_proportion
+from simshift.adapters.mujoco.binding import Binding, Details, in_proportion
 from simshift.adapters.mujoco.edit import Edit, Record, Tables
-from simshift.adapters.mujoco.rules import FREE, PID
-from simshift.spec.arrays import Floats, Ints
+from simshift.adapters.mujoco.entities import actuator_targets
+from simshift.adapters.mujoco.rules import FREE, is_free
+from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.errors import ShiftError
 
 
@@ -50,16 +53,61 @@ def _inverse(values: Floats) -> Floats:
     return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
 
 
+def keyframe_places(model: mujoco.MjModel, record: Record, body: int) -> tuple[str, Ints, Bools] | None:
+    """For a free or mocap body, return the keyframes' field and columns that hold its position.
+
+    The third item says which keyframes have no position of their own, so that the compiler has copied the body's.
+    """
+    if model.body_mocapid[body] >= 0:
+        name, first = "key_mpos", 3 * model.body_mocapid[body]
+        mocaps = (model.body_mocapid >= 0).nonzero()[0]
+        defaults = record.nominal["body_pos"][0, mocaps[np.argsort(model.body_mocapid[mocaps])]].ravel()
+    elif is_free(model, body):
+        name, first = "key_qpos", model.jnt_qposadr[model.body_jntadr[body]]
+        defaults = record.nominal["qpos0"][0, :, 0]
+    else:
+        return None
+    # A keyframe may give only its first numbers, and the compiler fills in the rest.
+    return name, first + np.arange(3), (record.nominal[name][0, :, first:] == defaults[first:]).all(axis=1)
+
+
 class BodyPosition(Binding):
-    """A body's position. For a free body the compiler copies it into the reference poses."""
+    """A body's position. For a free or mocap body, the compiler copies it into the reference poses and keyframes."""
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         super().put(edit, entities, components, values)
         model = edit.model
         free = np.isin(entities, model.jnt_bodyid[model.jnt_type == FREE])
         if free.any():
-            for field in self.also:
+            for field in ("qpos0", "qpos_spring"):
                 _set_positions(edit, field, entities[free], components, values[:, free])
+
+    def follow(self, edit: Edit, entities: Ints, details: Details) -> None:
+        for body in entities.tolist() if edit.model.nkey and details.moves_keyframes else ():
+            if (places := keyframe_places(edit.model, edit.record, body)) and places[2].any():
+                edit.follow(places[0], places[2].nonzero()[0], edit.current(self.field)[:, None, body], places[1])
+
+
+@dataclass(frozen=True)
+class Limit(Binding):
+    """One end of a joint's or a tendon's (`kind`) range. A servo with `inheritrange` takes its own range from it."""
+
+    kind: str = "joint"
+
+    def follow(self, edit: Edit, entities: Ints, details: Details) -> None:
+        model, shares = edit.model, details.conventions.inherited_range
+        if not shares.any():
+            return
+        targets = actuator_targets(model, self.kind)
+        heirs = (shares > 0) & np.isin(targets, entities)
+        # A servo that integrates its command limits the integral, and any other one the command itself.
+        integrates = model.actuator_dyntype == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
+        for name, own in (("actuator_ctrlrange", heirs & ~integrates), ("actuator_actrange", heirs & integrates)):
+            if own.any():
+                rows = model.actuator_ctrladr[own] if name == "actuator_ctrlrange" else own.nonzero()[0]
+                change = (edit.current(self.field) - edit.nominal(self.field))[:, targets[own]]
+                middle = change.mean(axis=-1, keepdims=True)
+                edit.follow(name, rows, edit.nominal(name)[:, rows] + middle + (change - middle) * shares[own, None])
 
 
 class FreePosition(Binding):
@@ -73,56 +121,6 @@ class FreePosition(Binding):
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         _set_positions(edit, "qpos", entities, components, values)
-
-
-class Gear(Binding):
-    """An actuator's gear. A muscle's range of lengths is measured through the gear, and follows it."""
-
-    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        super().put(edit, entities, components, values)
-        muscles = entities[edit.model.actuator_gaintype[entities] == int(mujoco.mjtGain.mjGAIN_MUSCLE)]
-        if len(muscles):
-            rows = edit.model.actuator_outadr[muscles]
-            new, old = (table(self.field)[:, rows, :1] for table in (edit.current, edit.nominal))
-            ratio = np.divide(new, old, out=np.ones_like(new), where=new * old != 0)
-            edit.set("actuator_lengthrange", rows, np.sort(edit.nominal("actuator_lengthrange")[:, rows] * ratio))
-
-
-class ServoGain(Binding):
-    """A servo's gain: minus a column of its bias, and the gain on its command where they go together."""
-
-    def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
-        return 0.0 - super().get(model, tables, entities)
-
-    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        super().put(edit, entities, components, 0.0 - values)
-        # A PID actuator derives the command's gain itself, and keeps its integral gain in that column.
-        commanded = edit.model.actuator_gaintype[entities] != PID
-        if self.column == 2:
-            bias = edit.record.nominal[self.field][0, entities]
-            commanded &= (bias[:, 1] == 0) & (bias[:, 2] != 0)
-        rows, new = entities[commanded], values[:, commanded]
-        gain, old = (
-            edit.nominal("actuator_gainprm")[:, rows, :1],
-            -edit.nominal(self.field)[:, rows, self.column, None],
-        )
-        edit.set("actuator_gainprm", rows, in_proportion(gain, new, old, new), [0])
-
-
-class ForceLimit(Binding):
-    """The larger end of an actuator's force range; the other follows. As in MJCF, 0 means no limit."""
-
-    def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
-        largest = np.abs(tables(self.field)[:, entities]).max(axis=-1, keepdims=True)
-        return largest * tables("actuator_forcelimited")[:, entities]
-
-    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        ends, old = edit.nominal(self.field)[:, entities], self.get(edit.model, edit.nominal, entities)
-        # An orientation servo limits the norm of its torque, and its range must start at 0.
-        lowest = np.where(edit.model.actuator_outnum[entities] > 1, 0.0, -1.0)
-        fresh = np.where(values > 0, values * np.stack([lowest, np.ones_like(lowest)], axis=-1), ends)
-        edit.set(self.field, entities, in_proportion(ends, values, old, fresh))
-        edit.set("actuator_forcelimited", entities, values > 0)
 
 
 class RestLength(Binding):
@@ -156,10 +154,13 @@ class Orientation(Binding):
     """A quaternion, normalised as the compiler would."""
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        nominal = edit.nominal(self.field)[:, entities]
+        edit.set(self.field, entities, self.completed(edit.nominal(self.field)[:, entities], components, values))
+
+    def completed(self, nominal: Floats, components: Ints, values: Floats) -> Floats:
+        """Return unit quaternions, whose components that are not addressed start from the nominal ones."""
         quaternions = np.broadcast_to(nominal, (len(values), *nominal.shape[1:])).copy()
         quaternions[..., components] = values
         norms = np.linalg.norm(quaternions, axis=-1, keepdims=True)
         if not norms.all():
             raise ShiftError(f"{self.field} would be all zeros, which is no orientation")
-        edit.set(self.field, entities, quaternions / np.where(np.abs(norms - 1) < 1e-12, 1.0, norms))
+        return quaternions / np.where(np.abs(norms - 1) < 1e-12, 1.0, norms)

@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 
 from simshift.adapters.mujoco.backends import Backend
-from simshift.adapters.mujoco.edit import Edit, needs_set_const
+from simshift.adapters.mujoco.edit import Edit, needs_set_const, wake
+from simshift.adapters.mujoco.table import read
+from simshift.adapters.selection import Selection
 from simshift.adapters.undo import take_back
-from simshift.spec.arrays import Ints
+from simshift.spec.arrays import Floats, Ints
 
 
 class PreparedEdit:
@@ -45,6 +47,11 @@ class PreparedEdit:
                 return False
         return True
 
+    def last_written(self, worlds: Ints, selection: Selection) -> Floats:
+        """Return what a selection read right after the last write."""
+        live = Edit(self._backend, self._record, worlds).live
+        return read(self._model, lambda name: self._due[name][worlds] if name in self._due else live(name), selection)
+
     def write(self, worlds: Ints, rows: Ints) -> bool:
         """Give each world its row, or return `False` if the rows are out of date. A failure undoes it."""
         if not self.is_intact(worlds):
@@ -64,6 +71,8 @@ class PreparedEdit:
         return True
 
     def _save(self, worlds: Ints, values: dict[str, np.ndarray]) -> None:
+        if self._refreshes and self._backend.constants:
+            self._backend.constants.before_write(worlds)
         for name, own in values.items():
             if (live := self._live[name]) is None:
                 self._backend.save(name, worlds, own)
@@ -71,5 +80,7 @@ class PreparedEdit:
                 live[worlds] = own
         if self._refreshes:
             self._backend.set_const(worlds)
+        if values and self._backend.sleeps:
+            wake(self._backend, worlds)
         if values and self._backend.splits_steps:
             self._backend.forward(worlds)

@@ -7,7 +7,7 @@ import numpy as np
 
 from simshift.adapters.mujoco.binding import VirtualBinding
 from simshift.adapters.mujoco.edit import Edit, Record
-from simshift.adapters.mujoco.entities import subtree
+from simshift.adapters.mujoco.entities import in_subtrees, subtree_ends
 from simshift.adapters.mujoco.inertia import body_pseudo_inertia, set_inertials
 from simshift.adapters.mujoco.rules import ASSET_SHAPES
 from simshift.spec.arrays import Bools, Floats, Ints
@@ -57,14 +57,16 @@ class BodyScale(VirtualBinding):
     def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
         if self.field not in record.virtual:
             record.add_virtual(self.field, np.ones((model.nbody, 1)), num_worlds)
-            record.derived["subtrees"] = np.array([subtree(model, body) for body in range(model.nbody)])
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        model, subtrees = edit.model, edit.record.derived["subtrees"]
-        # Parents have lower positions than their children.
-        for column in np.argsort(entities):
-            edit.set(self.field, subtrees[entities[column]].nonzero()[0], values[:, column, None])
-        scales, resized = edit.current(self.field), subtrees[entities].any(axis=0)
+        model, ends = edit.model, subtree_ends(edit.model)
+        # Parents have lower positions than their children, so the nearer root comes later and wins.
+        columns = np.full(model.nbody, -1)
+        for column in np.argsort(entities).tolist():
+            columns[entities[column] : ends[entities[column]]] = column
+        resized = in_subtrees(model, entities)
+        edit.set(self.field, resized.nonzero()[0], values[:, columns[resized]])
+        scales = edit.current(self.field)
         for field, (owner_array, power) in SCALED_FIELDS.items():
             owners = np.arange(model.nbody) if owner_array is None else getattr(model, owner_array)
             due = resized[owners]

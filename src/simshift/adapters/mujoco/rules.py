@@ -1,10 +1,12 @@
 """Which entities a parameter does not suit, and why."""
 
 import mujoco
+import numpy as np
 
 from simshift.adapters.mujoco.binding import Obstacle
 from simshift.adapters.mujoco.edit import Record
-from simshift.adapters.mujoco.entities import colliding_geoms, moving_bodies, subtree, unique_names
+from simshift.adapters.mujoco.entities import colliding_geoms, moving_bodies, per_model, subtree_ends, unique_names
+from simshift.spec.arrays import Ints
 
 FREE = int(mujoco.mjtJoint.mjJNT_FREE)
 _SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
@@ -48,16 +50,22 @@ def free_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | No
     return None if is_free(model, body) else Obstacle("absent", "has no free joint; use 'body_pos_xyz'")
 
 
+@per_model
+def _colliding_assets(model: mujoco.MjModel) -> tuple[Ints, Ints]:
+    """Return the colliding meshes and height fields, and their bodies in rising order."""
+    geoms = (np.isin(model.geom_type, ASSET_SHAPES) & colliding_geoms(model)).nonzero()[0]
+    return geoms, model.geom_bodyid[geoms]
+
+
 def scalable_body(model: mujoco.MjModel, record: Record, body: int) -> Obstacle | None:
-    blocking = subtree(model, body)[model.geom_bodyid] & colliding_geoms(model)
-    for geom in blocking.nonzero()[0] if body else ():
-        if model.geom_type[geom] in ASSET_SHAPES:
-            name = unique_names(model, "geom")[geom]
-            return Obstacle(
-                "refused",
-                f"carries {name!r}, a colliding mesh, which cannot be resized in a compiled model; "
-                "give it primitive collision geoms, or scale the mesh in the MJCF",
-            )
+    geoms, bodies = _colliding_assets(model)
+    first = bodies.searchsorted(body)
+    if body and first < len(bodies) and bodies[first] < subtree_ends(model)[body]:
+        return Obstacle(
+            "refused",
+            f"carries {unique_names(model, 'geom')[geoms[first]]!r}, a colliding mesh, which cannot be resized in a "
+            "compiled model; give it primitive collision geoms, or scale the mesh in the MJCF",
+        )
     return real_body(model, record, body)
 
 
@@ -66,7 +74,7 @@ def resizable_geom(model: mujoco.MjModel, record: Record, geom: int) -> Obstacle
         return Obstacle("inert", "is a plane, which is endless for contacts; address another geom")
     if model.geom_type[geom] in ASSET_SHAPES:
         return Obstacle(
-            "refused" if colliding_geoms(model)[geom] else "absent",
+            "refused" if geom in _colliding_assets(model)[0] else "absent",
             "takes its shape from a mesh or height field, which cannot be resized in a compiled model; "
             "address only primitive geoms, or scale the asset in the MJCF",
         )

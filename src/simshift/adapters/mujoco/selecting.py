@@ -7,20 +7,21 @@ import mujoco
 import numpy as np
 
 from simshift.adapters.limits import Limits
-from simshift.adapters.mujoco.binding import Binding
+from simshift.adapters.mujoco.actuators import damping_at_ratio
+from simshift.adapters.mujoco.binding import Binding, Details
 from simshift.adapters.mujoco.classes import MEANINGS, members
+from simshift.adapters.mujoco.conventions import Conventions
 from simshift.adapters.mujoco.edit import Record
-from simshift.adapters.mujoco.entities import entity_names, groups_of, owners_of, subtree, unique_names
+from simshift.adapters.mujoco.entities import entity_names, groups_of, in_subtrees, owners_of, unique_names
 from simshift.adapters.mujoco.rules import ASSET_SHAPES
 from simshift.adapters.mujoco.source import Source
 from simshift.adapters.obstacles import sift, world_component
 from simshift.adapters.selection import Selection
 from simshift.spec.addressing import match_components, match_entities
-from simshift.spec.arrays import Bools, Floats
+from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.errors import ShiftWarning, listing
 from simshift.spec.vocabulary import POSITIVE, Parameter
 
-NO_COLOUR = (0.5, 0.5, 0.5, 1.0)
 _SIZES_USED = {
     int(mujoco.mjtGeom.mjGEOM_SPHERE): 1,
     int(mujoco.mjtGeom.mjGEOM_CAPSULE): 2,
@@ -37,7 +38,8 @@ def select(
     component: Any,
     *,
     for_writing: bool,
-    source: Source | None = None,
+    source: Source | None,
+    details: Details,
 ) -> Selection:
     """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
     if parameter.kind == "world":
@@ -59,8 +61,12 @@ def select(
     # A free joint's position has no stand-in on other bodies, so even reading must leave them out.
     kept, warnings = sift(match, obstacles if for_writing or parameter.is_state else {}, names)
     entities = np.array(match.positions)[kept]
+    items = index if isinstance(index, list) else [index]
+    named = set(match.explicit)
+    if kind in ("joint", "dof") and any(str(item).strip() == "is:free" for item in items):
+        named.update(members(model, record, source, kind, "free").nonzero()[0].tolist())
     if parameter.name == "body_scale" and for_writing:
-        warnings += _mesh_warnings(model, entities.tolist())
+        warnings += _mesh_warnings(model, entities)
     if parameter.name == "actuator_gear" and component is None and for_writing:
         warnings += _gear_warnings(record, model.actuator_outadr[entities], [names[entity] for entity in entities])
     return Selection(
@@ -72,13 +78,23 @@ def select(
         match.single,
         np.array(kept),
         tuple(warnings),
+        replace(details, named=np.array([entity in named for entity in entities.tolist()], dtype=bool)),
         groups=groups_of(model, kind, entities),
     )
 
 
-def _mesh_warnings(model: mujoco.MjModel, roots: list[int]) -> list[ShiftWarning]:
+def edited_damping(record: Record, biases: Floats, conventions: Conventions) -> Bools:
+    """Return the servos whose velocity gain in `biases` no longer is the one that their `dampratio` gives."""
+    rows, edited = conventions.damping_ratio.nonzero()[0], np.zeros(len(conventions.damping_ratio), dtype=bool)
+    due = damping_at_ratio(record.nominal["actuator_biasprm"], biases, rows)
+    # MuJoCo Warp keeps single precision.
+    edited[rows] = ~np.isclose(biases[:, rows, 2:3], due, rtol=1e-5, atol=0).all(axis=(0, 2))
+    return edited
+
+
+def _mesh_warnings(model: mujoco.MjModel, roots: Ints) -> list[ShiftWarning]:
     meshes = np.isin(model.geom_type, ASSET_SHAPES)
-    if not any((subtree(model, root)[model.geom_bodyid] & meshes).any() for root in roots):
+    if not (model.geom_bodyid[meshes].size and in_subtrees(model, roots)[model.geom_bodyid[meshes]].any()):
         return []
     return [ShiftWarning("the physics is resized, but meshes that are only drawn keep their size in images")]
 
@@ -107,11 +123,3 @@ def limits_of(model: mujoco.MjModel, selection: Selection, outright: bool) -> Li
         positive = selection.nominal > 0
         return Limits(selection, np.where(positive, POSITIVE.low, -np.inf), np.where(positive, np.inf, 0.0))
     return limits
-
-
-def shown_colours(model: mujoco.MjModel, record: Record, selection: Selection) -> Floats:
-    """Return the geoms' colours: a geom that has none of its own shows its material's."""
-    own, materials = selection.nominal_rows[0].copy(), model.geom_matid[selection.entities]
-    inherits = (materials >= 0) & (own == NO_COLOUR).all(axis=1)
-    own[inherits] = record.nominal["mat_rgba"][0, materials[inherits]]
-    return own

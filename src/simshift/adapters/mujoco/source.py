@@ -2,7 +2,7 @@
 
 import copy
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -11,45 +11,74 @@ from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.errors import ShiftError
 
 
+class DeclaredMasses(NamedTuple):
+    """What the compiler has made the bodies' masses from.
+
+    Attributes:
+        masses: Each geom's declared mass; NaN if it has none, and 0 if the compiler ignores the geom.
+        densities: Each geom's declared density, likewise.
+        shells: The geoms whose mass lies on their surface.
+        explicit: The bodies that take their mass from an <inertial> element.
+        bounds: The compiler's `boundmass` and `boundinertia`.
+    """
+
+    masses: Floats
+    densities: Floats
+    shells: Bools
+    explicit: Bools
+    bounds: tuple[float, float]
+
+
 class Source:
     """An MJCF file or an `MjSpec`."""
 
     def __init__(self, origin: str | os.PathLike[str] | mujoco.MjSpec) -> None:
         self._origin = origin
 
-    def _open(self, model: mujoco.MjModel) -> tuple[mujoco.MjSpec, mujoco.MjModel] | None:
-        """Return a private spec and its model, unless they no longer describe `model`."""
+    def parse(self) -> mujoco.MjSpec | None:
+        """Return a private spec that is not compiled yet, or `None` if the file can no longer be read."""
         try:
-            is_spec = isinstance(self._origin, mujoco.MjSpec)
-            spec = self._origin.copy() if is_spec else mujoco.MjSpec.from_file(os.fspath(self._origin))  # type: ignore[union-attr]
+            if isinstance(self._origin, mujoco.MjSpec):
+                return self._origin.copy()
+            return mujoco.MjSpec.from_file(os.fspath(self._origin))
+        except ValueError:
+            return None
+
+    def open(self, model: mujoco.MjModel) -> tuple[mujoco.MjSpec, mujoco.MjModel] | None:
+        """Return a private spec and its model, unless they no longer describe `model`."""
+        spec = self.parse()
+        if spec is None:
+            return None
+        try:
             compiled = spec.compile()
         except ValueError:
             return None
-        same = all(getattr(compiled, size) == getattr(model, size) for size in ("nq", "nbody", "ngeom", "names"))
+        same = all(getattr(compiled, size) == getattr(model, size) for size in ("nq", "nu", "nbody", "ngeom", "names"))
         return (spec, compiled) if same else None
 
-    def declared_masses(self, model: mujoco.MjModel) -> tuple[Floats, Floats] | None:
-        """Return each geom's declared mass (NaN if it has none) and density; 0 if the compiler ignores it."""
-        opened = self._open(model)
+    def declared_masses(self, model: mujoco.MjModel) -> DeclaredMasses | None:
+        """Return what the MJCF says about each geom's mass."""
+        opened = self.open(model)
         if opened is None:
             return None
-        spec = opened[0]
-        masses, densities = np.zeros(model.ngeom), np.zeros(model.ngeom)
-        first, last = spec.compiler.inertiagrouprange
+        spec, compiler = opened[0], opened[0].compiler
+        masses, densities, shells = np.zeros(model.ngeom), np.zeros(model.ngeom), np.zeros(model.ngeom, dtype=bool)
+        first, last = compiler.inertiagrouprange
         explicit = _explicit_inertials(spec)
         for geom in spec.geoms:
             if first <= geom.group <= last and not explicit[model.geom_bodyid[geom.id]]:
                 masses[geom.id], densities[geom.id] = geom.mass, geom.density
-        return masses, densities
+            shells[geom.id] = geom.typeinertia == mujoco.mjtGeomInertia.mjINERTIA_SHELL
+        return DeclaredMasses(masses, densities, shells, explicit, (compiler.boundmass, compiler.boundinertia))
 
     def explicit_inertials(self, model: mujoco.MjModel) -> Bools | None:
         """Return which bodies take their mass from an <inertial> element."""
-        opened = self._open(model)
+        opened = self.open(model)
         return None if opened is None else _explicit_inertials(opened[0])
 
     def without_simple_bodies(self, model: mujoco.MjModel, bodies: Ints) -> mujoco.MjModel | None:
         """Compile `model` again with `simple="false"` on `bodies`, keeping every edit made since."""
-        opened = self._open(model)
+        opened = self.open(model)
         if opened is None:
             return None
         spec, original = opened
@@ -59,17 +88,21 @@ class Source:
             if relaxed[body.id]:
                 body.simple = False
         fresh = spec.compile()
+        edited = {}
         for field in dir(model):
             value = None if field.startswith("_") else getattr(model, field)
-            edited = isinstance(value, np.ndarray) and not np.array_equal(value, getattr(original, field))
-            if edited and not field.startswith(("body_simple", "dof_simplenum", "M_", "map")):
-                getattr(fresh, field)[...] = value
+            differs = isinstance(value, np.ndarray) and not np.array_equal(value, getattr(original, field))
+            if differs and not field.startswith(("body_simple", "dof_simplenum", "M_", "map")):
+                getattr(fresh, field)[...] = edited[field] = value
         for field in dir(model.opt):
             if not field.startswith("_") and not callable(getattr(model.opt, field)):
                 setattr(fresh.opt, field, getattr(model.opt, field))
         fresh.vis.global_.offwidth = model.vis.global_.offwidth
         fresh.vis.global_.offheight = model.vis.global_.offheight
         mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
+        # The refresh has overwritten the constants that the task set by hand.
+        for field in edited.keys() & mujoco.MjModel._setconst_outputs:
+            getattr(fresh, field)[...] = edited[field]
         return fresh
 
 

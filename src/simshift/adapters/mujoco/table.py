@@ -1,27 +1,36 @@
 """Where each parameter of the vocabulary lives in a MuJoCo model."""
 
+from collections.abc import Iterable
+
+import mujoco
+import numpy as np
+
 from simshift.adapters.mujoco import mocap_gain, rules
+from simshift.adapters.mujoco.actuators import TOTAL_FORCE_RANGES, ForceLimit, Gear, ServoGain
 from simshift.adapters.mujoco.binding import Binding
 from simshift.adapters.mujoco.contact_spring import ContactSpring
 from simshift.adapters.mujoco.drives import DriveGain, driven_dof, driven_joint
+from simshift.adapters.mujoco.edit import Edit, Tables
 from simshift.adapters.mujoco.geom_mass import GeomMass, massive_geom
+from simshift.adapters.mujoco.geoms import GeomColour, GeomOrientation, GeomPosition
 from simshift.adapters.mujoco.inertia import INERTIAL_FIELDS
 from simshift.adapters.mujoco.linked import (
     BodyPosition,
-    ForceLimit,
     FreePosition,
-    Gear,
     InverseMass,
+    Limit,
     MassWithInertia,
     Orientation,
     PairFriction,
     RestLength,
-    ServoGain,
 )
 from simshift.adapters.mujoco.reshaping import SCALED_FIELDS, BodyScale, PseudoInertia
+from simshift.adapters.selection import Selection, Write
+from simshift.spec.arrays import Floats
 from simshift.spec.vocabulary import Parameter
 
-_POSES = ("qpos0", "qpos_spring")
+_POSES = ("qpos0", "qpos_spring", "key_qpos", "key_mpos")
+_INHERITED = ("actuator_ctrlrange", "actuator_actrange")
 _KP = ServoGain("actuator_biasprm", 1, rules.position_servo, also=("actuator_gainprm",))
 _KD = ServoGain("actuator_biasprm", 2, rules.servo, also=("actuator_gainprm",))
 
@@ -38,7 +47,7 @@ BINDINGS: dict[str, Binding] = {
     "body_pos": BodyPosition("body_pos", rule=rules.real_body, also=_POSES),
     "body_inertia": Binding("body_inertia", rule=rules.massive_body),
     "body_pos_xyz": BodyPosition("body_pos", rule=rules.real_body, also=_POSES),
-    "geom_rgba": Binding("geom_rgba"),
+    "geom_rgba": GeomColour("geom_rgba", also=("mat_rgba",)),
     "mat_rgba": Binding("mat_rgba"),
     "light_diffuse": Binding("light_diffuse"),
     "light_ambient": Binding("light_ambient"),
@@ -60,8 +69,8 @@ BINDINGS: dict[str, Binding] = {
     "geom_friction_roll": Binding("geom_friction", 2),
     "geom_mass": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS),
     "geom_density": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS, as_density=True),
-    "geom_pos": Binding("geom_pos"),
-    "geom_quat": Orientation("geom_quat"),
+    "geom_pos": GeomPosition("geom_pos", also=("geom_quat",)),
+    "geom_quat": GeomOrientation("geom_quat", also=("geom_pos",)),
     "geom_margin": Binding("geom_margin"),
     "geom_gap": Binding("geom_gap"),
     "geom_adhesion": Binding("geom_adhesion"),
@@ -74,18 +83,20 @@ BINDINGS: dict[str, Binding] = {
     "dof_armature": Binding("dof_armature"),
     "joint_stiffness": Binding("jnt_stiffness"),
     "joint_spring_ref": Binding("qpos_spring", rule=rules.scalar_joint, rows="jnt_qposadr"),
-    "joint_limit_lower": Binding("jnt_range", 0, rules.limited_scalar_joint),
-    "joint_limit_upper": Binding("jnt_range", 1, rules.limited_joint),
+    "joint_limit_lower": Limit("jnt_range", 0, rules.limited_scalar_joint, also=_INHERITED),
+    "joint_limit_upper": Limit("jnt_range", 1, rules.limited_joint, also=_INHERITED),
     "actuator_kp": _KP,
     "actuator_kd": _KD,
     "joint_kp": DriveGain("jnt_stiffness", rule=driven_joint, also=_KP.fields, servo=_KP),
     "dof_kd": DriveGain("dof_damping", rule=driven_dof, also=_KD.fields, servo=_KD),
-    "actuator_force_limit": ForceLimit("actuator_forcerange", also=("actuator_forcelimited",)),
+    "actuator_force_limit": ForceLimit(
+        "actuator_forcerange", also=("actuator_forcelimited", *TOTAL_FORCE_RANGES.values())
+    ),
     "tendon_stiffness": Binding("tendon_stiffness"),
     "tendon_damping": Binding("tendon_damping"),
     "tendon_rest_length": RestLength("tendon_lengthspring"),
-    "tendon_limit_lower": Binding("tendon_range", 0, rules.limited_tendon),
-    "tendon_limit_upper": Binding("tendon_range", 1, rules.limited_tendon),
+    "tendon_limit_lower": Limit("tendon_range", 0, rules.limited_tendon, also=_INHERITED, kind="tendon"),
+    "tendon_limit_upper": Limit("tendon_range", 1, rules.limited_tendon, also=_INHERITED, kind="tendon"),
 }
 
 _MOCAP_GAIN = mocap_gain.MocapGain(mocap_gain.NAME)
@@ -94,6 +105,21 @@ _MOCAP_GAIN = mocap_gain.MocapGain(mocap_gain.NAME)
 def binding_of(parameter: Parameter) -> Binding:
     """Return where a parameter lives."""
     return _MOCAP_GAIN if parameter.name == mocap_gain.NAME else BINDINGS[parameter.name]
+
+
+def read(model: mujoco.MjModel, tables: Tables, selection: Selection) -> Floats:
+    """Return a selection's (worlds, entities, components) values."""
+    rows = binding_of(selection.parameter).get(model, tables, selection.entities)
+    return rows.take(selection.components, axis=-1).astype(np.float64, copy=False)
+
+
+def stage(edit: Edit, writes: Iterable[Write]) -> Edit:
+    """Add the writes to an edit in their order, and return it."""
+    for selection, values in writes:
+        if len(selection.entities):
+            values = np.broadcast_to(values, (edit.num_worlds, *selection.shape))
+            binding_of(selection.parameter).stage(edit, selection, values)
+    return edit
 
 
 # Whether these change the motion depends on which poses a robot reaches and what its task reads.

@@ -59,7 +59,8 @@ class WarpBackend:
     """Fields get a row for each world when they are first needed. `model` is the `MjModel` that names things."""
 
     owner = None
-    splits_steps = False
+    splits_steps = sleeps = False
+    constants = None
 
     def __init__(self, model: Any, data: Any, original: mujoco.MjModel) -> None:
         self.parameter_holder, self.state_holder = model.body_parentid, data.qpos

@@ -50,7 +50,7 @@ class _Bench:
         virtual = {name: nominal[name] * (sizes if name == SIZES else others) for name in self._record.virtual}
         backend: Any = SimpleNamespace(model=self._model, table=lambda name: nominal[name] * others)
         edit = Edit(backend, replace(self._record, virtual=virtual), np.arange(len(values)))
-        self._binding.put(edit, selection.entities, selection.components, values.reshape(-1, *selection.shape))
+        self._binding.stage(edit, selection, values.reshape(-1, *selection.shape))
         return edit
 
     def written(self, values: Floats, sizes: float = 1.0, others: float = 1.0) -> Floats:

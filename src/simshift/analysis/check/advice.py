@@ -32,6 +32,15 @@ _PREREQUISITES = {
     "tendon_rest_length": ("tendon_stiffness", 1),
 }
 TRY_HARDER = "A --policy, or more --episodes and --steps, may get there"
+# With fewer episodes or steps than this, rollouts that show nothing are no ground for advice.
+LEAST_EPISODES, LEAST_STEPS = 4, 100
+
+
+def asks_for_nothing(active: Any) -> bool:
+    """Whether a shift draws with a spread of 0, which is how some file formats say "leave this alone"."""
+    if not (isinstance(active, ParameterShift) and active.drawn and active.variety == 1):
+        return False
+    return not (active.shift.schedule or active.reach().changed.any() or active.why_inert())
 
 
 def known_cause(active: Any, horizon: int | None) -> str | None:
@@ -54,6 +63,7 @@ def known_cause(active: Any, horizon: int | None) -> str | None:
             return "it changes images alone, and the task observes none. Check an environment that observes pixels"
         if not active.reach().changed.any():
             return "its values are the nominal ones"
+        return ". Also, ".join(active.cautions) or None
     return None
 
 
@@ -113,15 +123,13 @@ def candidates(active: Any) -> Iterator[list[ShiftSpec]]:
         needed, value = _PREREQUISITES[name]
         index = {} if active.selection.parameter.kind == "world" else {"index": active.params.index}
         yield [ShiftSpec("dynamics", "set", {"param": needed, **index, "value": value}), spec]
-    if active.drawn and not active.drawn.stack and active.operation == "scale" and not active.selection.nominal.any():
-        yield [_with(spec, operation="set", scheduled=None)]
     if active.params.component is not None:
         yield [_with(spec, component=None)]
     if name in _RELATIVES and name != "geom_friction":
         yield [_with(spec, param=_RELATIVES[name], component=None)]
-    if active.selection.parameter.kind != "world" and (
-        active.params.index is None or situation(active) is None or name == "geom_friction"
-    ):
+    # A factor suits any entity, but a value or an offset may suit only the one that it was written for.
+    suits_all = name == "geom_friction" or (active.operation == "scale" and active.params.index is None)
+    if active.selection.parameter.kind != "world" and suits_all:
         yield [_with(spec, index="all")]
     if name == "geom_friction":
         yield [_with(spec, param=_RELATIVES[name], index="all")]

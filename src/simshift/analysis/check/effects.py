@@ -73,6 +73,11 @@ def _gaps(first: Floats, second: Floats) -> Floats:
     return np.where((first == second) | (np.isnan(first) & np.isnan(second)), 0.0, np.nan_to_num(gaps, nan=1.0))
 
 
+def greatest_gaps(first: Trace, second: Trace) -> Floats:
+    """Return the greatest relative difference in each episode that both traces have."""
+    return np.array([_gaps(*pair).max(initial=0.0) for pair in zip(first.episodes, second.episodes, strict=False)])
+
+
 def _so_far(gaps: Floats, steps: int) -> Floats:
     """Return the greatest gap up to each step. Past an episode's end, the last stands."""
     greatest = np.maximum.accumulate(gaps.max(axis=1, initial=0.0))

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from simshift.analysis.check import advice, effects, scans
+from simshift.adapters.review import Reviewer
+from simshift.analysis.check import advice, effects, scans, soundness
 from simshift.analysis.check import findings as verdicts
 from simshift.analysis.check.bench import Bench, is_attack
 from simshift.analysis.check.findings import Finding
 from simshift.analysis.check.hastening import hastened
 from simshift.analysis.check.lanes import Lanes
 from simshift.analysis.check.rollouts import Script, Trace, can_read_back
+from simshift.analysis.start_state import moves_geometry
 from simshift.engine.parameters import ParameterShift
 from simshift.engine.writing import WritingShift
 from simshift.spec.checked import Shift, check_shifts
@@ -51,6 +54,12 @@ class Examination:
                 for label, active in self._declared.items()
                 if isinstance(active, WritingShift)
             }
+            adapter = lanes.driver.adapter
+            self._reviewer = adapter if isinstance(adapter, Reviewer) else None
+            self._uncompiled = {
+                label: soundness.fresh_compile_problem(lanes, active) for label, active in self._declared.items()
+            }
+        self._is_thorough = len(self._plan.seeds) >= advice.LEAST_EPISODES and self._plan.steps >= advice.LEAST_STEPS
         self._specs: dict[str, ShiftSpec] = {}
 
     def run(self) -> list[Finding]:
@@ -64,6 +73,7 @@ class Examination:
         for finding, own in zip(listed, measured, strict=True):
             self._conclude(whole, finding, own)
             self._advance(finding.label)
+        self._mark_spoiled_starts([finding for finding in listed if finding.verdict != verdicts.OVERRIDDEN])
         return list(findings.values())
 
     def _list(self, label: str = "", instead: Sequence[ShiftSpec] = ()) -> list[ShiftSpec]:
@@ -78,6 +88,10 @@ class Examination:
             return Finding(label, verdicts.SKIPPED, cause=cause.removeprefix(f"{shift.title}: ").rstrip("."))
         if is_attack(shift.spec) and not hasattr(self._plan.policy, "actor"):
             return Finding(label, verdicts.NOT_EXERCISED, cause="an attack needs a --policy with an 'actor'")
+        if advice.asks_for_nothing(self._declared[label]) and not self._earlier_overlaps(label):
+            return Finding(label, verdicts.SKIPPED, cause="its spread is 0, so it leaves the nominal values alone")
+        if problem := soundness.tiny_shift_problem(self._nominal, self._declared[label]):
+            return Finding(label, verdicts.UNSTABLE, acts_alone=True, cause=problem)
         finding, variants = Finding(label, verdicts.LIVE, acts_alone=False), hastened(shift, self._horizon)
         chosen = variants[0]
         for spec in variants:
@@ -176,18 +190,43 @@ class Examination:
             self._explain_silence(whole, finding, measured.is_identical)
             return
         if measured.stretches:
-            self._explain_stretches(active, measured.stretches, finding)
+            self._explain_stretches(whole, active, measured.stretches, finding)
         if isinstance(active, ParameterShift) and len(active.selection.names) > 1:
             self._scan_entities(whole, active, finding)
         if finding.reads_back is False:
             self._add_caveat(finding, f"it acts, but {_MISREAD}")
+        # A caution names the cause of a difference from a fresh compile better than a list of fields does.
+        cautions = getattr(self._declared[finding.label], "cautions", ())
+        for text in cautions or filter(None, [self._uncompiled[finding.label]]):
+            if not (finding.inert_entities and text.startswith("it changes nothing on")):
+                self._add_caveat(finding, text)
+
+    def _mark_spoiled_starts(self, findings: Sequence[Finding]) -> None:
+        """If the whole list spoils the start, blame the shifts that do so alone, or else all that move geometry."""
+        declared = {label: replace(self._shifts[label].spec, name=label) for label in self._specs}
+        if not (problem := soundness.start_problem(self._nominal, list(declared.values()))):
+            return
+        moving = [finding for finding in findings if moves_geometry([declared[finding.label]])]
+        blamed: dict[str, str | None] = {}
+        for finding in moving if len(moving) > 1 else ():
+            with suppress(ShiftError):
+                blamed[finding.label] = soundness.start_problem(self._nominal, [declared[finding.label]])
+        together = f"together with the other shifts, {problem}" if len(moving) > 1 else problem
+        for finding in moving:
+            if text := blamed.get(finding.label) if any(blamed.values()) else together:
+                finding.spoils_start = True
+                if finding.verdict in (verdicts.LIVE, verdicts.PARTIAL):
+                    self._add_caveat(finding, text)
+                    finding.corrected = []
 
     @staticmethod
     def _add_caveat(finding: Finding, text: str) -> None:
         finding.verdict = verdicts.PARTIAL
         finding.cause = f"{finding.cause}. {text[0].upper()}{text[1:]}" if finding.cause else text
 
-    def _explain_stretches(self, active: Any, stretches: Sequence[scans.Stretch], finding: Finding) -> None:
+    def _explain_stretches(
+        self, whole: Bench, active: Any, stretches: Sequence[scans.Stretch], finding: Finding
+    ) -> None:
         finding.inert_ranges = [[stretch.low, stretch.high] for stretch in stretches]
         spans = " and ".join(f"from {low:.3g} to {high:.3g}" for low, high in finding.inert_ranges)
         self._add_caveat(finding, f"all draws {spans} give the same rollouts")
@@ -199,9 +238,9 @@ class Examination:
             reason = advice.situation(active)
         if cause or reason:
             self._add_caveat(finding, f"There, {cause}" if cause else f"There, {reason} in these rollouts")
-        # What these rollouts do not exercise may matter in others.
-        if cause or not reason:
-            finding.corrected = [spec.to_dict() for spec in advice.without_dead_ends(shift, (low, high), stretches)]
+        # Without a cause in the model, what these rollouts do not exercise may matter in others.
+        if cause:
+            self._propose(whole, finding, [advice.without_dead_ends(shift, (low, high), stretches)], None)
 
     def _scan_entities(self, whole: Bench, active: ParameterShift, finding: Finding) -> None:
         label, names, shift = finding.label, active.selection.names, self._shifts[finding.label]
@@ -216,19 +255,27 @@ class Examination:
             return
         finding.inert_entities = [names[entity] for entity in dead]
         cause = self._cause_of(label, advice.narrowed_to(shift.spec, finding.inert_entities))
-        if later:
+        written_over = {name for other in later for name in self._declared[other].selection.names}
+        if written_over >= set(finding.inert_entities):
             cause = cause or f"the later shift {listing(later)} writes some of the same numbers"
-        reason = advice.situation(active)
-        why = cause or (reason and f"{reason} in these rollouts")
-        self._add_caveat(
-            finding, f"it changes nothing on {listing(finding.inert_entities)}" + (f": {why}" if why else "")
-        )
+        reason = advice.situation(active) or "nothing depends on it"
+        guess = self._likely_cause(active, dead) or f"{reason} in these rollouts. {advice.TRY_HARDER}"
+        self._add_caveat(finding, f"it changes nothing on {listing(finding.inert_entities)}: {cause or guess}")
         rest = [name for name in names if name not in finding.inert_entities]
-        # An entity that these rollouts do not exercise may matter in others.
-        if rest and (later or not reason) and not finding.corrected:
-            # Numbers that are given for each entity would no longer fit.
-            fits = active.drawn or active.draw_shape == ()
-            finding.corrected = [advice.narrowed_to(shift.spec, rest).to_dict()] if fits else []
+        # Numbers that are given for each entity would no longer fit.
+        fits = active.drawn or active.draw_shape == ()
+        # Without a cause in the model, an entity that these rollouts do not exercise may matter in others.
+        if rest and cause and fits and not finding.corrected:
+            self._propose(whole, finding, [[advice.narrowed_to(shift.spec, rest)]], None)
+
+    def _likely_cause(self, active: Any, rows: Sequence[int] | None = None) -> str | None:
+        """Ask the adapter about a shift, or about some of its entities, that the rollouts have shown not to act."""
+        if self._reviewer is None or not isinstance(active, WritingShift):
+            return None
+        own = active.selection
+        if rows is not None:
+            own = replace(own, entities=own.entities[rows], names=tuple(own.names[row] for row in rows))
+        return self._reviewer.likely_cause(own)
 
     def _cause_of(self, label: str, part: ShiftSpec) -> str | None:
         """Ask the rules about a part of a shift."""
@@ -238,6 +285,10 @@ class Examination:
             with self._plan.open([spec if own == label else kept for own, kept in others.items()]) as lanes:
                 return next((str(w) for w in lanes.actives[label].warnings if isinstance(w, NoEffectWarning)), None)
         return None
+
+    def _earlier_overlaps(self, label: str) -> bool:
+        """Whether a shift so far in the list writes some of the same numbers."""
+        return any(self._cells[label] & self._cells.get(other, set()) for other in self._specs)
 
     def _later_overlaps(self, label: str) -> list[str]:
         labels = list(self._specs)
@@ -258,26 +309,42 @@ class Examination:
             finding.cause = finding.cause or "it acts alone, but not beside the other shifts"
         elif finding.reads_back is False:
             finding.cause = finding.cause or _MISREAD
+        elif finding.cause is None and (cause := self._likely_cause(active)):
+            finding.cause = cause
         elif finding.cause is None and (reason := advice.situation(active)):
             finding.verdict = verdicts.NOT_EXERCISED
             finding.cause = f"{reason} in these rollouts. {advice.TRY_HARDER}"
             return
         elif finding.cause is None and not is_exact:
             finding.cause = "it changes only rounding errors: the motion does not depend on this value"
-        finding.cause = finding.cause or "the rollouts are the same in every bit, with the shift and without"
+        if finding.cause is None:
+            finding.cause = "the rollouts are the same in every bit, with the shift and without"
+            if not self._is_thorough:
+                finding.cause += f". They are few or short, though. {advice.TRY_HARDER}"
+                return
         self._propose(whole, finding, list(advice.candidates(active)), None)
 
     def _propose(
         self, bench: Bench, finding: Finding, options: Sequence[list[ShiftSpec]], rest: list[ShiftSpec] | None
     ) -> None:
-        """Note the first option that acts and is stable, in place of the shift or else beside `rest`."""
-        for option in options:
+        """Note the first option that acts and is sane, in place of the shift or else beside `rest`."""
+        for option in filter(None, options):
             with suppress(ShiftError):
                 specs = [hastened(shift, self._horizon)[0] for shift in check_shifts(option)]
                 specs[-1].name = finding.label
                 # What an option adds in front only makes the shift possible, and is no effect of it.
                 lists = [self._list(finding.label, own) if rest is None else own for own in (specs, specs[:-1])]
-                with_it, without = map(bench.trace_of, lists)
-                if bench.effect([with_it], without) and not bench.fault(with_it, without):
+                if self._is_sane(bench, finding.label, lists[0], bench.trace_of(lists[1])):
                     finding.corrected = [spec.to_dict() for spec in option]
                     return
+
+    def _is_sane(self, bench: Bench, label: str, shifts: list[ShiftSpec], without: Trace) -> bool:
+        """Whether a corrected shift acts, earns no warning, is stable at both ends and leaves the start plausible."""
+        with self._plan.open(shifts, len(_ENDS)) as lanes:
+            active = lanes.actives[label]
+            if active.warnings:
+                return False
+            traces = [*bench.play(lanes, [{}]), *self._at_ends(bench, lanes, active, bench.script)]
+        if not bench.effect(traces, without) or any(bench.fault(trace, without) for trace in traces):
+            return False
+        return not soundness.start_problem(self._nominal, [spec for spec in shifts if spec.name == label])

@@ -15,7 +15,7 @@ class Finding:
     Attributes:
         label: The shift's.
         verdict: Within the whole list: `live`, `partial`, `inert`, `overridden`, `unstable`, `not exercised`,
-            or `skipped` for an optional shift that the simulator lacks.
+            or `skipped` for an optional shift that the simulator lacks, and for one that draws with a spread of 0.
         acts_alone: Whether it changes anything without the other shifts.
         effect: The root-mean-square change over ten steps, as a share of how much `acts_on` varies anyway.
         acts_on: `motion`, `observations` or `rewards`. Where a task has no `MjData`, its motion is its observations.
@@ -23,8 +23,9 @@ class Finding:
         inert_ranges: The intervals of draws within which all give the same rollouts.
         inert_entities: The addressed entities on which it changes nothing.
         cause: Why, as far as that is known, and what to do.
-        corrected: Declarations to put in its place, which the measurements show to act.
+        corrected: Declarations to put in its place, which were run and found to act and to be sane.
         condition: The grid's condition that it belongs to.
+        spoils_start: Whether episodes start in an implausible pose, such as a foot inside the floor.
     """
 
     label: str
@@ -38,6 +39,7 @@ class Finding:
     cause: str | None = None
     corrected: list[dict[str, Any]] = field(default_factory=list)
     condition: str | None = None
+    spoils_start: bool = False
 
     def passes(self, strict: bool = False) -> bool:
         """Whether it is live, or only earns a warning."""

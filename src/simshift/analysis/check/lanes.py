@@ -10,7 +10,10 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from simshift.adapters.motion import Motion
+from simshift.adapters.mujoco.hosts import find_host
+from simshift.adapters.mujoco.start_pose import violations_of
 from simshift.analysis.observations import numbers_of
+from simshift.analysis.start_state import Start
 from simshift.engine.driver import Driver
 from simshift.engine.episodes import Episodes
 from simshift.engine.randomizer import Randomizer
@@ -74,6 +77,10 @@ class Lanes(ABC):
     def step(self, actions: Sequence[Any], playing: Bools) -> Frame:
         """Take a step in the lanes that are still playing."""
 
+    def start(self) -> Start | None:
+        """Return the first lane's MuJoCo model, and what its present pose violates. Other simulators give `None`."""
+        return None
+
     def close(self) -> None:
         """Free the simulator, or leave it at its nominal values."""
         self.env.close()
@@ -112,6 +119,10 @@ class VectorLanes(Lanes):
         parts = motion, _narrowed(observations[:used].reshape(used, -1)), paid[:used]
         return Frame(parts, observations[:used], (terminated | truncated)[:used], faults)
 
+    def start(self) -> Start:
+        model = self._base.get_model(0)
+        return model, violations_of(model, self._base.batch.get_data(0))
+
 
 class EnvLanes(Lanes):
     """Any Gymnasium environment. Where it has no `MjData`, its observations stand for its motion."""
@@ -136,6 +147,10 @@ class EnvLanes(Lanes):
             fault = fault or (_mujoco_warning(data.warning.number) if data.warning.number.any() else None)
         parts = motion, _narrowed(numbers_of(observation)[None]), paid
         return Frame(parts, [observation], np.array([terminated or truncated]), [fault])
+
+    def start(self) -> Start | None:
+        host = find_host(self.env.unwrapped)
+        return None if host is None else (host.model, violations_of(host.model, host.data))
 
 
 class LoopLanes(Lanes):

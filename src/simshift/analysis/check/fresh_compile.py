@@ -1,0 +1,126 @@
+"""Compares an edit in place with the same value written into the user's MJCF and compiled afresh."""
+
+import copy
+from typing import cast
+
+import mujoco
+import numpy as np
+
+from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
+from simshift.adapters.mujoco.inertia import body_pseudo_inertia
+from simshift.adapters.selection import Selection, Write
+from simshift.spec.arrays import Floats
+
+_ONLY_WORLD = np.arange(1)
+# The compiler keeps meshes in single precision, and measures a muscle's range by simulation.
+_TOLERANCE, _TOLERANCES = 1e-5, {"actuator_lengthrange": 1e-2}
+# The order of a body's principal axes is arbitrary, so its inertia is compared as a matrix.
+_NOT_COMPARED = ("bvh_aabb", "body_iquat", "body_inertia", "key_qpos", "key_mpos")
+_GEOM_ATTRIBUTES = {"geom_mass": "mass", "geom_density": "density", "geom_pos": "pos", "geom_quat": "quat"}
+_GAINS = ("actuator_kp", "joint_kp")
+
+
+def differing_fields(adapter: MujocoDynamicsAdapter, selection: Selection, values: Floats) -> list[str] | None:
+    """Return the model's fields in which (entities, components) values differ from a fresh compile with them.
+
+    Returns `None` if the adapter has no MJCF, or if the MJCF cannot express the values. Nothing of the user's changes.
+    """
+    parameter = selection.parameter
+    spec = None if parameter.is_state or parameter.is_visual else adapter.open_source()
+    if spec is None or parameter.name not in adapter.list_params():
+        return None
+    try:
+        _write_out_what_stays(spec, parameter.name)
+        compiled = spec.compile()
+        edited = copy.copy(compiled)
+        editor = MujocoDynamicsAdapter(edited, source=spec.copy())
+        index = None if parameter.kind == "world" else selection.entities.tolist()
+        own = editor.select(parameter.name, index, selection.components.tolist() if parameter.components else None)
+        editor.write(_ONLY_WORLD, [Write(own, values[None])])
+        _write_to_spec(spec, compiled, editor, edited, own)
+        return _compare(edited, spec.compile())
+    except ValueError:
+        return None
+
+
+def _write_out_what_stays(spec: mujoco.MjSpec, param: str) -> None:
+    """Put into the spec the derived numbers that a parameter is defined to leave alone."""
+    model = spec.compile()
+    spec.compiler.settotalmass = -1
+    for body in spec.bodies[1:]:
+        body.simple = False
+        if param not in ("geom_mass", "geom_density"):
+            spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+            body.explicitinertial, body.fullinertia[0] = True, np.nan
+            body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+            for name in ("mass", "inertia", "ipos", "iquat"):
+                setattr(body, name, getattr(model, f"body_{name}")[body.id])
+    # A servo's gains do not follow its load.
+    for actuator in () if param in _GAINS else spec.actuators:
+        actuator.biasprm[2] = model.actuator_biasprm[actuator.id, 2]
+    # A rest length does not matter without a spring.
+    for tendon in spec.tendons:
+        if not np.any(tendon.stiffness):
+            tendon.springlength = model.tendon_lengthspring[tendon.id]
+
+
+def _write_to_spec(
+    spec: mujoco.MjSpec,
+    compiled: mujoco.MjModel,
+    editor: MujocoDynamicsAdapter,
+    edited: mujoco.MjModel,
+    selection: Selection,
+) -> None:
+    """Give the spec the numbers that the selection addresses, and leave all others to the compiler."""
+    param, geoms = selection.parameter.name, spec.geoms
+    is_plain = param in _GEOM_ATTRIBUTES and all(
+        geoms[geom].frame is None and np.isnan(geoms[geom].fromto[0]) for geom in selection.entities
+    )
+    if is_plain or param in ("geom_mass", "geom_density"):
+        for geom in selection.entities.tolist():
+            element, attribute = geoms[geom], _GEOM_ATTRIBUTES[param]
+            if attribute == "density":
+                element.mass = np.nan
+            if attribute == "quat":
+                element.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+            setattr(element, attribute, editor.read(param, geom))
+        return
+    ratios = [actuator.biasprm[2] for actuator in spec.actuators]
+    for name, row, column in cast(set[tuple[str, int, int]], editor.footprint(selection)):
+        if name.startswith("opt."):
+            setattr(compiled.opt, name[4:], getattr(edited.opt, name[4:]))
+        elif hasattr(compiled, name):
+            ours, theirs = (getattr(model, name) for model in (edited, compiled))
+            theirs.reshape(len(theirs), -1)[row, column] = ours.reshape(len(ours), -1)[row, column]
+    mujoco.mj_setConst(compiled, mujoco.MjData(compiled))
+    spec.copy_back(compiled)
+    # Copying a position gain back has replaced the damping ratio by the gain that it once gave.
+    for actuator, ratio in zip(spec.actuators, ratios, strict=True) if param in _GAINS else ():
+        actuator.biasprm[2] = ratio
+
+
+def _compare(edited: mujoco.MjModel, fresh: mujoco.MjModel) -> list[str]:
+    pairs = {name: [getattr(model, name) for model in (edited, fresh)] for name in dir(fresh) if name[0] != "_"}
+    pairs = {name: pair for name, pair in pairs.items() if name not in _NOT_COMPARED}
+    pairs["body_inertia"] = [_inertias(model) for model in (edited, fresh)]
+    return [
+        name
+        for name, (ours, theirs) in pairs.items()
+        if isinstance(ours, np.ndarray) and ours.dtype.kind == "f" and not _agree(name, ours, theirs)
+    ]
+
+
+def _inertias(model: mujoco.MjModel) -> Floats:
+    def table(name: str) -> Floats:
+        return getattr(model, name).reshape(1, model.nbody, -1)
+
+    return body_pseudo_inertia(table, np.arange(model.nbody))[0, :, :3, :3].reshape(model.nbody, -1)
+
+
+def _agree(name: str, ours: Floats, theirs: Floats) -> bool:
+    """Whether each row agrees, relative to its own largest number."""
+    if ours.shape != theirs.shape or np.array_equal(ours, theirs):
+        return ours.shape == theirs.shape
+    ours, theirs = (own.reshape(len(own), -1) for own in (ours, theirs))
+    scale = np.abs(theirs).max(axis=1, keepdims=True)
+    return bool((np.abs(ours - theirs) <= _TOLERANCES.get(name, _TOLERANCE) * scale + 1e-12).all())
