@@ -10,7 +10,7 @@ import pytest
 from support import TASKS, shift, signal
 
 from simshift import ShiftError, ShiftWarning, evaluate, limits, make_robust, replay
-from simshift.analysis.study import stage
+from simshift.analysis.study import rollouts, stage
 from simshift.compat import mend_gymnasium_robotics
 
 HOPPER = {"env_id": "Hopper-v5", "max_episode_steps": 12}
@@ -118,7 +118,7 @@ def test_a_task_carries_nothing_from_one_episode_into_the_next(worn):
 
 
 def test_an_endless_episode_is_stopped_in_each_study_and_in_a_replay(worn, monkeypatch, tmp_path):
-    monkeypatch.setattr(stage, "_MOST_UNLIMITED_STEPS", 20)
+    monkeypatch.setattr(rollouts, "_MOST_UNLIMITED_STEPS", 20)
     evaluate(worn(), "random", [NOMINAL], 1, tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
     (tmp_path / "results.json").write_text(json.dumps(results | {"card": worn(ends=False)}))

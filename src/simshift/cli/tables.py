@@ -25,9 +25,11 @@ def print_study(results: Mapping[str, Any], out: Path) -> None:
     section = describe(results)
     tables = {table.name: table for table in section.tables}
     print_text(section.title)
-    for table in (tables["mean"], tables["summary"]) if results["kind"] == "evaluate" else section.tables:
+    is_evaluation = results["kind"] == "evaluate"
+    shown = ("mean", "starts", "summary") if is_evaluation else tables
+    for table in (tables[name] for name in shown if name in tables):
         print(f"\n{table.caption}")
-        print_table(table.columns, table.rows, left=1 if results["kind"] == "evaluate" else 2)
+        print_table(table.columns, table.rows, left=1 if is_evaluation and table.name != "starts" else 2)
     print()
     for text in (*section.conclusions, *(own for own in section.cautions if own not in results["warnings"])):
         print_text(text, "- ", "  ")

@@ -16,6 +16,7 @@ from simshift.analysis.report.parts import (
     sign_of,
     with_interval,
 )
+from simshift.analysis.report.starts import MARK, start_cautions, start_problems, start_tables
 from simshift.analysis.study.comparison import compare
 
 Results = Mapping[str, Any]
@@ -54,6 +55,7 @@ def merged(studies: Sequence[Results], labels: Sequence[str]) -> dict[str, Any]:
         **studies[0],
         "policies": policies,
         "warnings": warnings,
+        "start_problems": {name: problem for study in studies for name, problem in start_problems(study).items()},
         **compare(policies, methods, studies[0].get("baseline")),
     }
 
@@ -65,7 +67,7 @@ def describe(results: Results) -> Section:
     title = f"{results['task']} under {counted(len(results['grid']), 'condition')}"
     conclusions = [_verdict(own, numbers, results) for own in results["differences"]]
     conclusions += [_portrait(method, layout, numbers) for method, own in methods.items() if own["conditions"]]
-    cautions = [*_inert(results, layout), *results["warnings"], *_skipped(results)]
+    cautions = [*start_cautions(results), *_inert(results, layout), *results["warnings"], *_skipped(results)]
     if results["episodes"] < LEAST_EPISODES:
         cautions.append(
             f"With {counted(results['episodes'], 'episode')} in each condition, what is said of a single condition is "
@@ -110,7 +112,8 @@ def _portrait(method: str, layout: Layout, numbers: Numbers) -> str:
     if not means:
         return f"{method} scores {numbers(nominal)} without any shift."
     hardest = min(means, key=means.__getitem__)
-    worst = f"It does worst under {hardest}, with {numbers(means[hardest])}."
+    start = " (whose start is implausible)" * (hardest in layout.marked)
+    worst = f"It does worst under {hardest}{start}, with {numbers(means[hardest])}."
     if nominal is None:
         return f"{method} scores {numbers(sum(means.values()) / len(means))} on average. {worst}"
     estimates, least = layout.methods[method]["conditions"], threshold(nominal, _SHARE)
@@ -201,6 +204,7 @@ def _tables(results: Results, layout: Layout, numbers: Numbers) -> Iterator[Tabl
             "Mean height of the curve (AUC)",
         ]
         yield Table("axes", "How far each thing can change.", columns, rows)
+    yield from start_tables(results)
     names = in_order(results, layout)
     statistics = {"mean": "Mean return", "iqm": "Interquartile mean", "cvar": "Mean of the worst tenth (CVaR)"}
     for key, title in (statistics | {"success_rate": "Success rate"} if has_successes else statistics).items():
@@ -208,12 +212,19 @@ def _tables(results: Results, layout: Layout, numbers: Numbers) -> Iterator[Tabl
         rows = [
             [name, *(write(own["conditions"].get(name, {}).get(key)) for own in methods.values())] for name in names
         ]
-        yield Table(key, f"{title} in each condition.", ["Condition", *methods], rows, folded=True)
+        yield _by_condition(key, f"{title} in each condition.", ["Condition", *methods], rows, layout)
     if differences := results["differences"]:
         columns = ["Condition", *(f"{own['method']} minus {own['against']}" for own in differences)]
         rows = [[name, *(numbers.interval(own["conditions"].get(name)) for own in differences)] for name in names]
         rows.append([f"mean of {over}", *(numbers.interval(own["mean"]) for own in differences)])
-        yield Table("differences", "Paired differences in mean return.", columns, rows, folded=True)
+        yield _by_condition("differences", "Paired differences in mean return.", columns, rows, layout)
+
+
+def _by_condition(name: str, caption: str, columns: list[str], rows: list[list[str]], layout: Layout) -> Table:
+    """Return a folded table with a row for each condition. If any starts implausibly, a column says which."""
+    if layout.marked:
+        columns, rows = [*columns, "Start"], [[*row, MARK * (row[0] in layout.marked)] for row in rows]
+    return Table(name, caption, columns, rows, folded=True)
 
 
 def in_order(results: Results, layout: Layout) -> list[str]:

@@ -1,6 +1,6 @@
 """An evaluation's results, sorted into what can be drawn: curves, planes and single conditions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from simshift.analysis import drawing
 from simshift.analysis.report.parts import Picture
+from simshift.analysis.report.starts import CAPTION, draw_rings, start_problems
 from simshift.spec.params import FIXED_KEYS
 from simshift.spec.vocabulary import VOCABULARY, Parameter
 
@@ -31,11 +32,13 @@ class Layout:
     nominal: The name of the condition without shifts, if there is one.
     planes: The conditions of each product of two sweeps, by its name.
     others: The names of the conditions that lie on no axis and no plane.
+    marked: The names of the conditions whose episodes start in an implausible state.
     """
 
     def __init__(self, results: Mapping[str, Any]) -> None:
         self.methods, grid = results["methods"], results["grid"]
         plain = (own["name"] for own in grid if not (own["shifts"] or own.get("env_kwargs") or own.get("env_id")))
+        self.marked = set(start_problems(results))
         self.nominal = next(plain, None)
         lines: dict[str, list[Any]] = {}
         self.planes: dict[str, list[Any]] = {}
@@ -73,14 +76,24 @@ class Layout:
             for axis in self.axes[:_MOST_PANELS]:
                 if (own := axis.parameter) and own.name != axis.name:
                     caption += f" “{axis.name}” changes {own.name} ({own.meaning.lower()})."
+            caption += self._note_on(name for axis in self.axes for _, name in axis.points)
             pictures.append(Picture("curves", caption, self._curves()))
         for number, (name, members) in enumerate(list(self.planes.items())[:_MOST_PANELS], 1):
             caption = f"{over} as two things change ({name}). The policy fails where the map is dark."
+            caption += self._note_on(member["name"] for member in members)
             pictures.append(Picture(f"map-{number}", caption, self._maps(members)))
         if set(self.others) - {self.nominal} or not pictures:
             cut = f" Only the {_MOST_ROWS} hardest are drawn." * (len(self.others) > _MOST_ROWS)
-            pictures.append(Picture("conditions", f"{over}, with 95% confidence intervals.{cut}", self._rows()))
+            caption = f"{over}, with 95% confidence intervals.{cut}{self._note_on(self.others)}"
+            pictures.append(Picture("conditions", caption, self._rows()))
         return pictures
+
+    def _note_on(self, names: Iterable[str]) -> str:
+        return CAPTION * (not self.marked.isdisjoint(names))
+
+    def _marked_means(self, method: str, points: Iterable[tuple[float, str]]) -> list[tuple[float, float]]:
+        """Return the place and the mean return of those points whose condition is marked."""
+        return [(at, mean["value"]) for at, name in points if name in self.marked and (mean := self.mean(method, name))]
 
     def _curves(self) -> Any:
         axes = self.axes[:_MOST_PANELS]
@@ -90,12 +103,16 @@ class Layout:
                 drawing.curve(
                     panel, [at for at, _ in axis.points], [self.mean(method, own) for _, own in axis.points], series
                 )
+                draw_rings(panel, self._marked_means(method, axis.points))
                 if axis.centre is None and (nominal := self.mean(method, self.nominal)):
                     panel.axhline(nominal["value"], color=drawing.style(series)["color"], linewidth=0.8, linestyle=":")
             if axis.centre is not None:
                 panel.axvline(axis.centre, color="0.5", linewidth=0.8, linestyle=":")
             dotted = " (dotted: no shift)" * (self.nominal is not None)
             panel.set(title=drawing.label(axis.name), xlabel=axis.meaning + dotted)
+            if not self.marked.isdisjoint(name for _, name in axis.points):
+                # The figure is also a file by itself, without its caption.
+                panel.set_xlabel(f"{panel.get_xlabel()}\nred rings: implausible start")
             panel.set_ylabel("mean return" * panel.get_subplotspec().is_first_col())
         drawing.legend(figure, list(self.methods))
         return figure
@@ -115,6 +132,9 @@ class Layout:
                 places = range(0, len(own), -(-len(own) // 9))
                 ticks(places, [f"{own[place]:.3g}" for place in places])
             panel.set(title=drawing.label(method), xlabel=drawing.label(across), ylabel=drawing.label(up))
+            marked = [member["point"] for member in members if member["name"] in self.marked]
+            cells = [(columns.index(point[across]), rows.index(point[up])) for point in marked]
+            draw_rings(panel, cells, min(600, (170 / max(values.shape)) ** 2))
             for (row, column), value in np.ndenumerate(values) if values.size <= _MOST_WRITTEN_CELLS else ():
                 colour, spec = "black" if value > (low + high) / 2 else "white", ".0f" if high - low > 50 else ".2g"
                 panel.text(column, row, format(value, spec), color=colour, ha="center", va="center", fontsize=7)
@@ -127,6 +147,8 @@ class Layout:
             names = sorted(names, key=lambda name: (self.mean(first, name) or {"value": np.inf})["value"])[:_MOST_ROWS]
         figure, (panel,) = drawing.panels(1, height=1 + len(names) * (0.18 + 0.07 * len(self.methods)), width=8)
         drawing.dots(panel, names, [[self.mean(method, name) for name in names] for method in self.methods])
+        for method in self.methods:
+            draw_rings(panel, [(value, row) for row, value in self._marked_means(method, enumerate(names))])
         panel.set_xlabel("mean return")
         drawing.legend(figure, list(self.methods))
         return figure

@@ -1,6 +1,7 @@
 """What the results of `limits`, `sensitivity` and `worst-case` say."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from simshift.analysis.report.parts import (
     sign_of,
     with_interval,
 )
+from simshift.analysis.report.starts import CAPTION, MARK, draw_rings, start_cautions, start_tables
 
 Results = Mapping[str, Any]
 _SEARCHES = {"cmaes": "CMA-ES", "random": "random search"}
@@ -30,7 +32,7 @@ def _cautions(results: Results) -> list[str]:
     names = [own["name"] for own in results["parameters"]]
     inert = [name for name in names if all(own.get("parameters", {}).get(name, {}).get("inert") for own in policies)]
     text = f"Inert: {in_words(inert)} changed no return at all. 'simshift check' tells whether it reaches the physics."
-    return [text] * bool(inert) + list(results["warnings"])
+    return [*start_cautions(results), *[text] * bool(inert), *results["warnings"]]
 
 
 def _ranges(results: Results) -> str:
@@ -61,6 +63,7 @@ def describe_limits(results: Results) -> Section:
     """Return the section on limits, without its pictures."""
     section = Section(f"{results['task']}: how far each thing can change", [results], cautions=_cautions(results))
     numbers, rows = Numbers(own["nominal"]["value"] for own in results["policies"].values()), []
+    spoiled = []
     for name, policy in results["policies"].items():
         spans = []
         for parameter, own in policy["parameters"].items():
@@ -74,6 +77,8 @@ def describe_limits(results: Results) -> Section:
                 f"{low:.3g} to {high:.3g}" if low < high else f"{low:.3g}" for low, high in own["holds_again"]
             )
             rows.append([name, parameter, _limit(lower, "down"), _limit(upper, "up"), again or "-"])
+            spoiled.append(_spoiled_stretches(own["curve"]))
+            spans[-1] += f" (but the start is implausible at {spoiled[-1]})" * bool(spoiled[-1])
         kept = f"{results['share']:.0%} of its nominal return of {numbers(policy['nominal']['value'])}"
         text = f"{name} keeps {kept} with {'; '.join(spans)}."
         if results["episodes"] < LEAST_EPISODES:
@@ -86,8 +91,18 @@ def describe_limits(results: Results) -> Section:
         section.conclusions.append(text)
     section.conclusions.append(f"One thing was changed at a time: {_ranges(results)}.")
     columns = ["Policy", "Parameter", "Lower limit", "Upper limit", "Holds again at"]
+    if any(spoiled):
+        columns.append("Implausible start at")
+        rows = [[*row, at or "-"] for row, at in zip(rows, spoiled, strict=True)]
     section.tables.append(Table("limits", "Where the return first falls short, with 95% intervals.", columns, rows))
+    section.tables += start_tables(results)
     return section
+
+
+def _spoiled_stretches(curve: Sequence[Results]) -> str:
+    """Write the stretches of a scan in which episodes start in an implausible state."""
+    runs = [list(run) for is_marked, run in groupby(curve, lambda point: "start_problem" in point) if is_marked]
+    return ", ".join(" to ".join(dict.fromkeys(f"{point['at']:.3g}" for point in (run[0], run[-1]))) for run in runs)
 
 
 def illustrate_limits(section: Section, results: Results) -> None:
@@ -97,6 +112,7 @@ def illustrate_limits(section: Section, results: Results) -> None:
         for series, policy in enumerate(results["policies"].values()):
             own, colour = policy["parameters"][parameter["name"]], drawing.style(series)["color"]
             drawing.curve(panel, [point["at"] for point in own["curve"]], own["curve"], series)
+            draw_rings(panel, [(point["at"], point["value"]) for point in own["curve"] if "start_problem" in point])
             panel.axhline(policy["threshold"], color=colour, linewidth=0.8, linestyle="--")
             span, height = [own["lower"]["value"], own["upper"]["value"]], [0.02 + 0.03 * series] * 2
             panel.plot(
@@ -110,7 +126,7 @@ def illustrate_limits(section: Section, results: Results) -> None:
         f"Mean return, with 95% confidence bands. The dashed line is {results['share']:.0%} of the nominal return, "
         "and the bar at the bottom marks the range in which the policy stays above it."
     )
-    section.pictures.append(Picture("limits", caption, figure))
+    section.pictures.append(Picture("limits", caption + CAPTION * bool(start_cautions(results)), figure))
 
 
 def _what_to_randomize(name: str, ranked: Sequence[tuple[str, Results]], chance: Results, samples: int) -> str:
@@ -153,6 +169,7 @@ def describe_sensitivity(results: Results) -> Section:
     )
     columns = ["Policy", "Parameter", "Alone", "In interaction", "Total"]
     section.tables.append(Table("sensitivity", "Sobol indices, with 95% confidence intervals.", columns, rows))
+    section.tables += start_tables(results)
     return section
 
 
@@ -174,6 +191,7 @@ def illustrate_sensitivity(section: Section, results: Results) -> None:
 def _worst_case_in_words(name: str, policy: Results, episodes: int, numbers: Numbers) -> str:
     worst = min(policy["searches"].values(), key=lambda own: own["rescored"]["value"])
     point = in_words([f"{parameter} at {value:.3g}" for parameter, value in worst["point"].items()], most=20)
+    point += f", where {worst['start_problem']}" if "start_problem" in worst else ""
     nominal, rescored = policy["nominal"], worst["rescored"]
     # Earlier results have no paired difference, but intervals that do not meet show a fall too.
     falls = sign_of(worst["drop"]) > 0 if "drop" in worst else sign_of(rescored, nominal["low"]) < 0
@@ -198,17 +216,21 @@ def describe_worst_case(results: Results) -> Section:
     """Return the section on worst cases, without its pictures."""
     section, rows = Section(f"{results['task']}: the worst combination", [results], cautions=_cautions(results)), []
     numbers = Numbers(own["nominal"]["value"] for own in results["policies"].values())
+    is_marked = bool(start_cautions(results))
     for name, policy in results["policies"].items():
         section.conclusions.append(_worst_case_in_words(name, policy, results["rescore"], numbers))
         for method, own in policy["searches"].items():
             values = [f"{value:.3g}" for value in own["point"].values()]
             rows.append([name, _SEARCHES[method], *values, numbers(own["searched"]), numbers.interval(own["rescored"])])
+            rows[-1] += [MARK * ("start_problem" in own)] * is_marked
     section.conclusions.append(
         f"Each search tried {results['budget']} combinations, so a worse one may exist. The ranges: {_ranges(results)}."
     )
     names = [own["name"] for own in results["parameters"]]
     columns = ["Policy", "Search", *names, "Return in the search", f"On {results['rescore']} fresh episodes"]
+    columns += ["Start"] * is_marked
     section.tables.append(Table("worst-case", "The worst combination that each search found.", columns, rows))
+    section.tables += start_tables(results)
     return section
 
 

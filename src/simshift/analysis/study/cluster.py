@@ -15,7 +15,8 @@ from urllib.parse import urlsplit
 import gymnasium
 
 from simshift.analysis.study.batches import Batch
-from simshift.analysis.study.stage import Episode, Stage
+from simshift.analysis.study.rollouts import Episode
+from simshift.analysis.study.stage import Stage
 from simshift.formats.card import Card
 from simshift.spec.errors import ShiftError, import_extra
 

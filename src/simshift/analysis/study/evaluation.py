@@ -105,4 +105,5 @@ def _policy_result(study: Study, grid: Grid, name: str, baseline: str | None) ->
             conditions[condition.name] = tables.condition_result(condition, episodes, reference)
         else:
             conditions[condition.name] = {**condition.labels, "skipped": why_no_attack(study.roster.policies[name])}
+        conditions[condition.name] |= study.mark(condition)
     return tables.policy_result(conditions, baseline)

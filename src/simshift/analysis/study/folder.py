@@ -60,6 +60,11 @@ class ResultFolder:
         except OSError as error:
             raise ShiftError(f"cannot write to {self.path}: {error.strerror}; choose another folder") from None
 
+    @property
+    def lacks_inputs(self) -> bool:
+        """Whether the finished study is from a release that kept no digests of this study's models and code."""
+        return self.finished is not None and self.finished["fingerprint"] != self._identity.fingerprint
+
     def _results_digest(self) -> str:
         try:
             return hashlib.sha256((self.path / RESULTS).read_bytes()).hexdigest()

@@ -166,5 +166,8 @@ class _Search:
             "upper": self._limit(up),
             "holds_again": [[run[0], run[-1]] for run in stretches if up.values[0] not in run],
             "inert": bool((table == table[0]).all()),
-            "curve": [{"at": value, **mean.to_dict()} for value, mean in zip(whole.values, means, strict=True)],
+            "curve": [
+                {"at": value, **mean.to_dict(), **self.study.mark(self.ranges.along(whole.knob, value))}
+                for value, mean in zip(whole.values, means, strict=True)
+            ],
         }

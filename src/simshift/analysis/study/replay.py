@@ -12,7 +12,8 @@ from simshift.analysis.study.batches import Batch, Job
 from simshift.analysis.study.folder import JOURNAL
 from simshift.analysis.study.journal import Journal
 from simshift.analysis.study.results import load_results
-from simshift.analysis.study.stage import Episode, Stage
+from simshift.analysis.study.rollouts import Episode
+from simshift.analysis.study.stage import Stage
 from simshift.analysis.study.study import NOMINAL
 from simshift.analysis.video import Film, check_video_path, off_screen, write_side_by_side
 from simshift.formats.card import load_card

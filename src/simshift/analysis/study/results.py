@@ -11,7 +11,7 @@ import numpy as np
 
 from simshift.analysis.metrics import condition_metrics, normalize, summary_metrics
 from simshift.analysis.study.folder import RESULTS
-from simshift.analysis.study.stage import Episode
+from simshift.analysis.study.rollouts import Episode
 from simshift.formats.document import FilePath, check_format, read_bytes
 from simshift.formats.grid import LABELS, Condition
 from simshift.spec.capacity import MOST_POLICY_BYTES

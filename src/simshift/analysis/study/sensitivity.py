@@ -55,7 +55,10 @@ def sensitivity(
     first, second = np.concatenate([shares, seeds], axis=-1).swapaxes(0, 1)
     design = np.concatenate([first, second, *(np.where(column, second, first) for column in np.eye(count + 1))])
     conditions = [ranges.at(f"sample_{number}", row[:-1]) for number, row in enumerate(design)]
-    study.check([ranges.at(f"corner_{end}", [end] * count) for end in (0, 1)], quietly=True)
+    corners = [ranges.at(f"all at the {name} end", [end] * count) for end, name in enumerate(("lower", "upper"))]
+    study.check(corners, quietly=True)
+    for condition in [*(ranges.along(knob, end) for knob in ranges.knobs for end in (knob.low, knob.high)), *corners]:
+        study.mark(condition)
     with study.running({"samples": samples, "seed": seed, **ranges.settings}, len(study.played) * len(design)):
         study.play(conditions, {own.name: [int(row[-1])] for own, row in zip(conditions, design, strict=True)})
     names = [knob.name for knob in ranges.knobs]

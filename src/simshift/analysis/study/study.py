@@ -23,8 +23,9 @@ from simshift.analysis.study.batches import Batch, Family, families_of, task_key
 from simshift.analysis.study.cluster import Cluster
 from simshift.analysis.study.folder import EPISODES, Identity, ResultFolder
 from simshift.analysis.study.inputs import Inputs
-from simshift.analysis.study.journal import Journal
-from simshift.analysis.study.stage import Episode, Stage
+from simshift.analysis.study.rollouts import Episode
+from simshift.analysis.study.stage import Stage
+from simshift.analysis.study.store import EpisodeStore
 from simshift.envs.layer import layers_of
 from simshift.formats.card import CardLike, load_card
 from simshift.formats.document import FilePath
@@ -88,10 +89,8 @@ class Study:
         self.played: dict[str, dict[str, list[Episode]]] = {name: {} for name in self.roster.policies}
         self._conditions: dict[str, Condition] = {}
         self._checked: dict[str, Condition] = {}
-        # Batches that may enter the journal only once they are known to agree with the folder's results.
-        self._held_back: list[tuple[Batch, list[Episode]]] = []
-        self._folder: ResultFolder | None = None
-        self._journal: Journal | None = None
+        self._start_problems: dict[str, str | None] = {}
+        self._store: EpisodeStore | None = None
         self._cluster: Cluster | None = None
 
     def _stage(self, condition: Condition) -> Stage:
@@ -171,7 +170,7 @@ class Study:
         self._run = {"task": self.card.env_id, "card": self.card.model_dump(exclude_none=True), **settings}
         request = hashlib.sha256(json.dumps([self._run, digests], sort_keys=True, default=repr).encode()).hexdigest()
         self._identity = Identity(request, self.inputs.digests)
-        self._header = {
+        header = {
             "card": self._run["card"],
             "seed": self.seed,
             "sources": {name: anchored(source) for name, source in self.roster.sources.items()},
@@ -179,37 +178,22 @@ class Study:
             "installation": self.inputs.installation,
         }
         with ExitStack() as stack:
-            if self._out is not None:
-                self._folder = ResultFolder(self._out, self._identity, self._options.get("overwrite", False))
+            overwrite = self._options.get("overwrite", False)
+            folder = None if self._out is None else ResultFolder(self._out, self._identity, overwrite)
             if address := self._options.get("ray"):
                 self._cluster = stack.enter_context(
                     closing(Cluster(address, self.card, self.seed, self.roster.policies))
                 )
-            if self._folder is not None and not self._must_compare:
-                self._journal = stack.enter_context(closing(self._folder.open_journal(self._header, self._replays)))
+            if folder is not None:
+                self._store = EpisodeStore(folder, header, self.inputs.has_user_code, self._play_stored)
+                stack.callback(self._store.close)
             self._advance = stack.enter_context(progress_bar(episodes, self._options.get("progress", False)))
             yield
 
-    @property
-    def _must_compare(self) -> bool:
-        """Whether only playing it all again can tell that the folder's finished study is this one."""
-        if self._folder is None or self._folder.finished is None:
-            return False
-        lacks_inputs = self._folder.finished["fingerprint"] != self._identity.fingerprint
-        return lacks_inputs or self.inputs.has_user_code or None in self.roster.digests.values()
-
-    def _replays(self, journal: Journal) -> bool:
-        """Whether each policy that has no digest plays its last stored batch as it did."""
-        for name in (name for name, digest in self.roster.digests.items() if digest is None):
-            for text, episodes in journal.finished(name):
-                batch = Batch.from_text(text)
-                # A stored batch lacks the arguments that JSON cannot hold.
-                task = self._checked.get(batch.condition.name, batch.condition).env_kwargs
-                batch = replace(batch, condition=batch.condition.model_copy(update={"env_kwargs": task}))
-                if sorted(self._play_here(batch)) != sorted(episodes):
-                    return False
-                break
-        return True
+    def _play_stored(self, batch: Batch) -> list[Episode]:
+        # A stored batch lacks the arguments that JSON cannot hold.
+        arguments = self._checked.get(batch.condition.name, batch.condition).env_kwargs
+        return self._play_here(replace(batch, condition=batch.condition.model_copy(update={"env_kwargs": arguments})))
 
     def play(
         self,
@@ -251,7 +235,7 @@ class Study:
     def _finish(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Episode]]]:
         due = []
         for batch in batches:
-            if episodes := self._journal and self._journal.get(batch.key):
+            if episodes := self._store and self._store.get(batch):
                 self._advance("finished earlier", len(episodes))
                 yield batch, episodes
             else:
@@ -259,10 +243,8 @@ class Study:
         outcomes = self._cluster.play(due) if self._cluster else ((own, self._play_here(own, True)) for own in due)
         with closing(outcomes):  # type: ignore[type-var]
             for batch, episodes in outcomes:
-                if self._journal:
-                    self._journal.put(batch, episodes)
-                elif self._folder:
-                    self._held_back.append((batch, episodes))
+                if self._store:
+                    self._store.put(batch, episodes)
                 self._advance(batch.policy, len(episodes) if self._cluster else 0)
                 yield batch, episodes
 
@@ -280,6 +262,13 @@ class Study:
         with located(f"policy {batch.policy!r}"):
             policy = self._isolate(batch.policy, stage)
             return policy.supervise(partial(play, policy))
+
+    def mark(self, condition: Condition) -> dict[str, str]:
+        """Return the entry `start_problem` for a condition whose shifts spoil the start state, and otherwise none."""
+        if condition.name not in self._start_problems:
+            self._start_problems[condition.name] = self.stage_of(condition).start_problem()
+        problem = self._start_problems[condition.name]
+        return {"start_problem": problem} if problem else {}
 
     def returns(self, name: str, conditions: Sequence[Condition]) -> np.ndarray:
         """Return a policy's (conditions, episodes) returns."""
@@ -311,24 +300,16 @@ class Study:
             "fast_path": all(stage.fast for stage in self._tasks.values()),
             "sources": self.roster.sources,
             "warnings": self._notes,
+            "start_problems": {name: problem for name, problem in self._start_problems.items() if problem},
             **findings,
         }
-        if self._folder is not None:
+        if self._store is not None:
             from simshift.analysis.report.command import files_of
 
-            if self._must_compare:
-                self._compare(self._folder, results)
+            self._store.verify(results)
             table = tables.episodes_csv(self._conditions, self.played, self.seed).encode(errors="replace")
-            self._folder.write(results, {EPISODES: table, **files_of(results)})
+            self._store.folder.write(results, {EPISODES: table, **files_of(results)})
         return results
-
-    def _compare(self, folder: ResultFolder, results: Mapping[str, Any]) -> None:
-        """Refuse a folder whose results are not the ones just played. Otherwise, store the episodes there."""
-        if not _agrees((folder.finished or {}).get("policies"), results["policies"]):
-            folder.refuse({}, "the same settings now give other returns, so the task or a policy has changed")
-        with closing(folder.open_journal(self._header, None)) as journal:
-            for batch, episodes in self._held_back:
-                journal.put(batch, episodes)
 
     def _subjects(self) -> list[str]:
         words = [os.fspath(self._task) if isinstance(self._task, str | os.PathLike) else "TASK_CARD.yaml"]
@@ -345,12 +326,3 @@ def why_no_attack(policy: Any) -> str | None:
     if not callable(getattr(policy, "actor", None)):
         return "an adversarial observation shift needs a policy with a differentiable 'actor'"
     return None
-
-
-def _agrees(stored: Any, found: Any) -> bool:
-    """Whether results are the stored ones, which an earlier release may have written with fewer keys."""
-    if isinstance(stored, dict) and isinstance(found, dict):
-        # A summary only follows from the rest, and also depends on which conditions it is over.
-        keys = stored.keys() - {"summary"} if "conditions" in stored else stored.keys()
-        return all(key in found and _agrees(stored[key], found[key]) for key in keys)
-    return bool(stored == found)

@@ -89,6 +89,8 @@ class _Search:
                 "rescored": confidence_interval(returns).to_dict(),
                 "drop": paired_difference(nominal, returns).to_dict(),
                 "scores": [score for _, score in tried[method]],
+                # The finds of all policies share their names, so each is marked under one of its own.
+                **self.study.mark(condition.model_copy(update={"name": f"{self.name}: {condition.name}"})),
             }
             for method, condition, returns in zip(finds, again, rescored, strict=True)
         }
