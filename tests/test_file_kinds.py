@@ -133,6 +133,8 @@ def test_a_format_that_shows_only_through_defaults_is_named(write):
         ("robots/*/robot.yaml", "a robot card"),
         ("robots/*/unitree_deploy.yaml", "a Unitree deployment file"),
         ("robots/*/scene.xml", "XML"),
+        ("robots/go1/policy.onnx", "an ONNX model"),
+        ("logs/hopper/train/*.csv", "a CSV table"),
     ],
 )
 def test_real_files_give_shifts_or_have_their_format_named(pattern, refusal):

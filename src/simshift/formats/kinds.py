@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from simshift.formats.document import Document, FilePath
@@ -108,7 +109,23 @@ OMNIISAACGYM = Kind(
 ISAACGYM = Kind("an IsaacGymEnvs task file", _AS_SHIFTS, _is_isaacgym)
 LOCOMUJOCO = Kind("a LocoMuJoCo randomization file", _AS_SHIFTS, lambda top: _mostly(top, _LOCOMUJOCO_KEYS))
 HYDRA = Kind("a Hydra configuration", "if it is an IsaacGymEnvs task file, give it as the shifts", _is_hydra)
-XML = Kind("XML, such as a robot's model", "a YAML or JSON file is needed here", lambda top: False)
+_NO_YAML = "a YAML or JSON file is needed here"
+XML = Kind("XML, such as a robot's model", _NO_YAML, lambda top: False)
+# For files that hold no YAML or JSON data.
+_BY_SUFFIX = {
+    suffix: Kind(name, _NO_YAML, lambda top: False)
+    for name, suffixes in {
+        "a CSV table": ".csv",
+        "a Markdown page": ".md",
+        "a Python program": ".py",
+        "a NumPy file": ".npy .npz",
+        "an ONNX model": ".onnx",
+        "a Torch file": ".pt .pth",
+        "a pickle": ".pkl",
+        "a ZIP archive": ".zip",
+    }.items()
+    for suffix in suffixes.split()
+}
 
 # The first that matches counts.
 _KINDS = (
@@ -182,6 +199,8 @@ def naming_other_kinds(document: Document, wanted: str, *accepted: Kind) -> Iter
         yield
     except ShiftError:
         found = identify(document.data)
+        if found is None and not isinstance(document.data, Mapping | list):
+            found = _BY_SUFFIX.get(Path(document.path).suffix.lower())
         if found is None or found in accepted:
             raise
         raise wrong_kind(document.path, found, wanted) from None

@@ -44,7 +44,8 @@ def load_shifts(
     elif actors:
         raise ShiftError(f"{path}: 'actors' is for IsaacGymEnvs' files, and this is none; leave it out")
     else:
-        specs = locomujoco.parse(document) if kind is kinds.LOCOMUJOCO else _parse(document, kind)
+        with kinds.naming_other_kinds(document, _WANTED, *_READABLE):
+            specs = locomujoco.parse(document) if kind is kinds.LOCOMUJOCO else _parse(document, kind)
     return mark_optional(specs) if unsupported == "skip" else specs
 
 

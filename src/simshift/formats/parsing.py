@@ -32,7 +32,7 @@ class UnreadableError(ShiftError):
     """The text is not plain YAML or JSON.
 
     Attributes:
-        outline: What is known of the file: its top-level keys if a Python tag is at fault, and otherwise its text.
+        outline: What is known of the file: its top-level keys if a Python tag is at fault, or else its text, if any.
     """
 
     outline: Any = None
@@ -49,7 +49,7 @@ def decoded(raw: bytes) -> str:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
         line = len(_LINE_END.findall(raw[: error.start].decode(encoding, "replace"))) + 1
-        raise ShiftError(f"line {line}: the file is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+        raise UnreadableError(f"line {line}: the file is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     # Text that is pasted from a page has no-break spaces, which look like spaces and are none to YAML.
     return _LINE_END.sub("\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
