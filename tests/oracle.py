@@ -10,7 +10,7 @@ def open_spec(path, inertia_from_geoms=False, keep_conventions=False):
 
     With `keep_conventions`, tendons' rest lengths are left to the compiler, and every element gets a name.
     """
-    spec = mujoco.MjSpec.from_file(str(path))
+    spec = path.copy() if isinstance(path, mujoco.MjSpec) else mujoco.MjSpec.from_file(str(path))
     for kind in ("bodies", "joints", "geoms", "sites", "actuators", "tendons", "pairs", "cameras", "lights"):
         for position, element in enumerate(getattr(spec, kind) if keep_conventions else ()):
             element.name = element.name or f"unnamed_{kind}_{position}"
@@ -30,6 +30,7 @@ def open_spec(path, inertia_from_geoms=False, keep_conventions=False):
         body.simple = False
         if not inertia_from_geoms:
             spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+            spec.compiler.boundmass = spec.compiler.boundinertia = 0
             body.explicitinertial, body.fullinertia[0] = True, np.nan
             for field in ("mass", "inertia", "ipos", "iquat"):
                 setattr(body, field, getattr(model, f"body_{field}")[body.id])
@@ -80,6 +81,11 @@ def _scale(spec, name, size):
             part.pos = part.pos * size
         for part in [*body.geoms, *body.sites]:
             part.size = part.size * size
+        for equality in spec.equalities:
+            # A connect's anchor is given in its first body, and a weld's in its second.
+            owners = {int(mujoco.mjtEq.mjEQ_CONNECT): equality.name1, int(mujoco.mjtEq.mjEQ_WELD): equality.name2}
+            if owners.get(int(equality.type)) == body.name:
+                equality.data[:3] *= size
         for child in body.bodies:
             resize(child)
 
@@ -88,9 +94,9 @@ def _scale(spec, name, size):
 
 def _kp(spec, name, value):
     actuator = spec.actuator(name)
-    actuator.biasprm[1] = -value
     if actuator.gaintype != mujoco.mjtGain.mjGAIN_PID:
-        actuator.gainprm[0] = value
+        actuator.gainprm[0] = actuator.gainprm[0] / -actuator.biasprm[1] * value
+    actuator.biasprm[1] = -value
 
 
 def _kd(spec, name, value):
@@ -102,7 +108,8 @@ def _kd(spec, name, value):
 
 def _drive(servo_edit, column, passive):
     def edit(spec, name, value):
-        servos = [actuator for actuator in spec.actuators if actuator.target == name and actuator.biasprm[column]]
+        servos = [own for own in spec.actuators if own.target == name and own.biasprm[column]]
+        servos = [own for own in servos if own.biastype != mujoco.mjtBias.mjBIAS_MUSCLE]
         return servo_edit(spec, servos[0].name, value) if servos else _joint_spring(passive)(spec, name, value)
 
     return edit
@@ -111,6 +118,7 @@ def _drive(servo_edit, column, passive):
 def _contact_spring(position):
     def edit(spec, name, value):
         time, ratio = spec.geom(name).solref
+        time = max(time, 2 * spec.option.timestep)
         spec.geom(name).solref = [-1 / (time * ratio) ** 2, -2 / time]
         spec.geom(name).solref[position] = -value
 

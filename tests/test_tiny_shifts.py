@@ -18,7 +18,7 @@ NOT_CONTINUOUS = ("enable_wind", "geom_stiffness", "geom_damping")
 
 
 def registered_tasks():
-    """Return one name for each class of task that an adapter knows. dm_control's share a class, and all count."""
+    """Return one name for each class of task that an adapter knows, and for each model of dm_control's suite."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for needed, registering in PACKAGES.items():
@@ -27,15 +27,17 @@ def registered_tasks():
     tasks = {}
     for name, spec in gymnasium.registry.items():
         entry = spec.entry_point if isinstance(spec.entry_point, str) else ""
-        if name.startswith("dm_control/") and "compatibility" not in name and "vision" not in name:
-            tasks[name] = name
+        if name.startswith("dm_control/"):
+            # Those of Composer, which compile a large model at each reset, have no domain in their names.
+            if name.count("-") == 2 and "escape" not in name:
+                tasks[name.partition("-")[0]] = name
         elif entry.startswith(("gymnasium_robotics.", "gymnasium.envs.mujoco.", "gymnasium.envs.box2d.")):
             # The others need mujoco-py, or a MuJoCo before version 3.
             if "MujocoPy" not in entry and ".mujoco.pusher_v4" not in entry and spec.version not in old(entry):
                 tasks[entry] = name
         elif entry.startswith("gymnasium.envs.classic_control."):
             tasks[entry] = name
-    return sorted(tasks.values())
+    return sorted([*tasks.values(), *{"dm_control/reach_site_features-v0"} & gymnasium.registry.keys()])
 
 
 def old(entry):

@@ -99,9 +99,13 @@ class Dependence:
     def _loaded_trees(self, reach: Reach) -> Bools:
         """Return the bodies of each kinematic tree in which an inertia changes."""
         model, parameter = self._model, reach.selection.parameter
-        if parameter.name not in (*_MASSES, *_POSITIONS):
+        entities = changed_entities(reach)
+        if parameter.name == "actuator_gear":
+            # An actuator's own armature acts through the square of its gear.
+            entities = entities[model.actuator_armature[entities] != 0]
+        elif parameter.name not in (*_MASSES, *_POSITIONS):
             return np.zeros(model.nbody, dtype=bool)
-        bodies = np.array(owners_of(model, parameter.kind).bodies)[changed_entities(reach)]
+        bodies = np.array(owners_of(model, parameter.kind).bodies)[entities]
         if parameter.name in _POSITIONS:
             # Moving a whole tree changes nothing within it.
             bodies = model.body_parentid[bodies]

@@ -51,6 +51,7 @@ def _write_out_what_stays(spec: mujoco.MjSpec, param: str) -> None:
         body.simple = False
         if param not in ("geom_mass", "geom_density"):
             spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+            spec.compiler.boundmass = spec.compiler.boundinertia = 0
             body.explicitinertial, body.fullinertia[0] = True, np.nan
             body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
             for name in ("mass", "inertia", "ipos", "iquat"):
