@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 from mujoco.batch import Batch
+from oracle import tensor
 from support import shift
 
 from simshift import Randomizer, ShiftWarning, make_robust
@@ -196,3 +197,11 @@ def test_a_factor_starts_from_the_place_that_the_task_has_drawn():
     resumed = make_robust("AdroitHandRelocate-v1", shifts)
     resumed.load_state_dict(env.state_dict())
     np.testing.assert_allclose(resumed.unwrapped.model.body("Object").pos[:2], expected)
+
+
+@pytest.mark.parametrize("first", [{"param": "geom_density"}, {"param": "body_pseudo_inertia", "operation": "add"}])
+def test_a_shift_of_the_moments_finds_the_axes_in_their_nominal_order(first):
+    xml = '<mujoco><worldbody><body><joint/><geom type="box" size=".3 .1 .2" pos=".1 0 0"/></body></worldbody></mujoco>'
+    tiny = {"values": [1e-9 if "operation" in first else 1 + 1e-9], "index": "all"}
+    model, _ = shifted(xml, shift("choice", **first, **tiny), shift("scale", "body_inertia_xyz", index=1, factor=2))
+    np.testing.assert_allclose(tensor(model, 1), 2 * tensor(compiled(xml), 1), atol=1e-6)

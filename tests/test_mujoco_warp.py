@@ -249,3 +249,12 @@ def test_bad_arguments():
     sim.adapter()
     with pytest.raises(ShiftError, match="those of another Data"):
         Randomizer(sim.model, [], data=Sim(hopper()).data)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_captured_position_gain_takes_its_damping_ratio_along(device):
+    servo = '<actuator><position joint="j" kp="{}" dampratio="0.7"/></actuator>'
+    nominal, fresh = (world('<body><joint name="j"/><geom size="0.1"/></body>', servo.format(kp)) for kp in (90, 270))
+    sim = Sim(nominal, device=device)
+    captured(device, Randomizer(sim.adapter(), [shift("scale", "actuator_kp", factor=3)]).resample)()
+    np.testing.assert_allclose(sim.model.actuator_biasprm.numpy()[1], fresh.actuator_biasprm, rtol=1e-6)

@@ -29,7 +29,8 @@ def registered_tasks():
         entry = spec.entry_point if isinstance(spec.entry_point, str) else ""
         if name.startswith("dm_control/"):
             # Those of Composer, which compile a large model at each reset, have no domain in their names.
-            if name.count("-") == 2 and "escape" not in name:
+            # `escape` needs a renderer, and `lqr` has another random model each time.
+            if name.count("-") == 2 and not any(word in name for word in ("compatibility", "escape", "lqr")):
                 tasks[name.partition("-")[0]] = name
         elif entry.startswith(("gymnasium_robotics.", "gymnasium.envs.mujoco.", "gymnasium.envs.box2d.")):
             # The others need mujoco-py, or a MuJoCo before version 3.

@@ -34,7 +34,7 @@ class Lanes(NamedTuple):
     nominal: Floats
     intercept: Floats | float = 0.0
     slope: Floats | float = 1.0
-    power: Ints | int = 1
+    power: Floats | float = 1
     sized_by: Ints | None = None
 
     def evaluate(self, values: Floats) -> Floats:
@@ -50,7 +50,7 @@ def _scatter(
     nominal_values: wp.array2d[wp.float64],
     offsets: wp.array2d[wp.int32],
     cells: wp.array[wp.int32],
-    powers: wp.array[wp.int32],
+    powers: wp.array[wp.float64],
     terms: wp.array2d[wp.vec3d],
     sized_by: wp.array2d[wp.int32],
     sizes: wp.array[wp.float32],
@@ -66,8 +66,8 @@ def _scatter(
     term = terms[world % terms.shape[0], lane]
     result = term[0]
     if value != nominal_values[world % nominal_values.shape[0], cells[lane]]:
-        if powers[lane] != 1:
-            value = wp.pow(value, wp.float64(powers[lane]))
+        if powers[lane] != wp.float64(1):
+            value = wp.pow(value, powers[lane])
         result = term[1] + term[2] * value
     if sized_by.shape[0] > 0:
         size = wp.float64(sizes[sized_by[world, lane]])
@@ -143,7 +143,7 @@ class _Part:
             writer.nominal,
             self._offsets,
             uploaded(lanes.cells, wp.int32, device),
-            uploaded(np.broadcast_to(lanes.power, self._shape[1]), wp.int32, device),
+            uploaded(np.broadcast_to(lanes.power, self._shape[1]), wp.float64, device),
             uploaded(terms[:1] if (terms == terms[:1]).all() else terms, wp.vec3d, device),
             None if lanes.sized_by is None else uploaded(lanes.sized_by, wp.int32, device),
             flat(find(SIZES)),

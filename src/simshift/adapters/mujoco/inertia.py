@@ -4,6 +4,8 @@ The matrix is the integral of `[x, 1] [x, 1]^T dm` in the body's frame. It is po
 when the body is physically possible (Rucker and Wensing, 2022).
 """
 
+from itertools import permutations
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -12,6 +14,7 @@ from simshift.spec.arrays import Bools, Floats, Ints
 
 INERTIAL_FIELDS = ("body_mass", "body_ipos", "body_iquat", "body_inertia")
 _ROUNDING = 1e-10
+_AXIS_ORDERS = np.array(list(permutations(range(3))))
 
 
 def rotation_matrices(quaternions: Floats) -> Floats:
@@ -35,12 +38,19 @@ def body_pseudo_inertia(tables: Tables, bodies: Ints) -> Floats:
     return pseudo_inertia(*(tables(field)[:, bodies] for field in INERTIAL_FIELDS))
 
 
-def _principal_frames(matrices: Floats) -> list[Floats]:
-    """Return the values of `INERTIAL_FIELDS` for (worlds, bodies, 4, 4) matrices."""
+def _principal_frames(matrices: Floats, nominal_quaternions: Floats | None = None) -> list[Floats]:
+    """Return the values of `INERTIAL_FIELDS` for (worlds, bodies, 4, 4) matrices.
+
+    The axes keep the order of the nominal ones, because a later shift of the moments of inertia relies on that order.
+    """
     mass = matrices[..., 3, 3:]
     centre = matrices[..., :3, 3] / mass
     spread, axes = np.linalg.eigh(matrices[..., :3, :3] - matrices[..., :3, 3:] * centre[..., None, :])
     spread = np.maximum(spread, 0.0)
+    if nominal_quaternions is not None:
+        alignment = np.abs(np.swapaxes(rotation_matrices(nominal_quaternions), -1, -2) @ axes)
+        order = _AXIS_ORDERS[alignment[..., np.arange(3), _AXIS_ORDERS].sum(axis=-1).argmax(axis=-1)]
+        spread, axes = np.take_along_axis(spread, order, -1), np.take_along_axis(axes, order[..., None, :], -1)
     axes *= np.linalg.det(axes)[..., None, None]
     return [mass, centre, _quaternions(axes), spread.sum(axis=-1, keepdims=True) - spread]
 
@@ -59,7 +69,7 @@ def set_inertials(
     Where `is_nominal` (worlds, bodies), the nominal values are written, free of rounding. `bounds` are the least
     mass and the least moment of inertia.
     """
-    values = _principal_frames(matrices)
+    values = _principal_frames(matrices, edit.nominal("body_iquat")[:, bodies])
     if edit.model.body_simple[bodies].any():
         values = _in_nominal_frames(edit, bodies, matrices, values)
     if any(bounds):

@@ -30,7 +30,7 @@ class Traced(NamedTuple):
     nominal: Floats
     intercept: Floats
     slope: Floats
-    power: Ints
+    power: Floats
     sized: Bools
 
 
@@ -88,11 +88,12 @@ def trace(model: mujoco.MjModel, record: Record, selection: Selection) -> dict[s
     return {field: Traced(bench.places[field], *own) for field, *own in zip(bench.places, *parts, strict=True)}
 
 
-def _fit(values: Floats, start: Floats, once: Floats, twice: Floats) -> tuple[Floats, Floats, Ints]:
+def _fit(values: Floats, start: Floats, once: Floats, twice: Floats) -> tuple[Floats, Floats, Floats]:
     """Return intercept, slope and power, from the numbers at `values` and at one and two steps above them."""
     with np.errstate(divide="ignore", invalid="ignore"):
         powers = np.where(once != start, np.log((twice - once) / (once - start)) / np.log(_STEP), -np.inf).max(axis=0)
-    power = np.rint(np.where(np.isfinite(powers) & (np.abs(powers) > 0.5), powers, 1)).astype(np.intp)
+    # A velocity gain under `dampratio` follows the square root of the position gain.
+    power = np.rint(2 * np.where(np.isfinite(powers) & (np.abs(powers) > 0.25), powers, 1)) / 2
     slope = (once - start) / (values**power * (_STEP**power - 1))
     # What rounding leaves of a slope of 1 or an intercept of 0 would keep a value of 0 from giving 0.
     slope = np.where(np.abs(np.abs(slope) - 1) < _CLOSE, np.sign(slope), slope)
