@@ -86,7 +86,9 @@ def test_a_mesh_geoms_pose_means_what_it_does_in_the_mjcf(key, value):
     <mujoco>
       <asset><mesh name="wedge" vertex="0 0 0  0.4 0 0  0 0.2 0  0 0 0.1"/></asset>
       <worldbody>
-        <body><joint/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/><geom name="a" type="mesh" mesh="wedge" {}/></body>
+        <body>
+          <joint/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/><geom name="a" type="mesh" mesh="wedge" {}/>
+        </body>
       </worldbody>
     </mujoco>"""
     model, _ = shifted(xml.format(""), shift("set", f"geom_{key}", index="a", value=value))
@@ -138,7 +140,9 @@ def test_a_sleeping_body_feels_a_scheduled_shift():
     xml = """
     <mujoco>
       <option><flag sleep="{}"/></option>
-      <worldbody><geom type="plane" size="5 5 1"/><body pos="0 0 0.1"><freejoint/><geom type="box" size=".1 .1 .1"/></body></worldbody>
+      <worldbody>
+        <geom type="plane" size="5 5 1"/><body pos="0 0 0.1"><freejoint/><geom type="box" size=".1 .1 .1"/></body>
+      </worldbody>
     </mujoco>"""
     plain, model = compiled(xml.format("disable")), compiled(xml.format("enable"))
     truth, data = mujoco.MjData(plain), mujoco.MjData(model)

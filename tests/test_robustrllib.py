@@ -22,6 +22,9 @@ def test_the_public_names():
     assert len(set(simshift.spec.MODES) - {"choice", "kick"}) == 22
     assert simshift.metrics.cvar([1, 2, 3]) == 1
     assert simshift.adapters.template.TemplateDynamicsAdapter
+    from simshift.adapters.mujoco import MujocoDynamicsAdapter
+
+    assert MujocoDynamicsAdapter is simshift.adapters.MujocoDynamicsAdapter
     for name in simshift.__all__:
         assert getattr(simshift, name).__name__ == name
 

@@ -105,7 +105,7 @@ _ROWS = (
     _P("dof_damping", "dof", "N m s/rad or N s/m", "Viscous joint damping", NON_NEGATIVE),
     _P("dof_frictionloss", "dof", "N m or N", "Dry joint friction", NON_NEGATIVE),
     _P("geom_friction", "geom", "1", "Sliding friction", NON_NEGATIVE, FRICTION, 0),
-    _P("actuator_gear", "actuator", "1", "Gear ratio: a motor's strength. On a servo it also moves the set point", ANY, _GEAR, 0),
+    _P("actuator_gear", "actuator", "1", "A motor's strength; on a servo, also its set point", ANY, _GEAR, 0),
     _P("geom_size", "geom", "m", "Radius or first half-size; mass stays", POSITIVE, XYZ, 0),
     _P("geom_size_xyz", "geom", "m", "All sizes; mass stays", POSITIVE, XYZ),
     _P("body_pos", "body", "m", "Height in the parent's frame", ANY, XYZ, 2),
