@@ -1,0 +1,59 @@
+"""Draws, rollouts, checkpoints and pickles of every mode, against those that a release recorded."""
+
+import json
+import lzma
+import pickle
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+from support import ROOT
+
+sys.path.append(str(ROOT / "tests" / "released"))
+import scenarios
+
+pytestmark = pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
+with lzma.open(ROOT / "tests" / "released" / "runs.pkl.xz") as file:
+    RELEASED = pickle.load(file)
+
+
+def having(key):
+    return [name for name, record in RELEASED.items() if key in record]
+
+
+@cache
+def recorded_now(name):
+    pytest.importorskip(scenarios.NEEDS.get(name.partition("-")[0], "numpy"), reason="needs the extra 'test-all'")
+    return scenarios.record(scenarios.SCENARIOS[name])
+
+
+def assert_same_run(found, released):
+    # Maths libraries differ by platform in the last digit, and the physics makes that difference grow.
+    np.testing.assert_allclose(found["draws"], released["draws"], rtol=1e-12, atol=1e-15)
+    np.testing.assert_allclose(found["motion"], released["motion"], rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_run_repeats(name):
+    for part in ("first", "second"):
+        assert_same_run(recorded_now(name)[part], RELEASED[name][part])
+
+
+@pytest.mark.parametrize("name", having("pickle"))
+def test_a_pickle_goes_on(name):
+    assert_same_run(recorded_now(name)["after_pickle"], RELEASED[name]["after_pickle"])
+    run = scenarios.SCENARIOS[name]()
+    run.parts = pickle.loads(RELEASED[name]["pickle"])
+    assert_same_run(run.play(scenarios.SECOND), RELEASED[name]["after_pickle"])
+
+
+@pytest.mark.parametrize("name", having("checkpoint"))
+def test_a_checkpoint_goes_on(name):
+    released, written = (json.loads(record["checkpoint"]) for record in (RELEASED[name], recorded_now(name)))
+    assert {key: list(part) for key, part in written["parts"].items()} == {
+        key: list(part) for key, part in released["parts"].items()
+    }
+    run = scenarios.SCENARIOS[name]()
+    run.parts["subject"].load_state_dict(released)
+    np.testing.assert_allclose(scenarios.numbers(run.next_draws()), RELEASED[name]["next_draws"], rtol=1e-12)
