@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from simshift.adapters import box2d, classic_control
-from simshift.adapters.mujoco.table import BINDINGS
-from simshift.adapters.newton import table as newton
-from simshift.adapters.newton.solvers import SOLVERS
-from simshift.adapters.physx.table import TABLE as PHYSX
 from simshift.analysis.check.findings import Finding
+from simshift.backends.mujoco.table import BINDINGS
+from simshift.backends.newton import table as newton
+from simshift.backends.newton.solvers import SOLVERS
+from simshift.backends.physx.table import TABLE as PHYSX
 from simshift.formats.card import Card
 from simshift.formats.grid import Condition, Header
 from simshift.formats.sweeps import Sweep

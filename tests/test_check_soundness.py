@@ -7,7 +7,7 @@ import pytest
 from support import shared_file, shift
 
 from simshift import check, make_robust
-from simshift.adapters.mujoco import constants, linked
+from simshift.backends.mujoco import constants, linked
 
 BRIEFLY = {"episodes": 2, "steps": 30}
 

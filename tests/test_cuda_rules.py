@@ -10,8 +10,8 @@ from support import GYMNASIUM_ASSETS, hopper, noise, shift
 
 from simshift import ExternalSamples, Randomizer, ShiftError, ShiftWarning
 from simshift.adapters import get_adapter
-from simshift.adapters.newton import private
-from simshift.engine.device import loop
+from simshift.backends.newton import private
+from simshift.executors.warp import loop
 from simshift.newton import prepare
 
 mjw = pytest.importorskip("mujoco_warp", reason="needs the extra 'warp'")

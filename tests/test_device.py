@@ -10,7 +10,7 @@ from support import noise, shift
 
 from simshift import Randomizer, ShiftError
 from simshift.adapters import get_adapter
-from simshift.engine.device import loop
+from simshift.executors.warp import loop
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 

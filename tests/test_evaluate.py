@@ -13,7 +13,6 @@ from support import shift
 import simshift
 from simshift import NoEffectWarning, ShiftError, evaluate, make_robust
 from simshift.analysis import drawing, metrics
-from simshift.analysis.study import stage
 from simshift.policies import MlpPolicy, load_policy
 
 RANDOM = [

@@ -9,8 +9,8 @@ from support import hopper, shift
 
 from simshift import Randomizer, ShiftError, check, evaluate, make_robust_vec, sample
 from simshift.adapters import Row, TableAdapter, get_adapter, register_adapter
-from simshift.adapters.mujoco import adapter, table
-from simshift.adapters.mujoco.binding import Binding
+from simshift.backends.mujoco import table
+from simshift.backends.mujoco.binding import Binding
 from simshift.engine import distributions
 from simshift.spec import modes, params, vocabulary
 

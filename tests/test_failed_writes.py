@@ -12,7 +12,7 @@ from support import arrays, differing, hopper, shift
 
 from simshift import Randomizer
 from simshift.adapters import DynamicsAdapter, Row, TableAdapter
-from simshift.adapters.mujoco.backends import BatchBackend, ModelBackend
+from simshift.backends.mujoco.field_store import BatchStore, ModelStore
 
 SHIFTS = [
     shift("uniform", "gravity"),
@@ -55,7 +55,7 @@ def test_mujoco(monkeypatch, worlds, earlier, method, at, failure):
 
     for _ in range(earlier):
         hurt.resample(), spared.resample()
-    backend = BatchBackend if worlds else ModelBackend
+    backend = BatchStore if worlds else ModelStore
     with monkeypatch.context() as patch, pytest.raises(failure, match="halfway"):
         patch.setattr(backend, method, failing(getattr(backend, method), at, failure))
         hurt.resample()
@@ -69,7 +69,7 @@ def test_a_scheduled_write_that_failed_is_made_by_the_next_step(monkeypatch):
     doubling = shift("scale", "gravity", schedule={"type": "step", "start": 1, "end": 2, "t1": 1})
     randomizer = Randomizer(model, [doubling], data=mujoco.MjData(model))
     randomizer.resample(), randomizer.step()
-    monkeypatch.setattr(ModelBackend, "save", failing(ModelBackend.save, 0, RuntimeError))
+    monkeypatch.setattr(ModelStore, "save", failing(ModelStore.save, 0, RuntimeError))
     with pytest.raises(RuntimeError):
         randomizer.step()
     assert model.opt.gravity[2] == -9.81
@@ -148,7 +148,7 @@ def test_a_simulator_that_refuses_its_earlier_values_too_is_reported():
 
 def test_physx(monkeypatch):
     sapien = pytest.importorskip("sapien", reason="needs the extra 'physx'")
-    from simshift.adapters.physx import staging
+    from simshift.backends.physx import staging
 
     scenes = [sapien.Scene([sapien.physx.PhysxCpuSystem()]) for _ in range(3)]
     boxes = [scene.create_actor_builder().add_box_collision(half_size=[0.1] * 3).build("box") for scene in scenes]

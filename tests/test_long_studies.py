@@ -12,7 +12,7 @@ from landscape import card, idle
 from support import command
 
 from simshift import ShiftError, evaluate
-from simshift.analysis.study.stage import Stage
+from simshift.analysis.study.condition_runner import ConditionRunner
 
 STUDIES = {
     "evaluate": ["--sweep", "a=0.5:1.5:4", "--episodes", 40],
@@ -83,7 +83,7 @@ def test_ray_with_a_worker_killed_midway(start, tmp_path):
 @pytest.fixture
 def stopped(tmp_path, monkeypatch):
     """Stop a study after three batches, and count the batches from then on."""
-    played, play = [], Stage.play
+    played, play = [], ConditionRunner.play
 
     def counted(self, policy, jobs):
         played.append(jobs)
@@ -91,7 +91,7 @@ def stopped(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return play(self, policy, jobs)
 
-    monkeypatch.setattr(Stage, "play", counted)
+    monkeypatch.setattr(ConditionRunner, "play", counted)
     run = {"task": card("bowl", 1.0), "sweeps": ["a=0.5,2"], "episodes": 32, "out": tmp_path}
     return run, played
 

@@ -10,8 +10,8 @@ from support import GYMNASIUM_ASSETS, shift
 
 from simshift import Randomizer, ShiftError, ShiftWarning
 from simshift.adapters import get_adapter
-from simshift.adapters.newton import private
-from simshift.adapters.newton.table import BINDINGS
+from simshift.backends.newton import private
+from simshift.backends.newton.table import BINDINGS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(mean friction|not capture it|version mismatch|rolling friction).*")
 

@@ -9,8 +9,8 @@ from support import noise, shift, trajectory
 
 from simshift import NoEffectWarning, Randomizer, ShiftError, build_pipeline
 from simshift.adapters import get_adapter
-from simshift.adapters.physx import materials
-from simshift.adapters.physx.table import TABLE
+from simshift.backends.physx import materials
+from simshift.backends.physx.table import TABLE
 from simshift.testing import check_adapter
 
 sapien = pytest.importorskip("sapien", reason="needs the extra 'physx'")

@@ -11,7 +11,7 @@ from support import GYMNASIUM_ASSETS, ROOT
 
 from simshift import ShiftError, evaluate, replay, report
 from simshift.analysis.study import inputs
-from simshift.analysis.study.stage import Stage
+from simshift.analysis.study.condition_runner import ConditionRunner
 
 NOMINAL = [{"name": "nominal"}]
 TETRAHEDRON = "v 0 0 0\nv {0} 0 0\nv 0 {0} 0\nv 0 0 {0}\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
@@ -43,7 +43,7 @@ def mean(results):
 @pytest.fixture
 def batches(monkeypatch):
     """The batches that have been played. Setting the last entry to `None` stops the study at the next one."""
-    played, play = [], Stage.play
+    played, play = [], ConditionRunner.play
 
     def counted(self, policy, jobs, *more):
         if played[-1:] == [None]:
@@ -52,7 +52,7 @@ def batches(monkeypatch):
         played.append(jobs)
         return play(self, policy, jobs, *more)
 
-    monkeypatch.setattr(Stage, "play", counted)
+    monkeypatch.setattr(ConditionRunner, "play", counted)
     return played
 
 

@@ -10,7 +10,7 @@ import pytest
 from support import TASKS, shift, signal
 
 from simshift import ShiftError, ShiftWarning, evaluate, limits, make_robust, replay
-from simshift.analysis.study import rollouts, stage
+from simshift.analysis.study import condition_runner, rollouts
 from simshift.compat import mend_gymnasium_robotics
 
 HOPPER = {"env_id": "Hopper-v5", "max_episode_steps": 12}
@@ -51,7 +51,7 @@ def test_on_the_fast_path_a_shared_batch_changes_no_bit(task):
     task = {"env_id": task, "max_episode_steps": 10}
     everywhere = ("body_pos_xyz", "body_mass_inertia", "geom_friction", "actuator_gear", "dof_damping")
     grid = [NOMINAL, scaled("gravity", 1.1), *(scaled(param, 1.01, index="all") for param in everywhere)]
-    with stage._without_warnings():
+    with condition_runner._without_warnings():
         together = conditions(task, "random", grid)
         for entry in grid[:3]:
             assert conditions(task, "random", [entry])[entry["name"]] == together[entry["name"]]
@@ -69,7 +69,7 @@ def test_a_condition_that_compiles_the_model_anew_does_so_for_itself_alone():
         }
 
     task, grid = {"env_id": "Pusher-v5", "max_episode_steps": 5}, [moved("a", 0.01, 0.0), moved("b", 0.0, 0.01)]
-    with stage._without_warnings():
+    with condition_runner._without_warnings():
         together = conditions(task, "random", grid)
         assert together == conditions(task, "random", grid[:1]) | conditions(task, "random", grid[1:])
 

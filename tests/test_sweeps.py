@@ -7,7 +7,6 @@ import pytest
 from support import shift, signal
 
 from simshift import ShiftError, evaluate
-from simshift.analysis.study import stage
 from simshift.analysis.study.batches import families_of
 from simshift.formats.grid import load_grid, standard_grid
 

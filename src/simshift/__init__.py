@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from simshift import _originals
+from simshift import _legacy
+from simshift.backends.mujoco_warp import put_model_hook
 
 if TYPE_CHECKING:
     from simshift.analysis.check.command import check
@@ -15,14 +16,14 @@ if TYPE_CHECKING:
     from simshift.analysis.study.sensitivity import sensitivity
     from simshift.analysis.study.worst_case import worst_case
     from simshift.compat.robustrllib import RobustConfig, load_config, make_env
-    from simshift.engine.randomizer import Randomizer
-    from simshift.envs.adr import ADR
+    from simshift.curricula.adr.curriculum import ADR
     from simshift.envs.external import ExternalSamples
     from simshift.envs.make import bind_actor, build_pipeline, make_robust, make_robust_vec
-    from simshift.envs.task import BatchedTask
     from simshift.formats.native import load_shifts
+    from simshift.randomizer import Randomizer
     from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, StartStateWarning
     from simshift.spec.shift import ShiftSpec
+    from simshift.tasks.batched_task import BatchedTask
 
 __all__ = [
     "ADR",
@@ -54,11 +55,11 @@ __all__ = [
 
 # Names load on first use, so that importing the package loads no simulator or plotting library.
 _HOMES = {
-    "ADR": "envs.adr",
-    "BatchedTask": "envs.task",
+    "ADR": "curricula.adr.curriculum",
+    "BatchedTask": "tasks.batched_task",
     "ExternalSamples": "envs.external",
     "NoEffectWarning": "spec.errors",
-    "Randomizer": "engine.randomizer",
+    "Randomizer": "randomizer",
     "RobustConfig": "compat.robustrllib",
     "ShiftError": "spec.errors",
     "ShiftSpec": "spec.shift",
@@ -84,7 +85,8 @@ _SUBMODULES = ("adapters", "compat", "metrics", "newton", "policies", "schedule"
 # These exist for RobustRLlib's programs, and repeat names from above.
 _ROBUSTRLLIB_SUBMODULES = ("config", "pipeline", "tasks")
 
-_originals.install()
+_legacy.install()
+put_model_hook.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -23,17 +23,17 @@ def prepare(model: Any, shifts: ShiftsLike, solver: type | None = None) -> dict[
         ShiftError: A shift is invalid, or no solver of this class on this device can honour it. Nothing is changed.
     """
     newton = import_extra("newton", "newton")
-    from simshift.adapters.newton.preparation import Preparation
-    from simshift.adapters.newton.solvers import MUJOCO, solver_row
+    from simshift.backends.newton.preparation import Preparation
+    from simshift.backends.newton.solvers import MUJOCO, solver_row
 
     solver = solver or newton.solvers.SolverSteel
     preparation = Preparation(model, solver)
     Plan(preparation, check_shifts(shifts))
     if solver_row(solver) is MUJOCO:
         _mend_solver_mujoco()
-    for need in preparation.needs:
-        if need.mend:
-            need.mend()
+    for requirement in preparation.requirements:
+        if requirement.satisfy:
+            requirement.satisfy()
     return preparation.options()
 
 

@@ -4,6 +4,6 @@ from simshift.spec.errors import import_extra
 
 import_extra("stable_baselines3", "sb3")
 
-from simshift.analysis.policies.bridge import Bridge, export_policy  # noqa: E402
+from simshift.integrations.sb3 import Bridge, export_policy  # noqa: E402
 
 __all__ = ["Bridge", "export_policy"]

@@ -1,4 +1,4 @@
-"""One adapter per simulator: where each parameter lives, and what must follow a write."""
+"""The public way to read and write a simulator's parameters by hand, and to add a simulator."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,9 +12,9 @@ from simshift.spec.errors import import_extra
 
 if TYPE_CHECKING:
     from simshift.adapters.box2d import Box2DDynamicsAdapter
-    from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
-    from simshift.adapters.mujoco_warp.adapter import MujocoWarpAdapter  # noqa: F401
-    from simshift.adapters.newton.adapter import NewtonAdapter  # noqa: F401
+    from simshift.adapters.mujoco import MujocoDynamicsAdapter
+    from simshift.adapters.mujoco_warp import MujocoWarpAdapter  # noqa: F401
+    from simshift.adapters.newton import NewtonAdapter  # noqa: F401
 
 __all__ = [
     "Box2DDynamicsAdapter",
@@ -30,7 +30,7 @@ if not (find_spec("Box2D") and find_spec("pygame")):
     # `import *` must work without the extra. Asking for the adapter by name says how to install it.
     __all__.remove("Box2DDynamicsAdapter")
 
-_HOMES = {"Box2DDynamicsAdapter": "box2d", "MujocoDynamicsAdapter": "mujoco.adapter"}
+_HOMES = {"Box2DDynamicsAdapter": "box2d", "MujocoDynamicsAdapter": "mujoco"}
 # These need an extra, and `import *` must not: each with its module and the extra's name.
 _EXTRAS = {"MujocoWarpAdapter": ("mujoco_warp", "warp"), "NewtonAdapter": ("newton", "newton")}
 
@@ -40,5 +40,5 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in _EXTRAS:
         import_extra(*_EXTRAS[name])
-        return getattr(import_module(f"{__name__}.{_EXTRAS[name][0]}.adapter"), name)
+        return getattr(import_module(f"{__name__}.{_EXTRAS[name][0]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,36 +1,29 @@
-"""The interface between the engine and a simulator."""
+"""`DynamicsAdapter`: the public way to add a simulator, and to read and write its parameters by hand."""
 
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-import simshift.adapters.single_world as single_world
-from simshift.adapters.limits import Limits
-from simshift.adapters.motion import Motion
-from simshift.adapters.selection import Prepared, Reach, Selection, Write
-from simshift.spec.arrays import Floats, Ints
-from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, unknown, warn
-from simshift.spec.vocabulary import VOCABULARY, Parameter
+from simshift.adapters import single_world
+from simshift.backends.bundled import find_parameter
+from simshift.backends.capabilities import Noise, TaskHooks
+from simshift.backends.limits import Limits
+from simshift.backends.protocols import select_for_value
+from simshift.backends.selection import Prepared, Selection, ValueRange, Write
+from simshift.backends.stepper import Stepper
+from simshift.core.arrays import Floats, Ints
+from simshift.spec.errors import ShiftError, UnsupportedError, warn
+from simshift.spec.vocabulary import Parameter
 
 # The engine's own call that an adapter may override in place of a simpler optional method.
 _ALTERNATIVES = {"apply_force": "push", "inject_state_noise": "add_state_noise"}
 # The optional methods that are of use only together with another.
 _COMPANIONS = {"set_substeps": ("substeps",)}
-
-
-class Noise(Protocol):
-    """Random numbers for some worlds at one step."""
-
-    def normal(self, size: int, lane: int = 0) -> Floats:
-        """Return (worlds, size) standard normal numbers. Lanes are independent of each other."""
-
-    def generator(self) -> np.random.Generator:
-        """Return a NumPy generator for the first world."""
 
 
 class DynamicsAdapter(ABC):
@@ -42,7 +35,7 @@ class DynamicsAdapter(ABC):
     """
 
     num_worlds: int = 1
-    # Whether this is a `DeviceAdapter`, on which draws and writes run as Warp kernels.
+    # Whether draws and writes run as Warp kernels.
     on_warp = False
     # Parameters that act only in some situations, from which check_adapter demands no change of motion.
     situational: frozenset[str] = frozenset()
@@ -124,11 +117,7 @@ class DynamicsAdapter(ABC):
 
     def parameter(self, param: str) -> Parameter:
         """Return the vocabulary's row for one of this simulator's parameters."""
-        names = self.list_params()
-        if param not in names:
-            lacks = f"this simulator has no {param!r}; " if param in tuple(VOCABULARY) else ""
-            raise UnknownParameterError(lacks + unknown("param", param, names))
-        return VOCABULARY.get(param) or Parameter(param, "entity", "", "")
+        return find_parameter(param, self.list_params())
 
     def select(self, param: str, index: Any = None, component: Any = None) -> Selection:
         """Resolve an address to the numbers that a shift may write."""
@@ -141,12 +130,7 @@ class DynamicsAdapter(ABC):
 
     def select_for(self, value: Any, param: str, index: Any = None, component: Any = None) -> Selection:
         """As `select`, but a whole vector as `value` addresses all components of a single entity."""
-        selection = self.select(param, index, component)
-        parameter = selection.parameter
-        # On a global vector, RobustRLlib's index has already picked the components.
-        picked = component is not None or (parameter.kind == "world" and index is not None)
-        whole = isinstance(value, list | tuple | np.ndarray) and np.size(value) == parameter.width > 1
-        return self.select(param, index, "all") if whole and selection.single and not picked else selection
+        return select_for_value(self.select, value, param, index, component)
 
     def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
         """Return the valid values of a selection. `outright` values owe nothing to the nominal."""
@@ -156,11 +140,11 @@ class DynamicsAdapter(ABC):
         """Name the numbers that a write changes, so that overlapping shifts are recognised."""
         return {(selection.parameter.name, name, part) for name in selection.names for part in selection.components}
 
-    def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
+    def diagnose(self, reaches: Sequence[ValueRange]) -> list[str | None]:
         """For each shift of a list, say why it cannot change the simulation, or `None` if it can."""
         return [None] * len(reaches)
 
-    def caution(self, reaches: Sequence[Reach], independent: Sequence[bool] = ()) -> list[list[str]]:
+    def caution(self, reaches: Sequence[ValueRange], independent: Sequence[bool] = ()) -> list[list[str]]:
         """For each shift of a list, say how it acts otherwise than it reads. `independent` ones draw per entity."""
         return [[] for _ in reaches]
 
@@ -175,7 +159,7 @@ class DynamicsAdapter(ABC):
         """
         return
 
-    def prepare(self, reaches: Sequence[Reach]) -> None:
+    def prepare(self, reaches: Sequence[ValueRange]) -> None:
         """Make the simulator ready for these values, or raise `ShiftError`. Called last at build."""
         return
 
@@ -204,8 +188,7 @@ class DynamicsAdapter(ABC):
 
     def check_state(self, state: Any) -> None:
         """Raise `ShiftError` unless `Randomizer.resample` can reset this state. `None` asks for no reset."""
-        if state is not None:
-            raise ShiftError("'state' is for Newton; reset this simulator's state yourself")
+        TaskHooks().check_state(state)
 
     def refresh_state(self) -> None:
         """Recompute what follows from the state, after a write to the model."""
@@ -215,7 +198,7 @@ class DynamicsAdapter(ABC):
         """Whether a single world's simulator has failed since `clear_divergence`, even if its numbers look sound."""
         return False
 
-    def _has_overflowed(self) -> bool:
+    def has_overflowed(self) -> bool:
         """Whether the simulator's own state is infinite. Asked only when an observation is."""
         return False
 
@@ -283,7 +266,7 @@ class DynamicsAdapter(ABC):
         scale = {"scale": 1.0} if _requires_scale(type(self)) else {}
         self.inject_state_noise(noise.generator(), float(q_sigma[0]), float(v_sigma[0]), **scale)
 
-    def motion(self, timestep: float) -> Motion:
+    def motion(self, timestep: float) -> Stepper:
         """Return what steps this simulator where no task does. `timestep` is for one that has none of its own."""
         raise UnsupportedError(
             f"{type(self).__name__} cannot step its simulator; give a Gymnasium environment with it instead"

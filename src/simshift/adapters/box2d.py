@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from simshift.adapters.private_code import overrides_of, stock_class
-from simshift.adapters.selection import Reach
 from simshift.adapters.table import Row, TableAdapter
+from simshift.backends.private_code import overrides_of, stock_class
+from simshift.backends.selection import ValueRange
 from simshift.spec.errors import ShiftError, import_extra
 from simshift.spec.vocabulary import Parameter
 
@@ -163,14 +163,18 @@ class Box2DDynamicsAdapter(TableAdapter):
     def parameter(self, param: str) -> Parameter:
         return replace(super().parameter(param), needs_reset=param == "body_scale")
 
-    def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
+    def diagnose(self, value_ranges: Sequence[ValueRange]) -> list[str | None]:
         def can_be_on(param: str) -> bool:
-            shifted = [reach for reach in reaches if reach.selection.parameter.name == param]
+            shifted = [value_range for value_range in value_ranges if value_range.selection.parameter.name == param]
             return bool(shifted[-1].low.any() or shifted[-1].high.any() if shifted else self.get_nominal(param))
 
-        def why_inert(reach: Reach) -> str | None:
-            if reach.changed.any() and reach.selection.parameter.name in _WIND and not can_be_on("enable_wind"):
+        def why_inert(value_range: ValueRange) -> str | None:
+            if (
+                value_range.changed.any()
+                and value_range.selection.parameter.name in _WIND
+                and not can_be_on("enable_wind")
+            ):
                 return "the wind is off. Add a shift that sets 'enable_wind' to 1"
             return None
 
-        return [why_inert(reach) for reach in reaches]
+        return [why_inert(value_range) for value_range in value_ranges]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import Box2D
 from gymnasium.envs.box2d import bipedal_walker, car_dynamics, car_racing, lunar_lander
 
-from simshift.adapters.private_code import Overrides, private_copy, privatize, stock_class
+from simshift.backends.private_code import Overrides, private_copy, privatize, stock_class
 
 MODULE = "gymnasium.envs.box2d."
 _WISHES = "_simshift_wishes"
@@ -59,7 +59,7 @@ class Weight(NamedTuple):
 
 
 @dataclass
-class Wishes:
+class BodyOverrides:
     """What has been asked of one environment's bodies.
 
     Attributes:
@@ -76,9 +76,9 @@ class Wishes:
     first_body: Any = None
 
 
-def wishes_of(task: Any) -> Wishes:
+def wishes_of(task: Any) -> BodyOverrides:
     """Return an environment's wishes."""
-    return vars(task).setdefault(_WISHES, Wishes())
+    return vars(task).setdefault(_WISHES, BodyOverrides())
 
 
 def own_code(task: Any) -> Overrides:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from simshift.adapters.private_code import overrides_of, privatize, stock_class
-from simshift.adapters.selection import Reach
 from simshift.adapters.table import Row, TableAdapter
+from simshift.backends.private_code import overrides_of, privatize, stock_class
+from simshift.backends.selection import ValueRange
 from simshift.spec.vocabulary import NON_NEGATIVE, POSITIVE, VOCABULARY, Parameter
 
 _MODULE = "gymnasium.envs.classic_control."
@@ -146,15 +146,15 @@ class ClassicControlAdapter(TableAdapter):
             domain=NON_NEGATIVE if param in _MAY_BE_ZERO else POSITIVE,
         )
 
-    def _has_overflowed(self) -> bool:
+    def has_overflowed(self) -> bool:
         # CartPole's space has no bounds on the speeds, so its observations alone would not show an overflow.
         return not np.isfinite(self.sim.state).all()
 
-    def diagnose(self, reaches: Sequence[Reach]) -> list[str | None]:
-        def why_inert(reach: Reach) -> str | None:
-            is_limit = reach.selection.parameter.name in ("actuator_force_limit", "max_torque")
-            if is_limit and reach.low.min() >= self.sim.action_space.high.max() < reach.high.max():
+    def diagnose(self, value_ranges: Sequence[ValueRange]) -> list[str | None]:
+        def why_inert(value_range: ValueRange) -> str | None:
+            is_limit = value_range.selection.parameter.name in ("actuator_force_limit", "max_torque")
+            if is_limit and value_range.low.min() >= self.sim.action_space.high.max() < value_range.high.max():
                 return "no action in the action space reaches this limit. 'actuator_gear' makes the motor stronger"
             return None
 
-        return [why_inert(reach) for reach in reaches]
+        return [why_inert(value_range) for value_range in value_ranges]

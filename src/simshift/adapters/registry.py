@@ -7,8 +7,8 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
 
-from simshift.adapters.attachments import attachments
 from simshift.adapters.base import DynamicsAdapter
+from simshift.backends.attachments import attachments
 from simshift.spec.errors import ShiftError, ShiftWarning, UnsupportedError, warn
 
 ENTRY_POINT_GROUP = "simshift.adapters"
@@ -19,12 +19,12 @@ _Entry = tuple[Callable[[Any], bool], Factory]
 _REGISTERED: list[_Entry] = []
 # Each bundled adapter, with a module that is loaded wherever its simulator is. Asking loads no simulator.
 _BUNDLED = (
-    ("newton", "newton.adapter", "NewtonAdapter"),
-    ("mujoco_warp", "mujoco_warp.adapter", "MujocoWarpAdapter"),
-    ("mujoco", "mujoco.adapter", "MujocoDynamicsAdapter"),
+    ("newton", "newton", "NewtonAdapter"),
+    ("mujoco_warp", "mujoco_warp", "MujocoWarpAdapter"),
+    ("mujoco", "mujoco", "MujocoDynamicsAdapter"),
     ("gymnasium.envs.box2d", "box2d", "Box2DDynamicsAdapter"),
     ("gymnasium.envs.classic_control", "classic_control", "ClassicControlAdapter"),
-    ("sapien", "physx.adapter", "PhysxAdapter"),
+    ("sapien", "physx", "PhysxAdapter"),
 )
 _KEPT = "_simshift_adapter"
 

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from simshift.adapters.selection import Selection
-from simshift.adapters.undo import take_back
+from simshift.backends.selection import Selection
+from simshift.backends.undo import take_back
+from simshift.core.arrays import Floats
 from simshift.spec.addressing import match_components, match_entities
-from simshift.spec.arrays import Floats
 from simshift.spec.errors import NoEntityError, ShiftError, ShiftWarning, UnsupportedError
 from simshift.spec.validation import plain
 from simshift.spec.vocabulary import Parameter
 
-if TYPE_CHECKING:
-    from simshift.adapters.base import DynamicsAdapter
+# A `DynamicsAdapter`. Its module imports this one, so its type cannot be named here.
+Adapter = Any
 
 
 class Part(NamedTuple):
@@ -36,7 +36,7 @@ def not_built(param: str, error: AttributeError) -> ShiftError:
     )
 
 
-def select(adapter: "DynamicsAdapter", parameter: Parameter, index: Any, component: Any) -> Selection:
+def select(adapter: Adapter, parameter: Parameter, index: Any, component: Any) -> Selection:
     """Learn the entities and the width of a parameter from the shapes that the adapter returns."""
     if adapter.num_worlds > 1 and not adapter.implements("write"):
         raise ShiftError(
@@ -75,9 +75,7 @@ def select(adapter: "DynamicsAdapter", parameter: Parameter, index: Any, compone
     )
 
 
-def _keys(
-    adapter: "DynamicsAdapter", parameter: Parameter, index: Any
-) -> tuple[list[Any], list[str], tuple[ShiftWarning, ...]]:
+def _keys(adapter: Adapter, parameter: Parameter, index: Any) -> tuple[list[Any], list[str], tuple[ShiftWarning, ...]]:
     """Resolve names and globs ourselves where the adapter lists its entities; otherwise it gets them as they are."""
     if not adapter.implements("entity_names"):
         if index is None and adapter.implements("default_index"):
@@ -113,17 +111,17 @@ def _with_width(parameter: Parameter, width: int) -> Parameter:
     )
 
 
-def _read_rows(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
+def _read_rows(adapter: Adapter, selection: Selection) -> Floats:
     values = [np.ravel(adapter.read(selection.parameter.name, part.key)) for part in selection.handle]
     return np.concatenate(values, dtype=np.float64).reshape(selection.nominal_rows.shape)
 
 
-def read(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
+def read(adapter: Adapter, selection: Selection) -> Floats:
     """Return the selected values through `adapter.read`, or without that as they were last written."""
     return _rows_in_force(adapter, selection)[..., selection.components]
 
 
-def write(adapter: "DynamicsAdapter", selection: Selection, values: Floats) -> None:
+def write(adapter: Adapter, selection: Selection, values: Floats) -> None:
     """Write the selected values through `adapter.set_param` or an overridden `apply`, keeping other components."""
     is_whole = len(selection.components) == selection.parameter.width
     rows = selection.nominal_rows.copy() if is_whole else _rows_in_force(adapter, selection)
@@ -132,7 +130,7 @@ def write(adapter: "DynamicsAdapter", selection: Selection, values: Floats) -> N
         _write_part(adapter, selection, part, rows)
 
 
-def _rows_in_force(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
+def _rows_in_force(adapter: Adapter, selection: Selection) -> Floats:
     if adapter.implements("read"):
         return _read_rows(adapter, selection)
     # Without `read`, the values are as we last wrote them.
@@ -141,9 +139,9 @@ def _rows_in_force(adapter: "DynamicsAdapter", selection: Selection) -> Floats:
     return np.array([[last.get((param, name), row) for name, row in nominal]])
 
 
-def _write_part(adapter: "DynamicsAdapter", selection: Selection, part: Part, rows: Floats) -> None:
+def _write_part(adapter: Adapter, selection: Selection, part: Part, rows: Floats) -> None:
     param, own = selection.parameter.name, rows[0, part.rows]
-    last = vars(adapter).setdefault("_last_written", {})
+    last = adapter.__dict__.setdefault("_last_written", {})
     last.update({(param, name): row.copy() for name, row in zip(selection.names[part.rows], own, strict=True)})
     value = own.reshape(part.shape)
     given = value if value.ndim else float(value)
@@ -155,7 +153,7 @@ def _write_part(adapter: "DynamicsAdapter", selection: Selection, part: Part, ro
 
 
 @contextmanager
-def applying(adapter: "DynamicsAdapter") -> Iterator[None]:
+def applying(adapter: Adapter) -> Iterator[None]:
     """Note that a call of `adapter.apply` is under way."""
     earlier, adapter._is_applying = adapter._is_applying, True
     try:
@@ -165,7 +163,7 @@ def applying(adapter: "DynamicsAdapter") -> Iterator[None]:
 
 
 @contextmanager
-def all_or_nothing(adapter: "DynamicsAdapter", selections: Sequence[Selection]) -> Iterator[None]:
+def all_or_nothing(adapter: Adapter, selections: Sequence[Selection]) -> Iterator[None]:
     """If the writes inside fail, give the selections their earlier values again. The outermost call does that."""
     if vars(adapter).get("_is_writing"):
         yield
@@ -176,22 +174,22 @@ def all_or_nothing(adapter: "DynamicsAdapter", selections: Sequence[Selection]) 
         with suppress(AttributeError, LookupError, TypeError):
             rows = _rows_in_force(adapter, selection)
             steps += [partial(_write_back, adapter, selection, part, rows) for part in selection.handle]
-    vars(adapter)["_is_writing"] = True
+    adapter._is_writing = True
     try:
         yield
     except BaseException as error:
         take_back(error, steps)
         raise
     finally:
-        del vars(adapter)["_is_writing"]
+        del adapter._is_writing
 
 
-def _write_back(adapter: "DynamicsAdapter", selection: Selection, part: Part, rows: Floats) -> None:
+def _write_back(adapter: Adapter, selection: Selection, part: Part, rows: Floats) -> None:
     if not np.array_equal(_rows_in_force(adapter, selection)[0, part.rows], rows[0, part.rows]):
         _write_part(adapter, selection, part, rows)
 
 
-def select_bodies(adapter: "DynamicsAdapter", index: Any) -> Selection:
+def select_bodies(adapter: Adapter, index: Any) -> Selection:
     """Resolve the bodies of a push or a kick. If the adapter can, each is checked with a force of 0."""
     keys = index if isinstance(index, list) else [index]
     for key in keys if adapter.implements("apply_force") else ():

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simshift.adapters.attachments import attachments
 from simshift.adapters.base import DynamicsAdapter
-from simshift.adapters.limits import Limits
 from simshift.adapters.single_world import all_or_nothing, not_built
+from simshift.backends.attachments import attachments
+from simshift.backends.limits import Limits
 from simshift.spec.addressing import Match, match_entities
 from simshift.spec.errors import ShiftError, located
 

@@ -12,8 +12,8 @@ import numpy as np
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.registry import forget_adapter, get_adapter
 from simshift.analysis.observations import numbers_of
+from simshift.core.arrays import Floats
 from simshift.envs.make import build_pipeline
-from simshift.spec.arrays import Floats
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning
 from simshift.spec.shift import ShiftSpec
 

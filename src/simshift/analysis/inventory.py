@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.registry import get_adapter
-from simshift.analysis.mjcf import Robot, is_mjcf
 from simshift.envs.make import make_task
 from simshift.spec.errors import ShiftError
 from simshift.spec.vocabulary import Parameter
+from simshift.tasks.model_task import Robot, is_mjcf
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from simshift.analysis import drawing
-from simshift.analysis.check.lanes import Lanes
 from simshift.analysis.check.subjects import opener_for
 from simshift.analysis.files import make_folder, write_atomically
-from simshift.engine.disturbances import Disturbance, StateNoiseShift
-from simshift.engine.signals.additive import Additive, RelativeNoise
+from simshift.analysis.runners import EpisodeRunner
+from simshift.core.arrays import Floats, Ints
+from simshift.engine.shifts.disturbances import Disturbance, StateNoiseShift
+from simshift.engine.shifts.substep import SubstepShift
+from simshift.engine.shifts.writing import WritingShift, writes_for
 from simshift.engine.signals.base import Moment
 from simshift.engine.signals.delays import ActionDelay, DrawnDelay
-from simshift.engine.substep import SubstepShift
-from simshift.engine.writing import WritingShift
+from simshift.engine.signals.offsets import Additive, RelativeNoise
+from simshift.engine.state import State
 from simshift.formats.document import FilePath
 from simshift.formats.native import load_shifts
-from simshift.spec.arrays import Floats
 from simshift.spec.checked import Shift, check_shifts
 from simshift.spec.errors import ShiftError, silenced
 from simshift.spec.schedule import Schedule
@@ -69,8 +70,8 @@ def sample(task: Any, shifts: Any, *, draws: int = 1000, out: FilePath | None = 
         raise ShiftError(f"the picture is a .png, .svg or .pdf file; rename {out}" if checked else "there is no shift")
     opener = opener_for(task, data, 1e-3, 1)
     opener([shift.spec for shift in checked], 1).close()
-    with silenced(), closing(opener([_at_far_end(shift) for shift in checked], 250)) as lanes, lanes.on_host():
-        found = _drawn(lanes, draws)
+    with silenced(), closing(opener([_at_far_end(shift) for shift in checked], 250)) as runner, runner.on_host():
+        found = _drawn(runner, draws)
     samples = [replace(found[own.label], schedule=own.schedule) for own in checked if own.label in found]
     if out is not None and samples:
         make_folder(Path(out).expanduser().parent)
@@ -93,23 +94,24 @@ def _at_far_end(shift: Shift) -> ShiftSpec:
     )
 
 
-def _drawn(lanes: Lanes, draws: int) -> dict[str, Sample]:
-    worlds, rounds = np.arange(lanes.count), dict[str, list[Sample]]()
-    for first in range(0, draws, lanes.count):
-        for layer in lanes.layers:
-            layer.draw(worlds, (first + worlds).tolist(), {})
-            for active in layer.shifts:
-                rounds.setdefault(active.shift.label, []).append(_values_of(active, Moment(layer.clock, worlds)))
+def _drawn(runner: EpisodeRunner, draws: int) -> dict[str, Sample]:
+    worlds, rounds = np.arange(runner.num_worlds), dict[str, list[Sample]]()
+    for first in range(0, draws, runner.num_worlds):
+        for executor in runner.executors:
+            executor.draw_episodes(worlds, (first + worlds).tolist(), {})
+            for bound in executor.shifts:
+                rounds.setdefault(bound.shift.label, []).append(_values_of(bound, executor.state, worlds))
     return {
         label: replace(own[0], values=np.concatenate([part.values for part in own])[:draws])
         for label, own in rounds.items()
     }
 
 
-def _values_of(active: Any, moment: Moment) -> Sample:
-    label, params, count = active.shift.label, active.shift.params, len(moment.worlds)
-    if isinstance(active, WritingShift):
-        selection, values = active.write_for(moment.worlds)
+def _values_of(bound: Any, state: State, worlds: Ints) -> Sample:
+    moment, shift_state = Moment(state.clock, worlds), state.shifts[bound]
+    label, params, count = bound.shift.label, bound.shift.params, len(moment.worlds)
+    if isinstance(bound, WritingShift):
+        selection, values = writes_for([bound], state.shifts, worlds)[0]
         parameter, unit = selection.parameter, selection.parameter.unit
         parts = [parameter.components[at] if selection.shape[1] > 1 else "" for at in selection.components]
         entities = selection.names if parameter.kind != "world" else [""]
@@ -119,24 +121,24 @@ def _values_of(active: Any, moment: Moment) -> Sample:
             label, parameter.name + f" [{unit}]" * (unit not in ("", "1")), names, selection.nominal[0].ravel(), rows
         )
     stream, strength = (
-        moment.clock.stream(active.shift, moment.worlds),
-        moment.clock.multiplier(active.shift.schedule, moment.worlds),
+        moment.clock.stream(bound.shift, moment.worlds),
+        moment.clock.multiplier(bound.shift.schedule, moment.worlds),
     )
-    if isinstance(active, StateNoiseShift):
-        noise = stream.normal(2) * active.sigmas * strength[:, None]
+    if isinstance(bound, StateNoiseShift):
+        noise = stream.normal(2) * bound.sigmas * strength[:, None]
         return Sample(label, "added to the state at each step", ["positions", "velocities"], np.zeros(2), noise)
     nominal = float(getattr(params, "operation", "") == "scale")
-    if isinstance(active, Additive) and not isinstance(active, RelativeNoise):
-        quantity = f"{'factor on' if nominal else 'added to'} the {active.channel}"
-        noise = active(np.full((count, active.view.size), nominal), moment)
+    if isinstance(bound, Additive) and not isinstance(bound, RelativeNoise):
+        quantity = f"{'factor on' if nominal else 'added to'} the {bound.channel}"
+        noise = bound.apply(shift_state, np.full((count, bound.view.size), nominal), moment)
         values = noise[moment.worlds, (stream.uniform(1)[:, 0] * noise.shape[1]).astype(int)]
-    elif isinstance(active, DrawnDelay):
-        in_steps = isinstance(active, ActionDelay)
+    elif isinstance(bound, DrawnDelay):
+        in_steps = isinstance(bound, ActionDelay)
         quantity = "delay of the action [steps]" if in_steps else "delay of the observation [s]"
-        values = active._delay(stream.uniform(1)) * (1 if in_steps else strength)
-    elif isinstance(active, SubstepShift):
-        quantity, values = "added to a control step [s]", -np.log(stream.uniform(1, 1)[:, 0]) / active.draws * strength
-    elif isinstance(active, Disturbance):
+        values = bound.delay_for(stream.uniform(1)) * (1 if in_steps else strength)
+    elif isinstance(bound, SubstepShift):
+        quantity, values = "added to a control step [s]", bound.added_time(shift_state, state.clock, worlds)
+    elif isinstance(bound, Disturbance):
         size, unit = (params.force, "force [N]") if hasattr(params, "force") else (params.velocity, "kick [m/s]")
         quantity, values = f"{unit}, every {params.interval} steps", size * strength
     else:

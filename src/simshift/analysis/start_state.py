@@ -6,13 +6,13 @@ from typing import Any
 
 import mujoco
 
-from simshift.adapters.mujoco.hosts import find_host
-from simshift.adapters.mujoco.start_pose import GEOMETRY, Violations, violations_of, worst_violation
-from simshift.engine.parameters import ParameterShift
+from simshift.backends.mujoco.model_owners import find_owner
+from simshift.backends.mujoco.start_pose import GEOMETRY, Violations, violations_of, worst_violation
+from simshift.core.arrays import Floats
+from simshift.engine.shifts.parameters import ParameterShift
 from simshift.engine.start_state import extreme_draws
-from simshift.envs.layer import layers_of
+from simshift.envs.layer import executors_of
 from simshift.envs.make import build_pipeline
-from simshift.spec.arrays import Floats
 from simshift.spec.checked import ShiftsLike, check_shifts
 from simshift.spec.errors import silenced
 from simshift.spec.shift import ShiftSpec
@@ -54,17 +54,17 @@ def start_problem(task_factory: Callable[[], Any], shifts: ShiftsLike, seed: int
     if not moving:
         return None
     with silenced(), closing(task_factory()) as plain, closing(task_factory()) as other:
-        if find_host(plain.unwrapped) is None:
+        if find_owner(plain.unwrapped) is None:
             return None
         env, nominal = build_pipeline(other, moving, seed), _starts(plain, seed, {})
-        for pins in corner_pins([active for layer in layers_of(env) for active in layer._episodes.shifts]):
+        for pins in corner_pins([bound for executor in executors_of(env) for bound in executor.shifts]):
             if problem := common_problem(_starts(env, seed, pins), nominal):
                 return f"at an end of a range, {problem}" if pins else problem
     return None
 
 
 def _starts(env: Any, seed: int, pins: Mapping[str, Floats]) -> list[Start]:
-    starts, host = [], find_host(env.unwrapped)
+    starts, host = [], find_owner(env.unwrapped)
     assert host
     for episode in range(EPISODES):
         env.reset(seed=seed + episode, options={"shifts": pins} if pins else None)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from simshift.spec.arrays import Floats
+from simshift.core.arrays import Floats
 from simshift.spec.errors import ShiftError
 
 LEVEL = 0.95

@@ -1,6 +1,7 @@
 """IsaacGymEnvs' `utils.dr_utils`, without needing Isaac Gym. As there, draws use NumPy's global generator."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -8,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simshift.adapters.physx.materials import MOST_DECLARED
-from simshift.engine import distributions
+from simshift.backends.physx.materials import MOST_DECLARED
+from simshift.core import distributions
+from simshift.core.arrays import Floats
 from simshift.formats.isaacgym import Rule
 from simshift.formats.isaacgym.properties import GROUPS, SIM_PARAMS
-from simshift.spec.arrays import Floats
 from simshift.spec.errors import ShiftError, unknown
 from simshift.spec.modes import PARAMS
 from simshift.spec.params import Drawn
@@ -86,11 +87,11 @@ def _draw(
     """Return draws that are not bucketed yet. A Gaussian's are truncated to `valid`."""
     strength = np.array(1.0) if rule.schedule is None else rule.schedule(step)
     if extern is not None:
-        return distributions.weaken(rule.params, np.array(extern, dtype=np.float64), strength)
-    neutral = distributions.weaken(rule.params, 0.0, strength)
+        return rule.params.draw_rule().weaken(np.array(extern, dtype=np.float64), strength)
+    neutral = rule.params.draw_rule().weaken(0.0, strength)
     low, high = ((end - neutral) / strength for end in valid) if strength else distributions.UNBOUNDED
     u = np.maximum(np.random.random_sample(shape), 2.0**-53)  # noqa: NPY002
-    draws = distributions.draw(rule.mode, rule.params.model_copy(update={"buckets": None}), u, (low, high), strength)
+    draws = replace(rule.params.draw_rule(), buckets=None, valid=(low, high)).draw(u, strength)
     # Where all that is valid lies far out in a Gaussian's tail, the nearest valid draw stands in.
     return np.where(np.isfinite(draws), draws, np.where(np.isfinite(valid[0]), valid[0], valid[1]))
 
@@ -108,7 +109,7 @@ def generate_random_samples(
 def get_bucketed_val(new_prop_val: ArrayLike, attr_randomization_params: Mapping[str, Any]) -> Any:
     """Round a draw, or each of an array, down to the rule's grid."""
     params = _rule(attr_randomization_params, "num_buckets").params
-    snapped = distributions.snap(params, np.array(new_prop_val, dtype=np.float64))
+    snapped = params.draw_rule().snap(np.array(new_prop_val, dtype=np.float64))
     return snapped if snapped.ndim else float(snapped)
 
 
@@ -187,7 +188,7 @@ def _shifted(
     draws = _draw(rule, nominal.shape, step, extern, valid)
     if draws.size not in (1, nominal.size):
         raise ShiftError(f"{attr!r} has {nominal.size} values, but the external sample has {draws.size}")
-    draws = distributions.snap(grid.params, draws.reshape(nominal.shape if draws.size > 1 else ()))
+    draws = grid.params.draw_rule().snap(draws.reshape(nominal.shape if draws.size > 1 else ()))
     values = nominal * draws if scales else nominal + draws
     if np.isnan(values).any() or (not is_limit and np.any((values <= 0) & np.greater(low, 0))):
         raise ShiftError(f"this draw takes {attr!r} to {values}, but it must be {domain.rule}; narrow the rule's range")

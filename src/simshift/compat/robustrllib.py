@@ -99,7 +99,9 @@ def _checked_ranges(ranges: Any) -> dict[str, tuple[float, float]]:
     for name, ends in ranges.items():
         if np.shape(ends) != (2,):
             raise ShiftError(f"resample.{name}: expected (low, high), got {ends!r}")
-        checked[name] = Uniform.parse({"param": name, "low": ends[0], "high": ends[1]}, f"resample.{name}").support
+        checked[name] = (
+            Uniform.parse({"param": name, "low": ends[0], "high": ends[1]}, f"resample.{name}").distribution().support
+        )
     return checked
 
 

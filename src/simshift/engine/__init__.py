@@ -1,1 +1,1 @@
-"""Turns declarations into values for each world. Every mode is written once, over a world axis."""
+"""Decides what shifts do: it checks them, plans them and computes their values. It changes no simulator."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from simshift.engine.active import ActiveShift
+from simshift.engine.bound_shift import BoundShift
 from simshift.spec.addressing import is_exclusion
 from simshift.spec.checked import Shift
 from simshift.spec.errors import (
@@ -20,7 +20,7 @@ from simshift.spec.params import ParameterParams
 from simshift.spec.signal_params import OnAction, OnObservation
 from simshift.spec.vocabulary import VOCABULARY
 
-Bound = TypeVar("Bound", bound=ActiveShift)
+Bound = TypeVar("Bound", bound=BoundShift)
 _WAY_OUT = "To go on without {0}, give {0} 'optional: true' in params, or use load_shifts(..., unsupported=\"skip\")."
 
 
@@ -71,9 +71,9 @@ def _bind_what_exists(shift: Shift, bind: Callable[[Shift], Bound]) -> Bound:
         if item not in items or (not is_exclusion(item) and all(map(is_exclusion, rest))):
             raise
         narrowed = replace(shift, params=params.model_copy(update={"index": rest or "all"}))
-        active = _bind_what_exists(narrowed, bind)
-        active.warnings.insert(0, ShiftWarning(f"{_sentence(error)} The shift goes on without {item!r}"))
-        return active
+        bound = _bind_what_exists(narrowed, bind)
+        bound.warnings.insert(0, ShiftWarning(f"{_sentence(error)} The shift goes on without {item!r}"))
+        return bound
 
 
 def _sentence(error: ShiftError) -> str:

@@ -1,23 +1,25 @@
-"""The engine's state as plain data, which JSON and pickle both hold."""
+"""Checkpoints: the engine's state as plain data that both JSON and pickle can store."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from simshift.engine.arrays import Arrays, ShiftState
 from simshift.spec.errors import ShiftError
 
 FORMAT = 1
 
 
-def save_state(holders: Mapping[str, Any]) -> dict[str, Any]:
-    """Copy out the arrays that each holder names in its `STATE`."""
-    parts = {key: {name: _listed(getattr(holder, name)) for name in holder.STATE} for key, holder in holders.items()}
-    return {"format": FORMAT, "parts": parts}
+def save_state(parts: Mapping[str, Arrays]) -> dict[str, Any]:
+    """Return a checkpoint of some groups of arrays, each under its key."""
+    saved = {key: {name: _listed(getattr(part, name)) for name in part.names} for key, part in parts.items()}
+    return {"format": FORMAT, "parts": saved}
 
 
 def _listed(array: np.ndarray) -> Any:
-    """JSON has neither NaN nor infinity. They become `None`, `"inf"` and `"-inf"`, which NumPy reads back."""
+    """JSON has neither NaN nor infinity. They become `None`, `"inf"` and `"-inf"`, which NumPy can read."""
     if np.isfinite(array).all():
         return array.tolist()
     listed = array.astype(object)
@@ -25,50 +27,46 @@ def _listed(array: np.ndarray) -> Any:
     return listed.tolist()
 
 
-def load_state(holders: Mapping[str, Any], state: Any) -> None:
-    """Copy a saved state back in. If it does not fit, raise `ShiftError` and change nothing."""
-    for holder, name, values in check_state(holders, state):
-        setattr(holder, name, values)
+def load_state(parts: Mapping[str, Arrays], state: Any) -> None:
+    """Load a checkpoint. If it does not fit, raise `ShiftError` and change nothing."""
+    for part, name, values in check_state(parts, state):
+        setattr(part, name, values)
 
 
-def check_state(holders: Mapping[str, Any], state: Any) -> list[tuple[Any, str, np.ndarray]]:
-    """Return each holder's arrays from a saved state, or raise `ShiftError` if it does not fit."""
+def check_state(parts: Mapping[str, Arrays], state: Any) -> list[tuple[Arrays, str, np.ndarray]]:
+    """Return each array of a checkpoint with its group and its name. Raise `ShiftError` if one does not fit."""
     if not isinstance(state, Mapping) or state.get("format") != FORMAT or not isinstance(state.get("parts"), Mapping):
         raise ShiftError(f"expected what state_dict returns, in format {FORMAT}")
-    if state["parts"].keys() != holders.keys():
-        differing = sorted(state["parts"].keys() ^ holders.keys())
+    if state["parts"].keys() != parts.keys():
+        differing = sorted(state["parts"].keys() ^ parts.keys())
         raise ShiftError(f"the state was saved with other shifts or another seed; these differ: {differing}")
     loaded = []
-    for key, holder in holders.items():
-        part = _with_external_samples(holder, state["parts"][key])
-        for name in holder.STATE:
-            array = getattr(holder, name)
+    for key, part in parts.items():
+        saved = _with_external_samples(part, state["parts"][key])
+        for name in part.names:
             try:
-                values = np.array(part[name], dtype=array.dtype)
+                values = np.array(saved[name], dtype=getattr(part, name).dtype)
             except (KeyError, TypeError, ValueError, OverflowError):
                 raise ShiftError(f"the state is damaged: {key!r} has no valid {name!r}") from None
-            if name in getattr(holder, "RESIZABLE", ()) and values.ndim == array.ndim:
-                array = np.empty((len(array), values.shape[1], *array.shape[2:]))
-            if name in (optional := getattr(holder, "optional_state", {})):
-                array = np.empty(optional[name] if values.size else 0)
-            if values.shape != array.shape and (values.size or array.size):
+            shape = part.shape_for(name, values)
+            if values.shape != shape and (values.size or math.prod(shape)):
                 raise ShiftError(
                     f"the state was saved with other worlds or entities: {name!r} of {key!r} has shape "
-                    f"{values.shape}, not {array.shape}"
+                    f"{values.shape}, not {shape}"
                 )
-            loaded.append((holder, name, values.reshape(array.shape)))
+            loaded.append((part, name, values.reshape(shape)))
     return loaded
 
 
-def _with_external_samples(holder: Any, part: Any) -> Any:
-    """A shift's state has the array `supplied` only while a generator serves it, at saving or at loading."""
-    if not isinstance(part, Mapping):
-        return part
-    if "supplied" in holder.STATE:
-        return {"supplied": np.full_like(holder.supplied, np.nan), **part}
-    if "supplied" in part and holder.drawn.resample != "episode":
+def _with_external_samples(part: Arrays, saved: Any) -> Any:
+    """A shift has the array `supplied` only while a generator serves it. That may differ from the time of saving."""
+    if not isinstance(saved, Mapping):
+        return saved
+    if "supplied" in part.names:
+        return {"supplied": np.full_like(part.supplied, np.nan), **saved}
+    if "supplied" in saved and isinstance(part, ShiftState) and part.holder_title:
         raise ShiftError(
-            f"the state holds external samples that {holder.shift.title} keeps from episode to episode; "
+            f"the state holds external samples that {part.holder_title} keeps from episode to episode; "
             "call ExternalSamples(...).use(generator) before load_state_dict"
         )
-    return part
+    return saved

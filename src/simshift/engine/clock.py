@@ -1,51 +1,55 @@
-"""Where each world stands: its last reset seed, its episode and its step."""
+"""The clock of each world: the seed of its last seeded reset, its episode and its step."""
 
+import copy
 import secrets
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from simshift.core.arrays import Bools, Floats, Ints
+from simshift.core.formulas import is_draw_due, resample_interval
+from simshift.core.streams import Stream, as_keys, episode_key, root_key
 from simshift.engine import forks
-from simshift.engine.streams import Stream, chain, root_key
-from simshift.spec.arrays import Bools, Floats, Ints
+from simshift.engine.arrays import Arrays, ShiftState
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftWarning, warn
 from simshift.spec.schedule import Schedule
 
 
-class Clock:
-    """The counters that, with a shift's identity, determine all of its random numbers.
+class Clock(Arrays):
+    """The counters that, together with a shift's identity, determine all of its random numbers.
 
     Args:
-        seed: The pipeline's. World `i` starts from `seed + first_world + i` unless it is given a seed.
-        first_world: The place of world 0 in a vector environment that is made of single ones.
+        seed: The pipeline's seed. World `i` starts from `seed + first_world + i` unless its reset has a seed.
+        first_world: The position of world 0 in a vector environment that is made of single environments.
+
+    Attributes:
+        entropy: A random number that makes unseeded runs differ. It is 0 once a world has a seed.
+        is_inherited: Whether a fork has copied this clock from the parent process, and no episode has begun since.
     """
 
-    STATE = ("seeds", "entropy", "episodes", "steps", "total_steps")
-    # Whether a fork has copied this clock from the parent process, and no episode has begun here since.
-    is_inherited = False
-
     def __init__(self, num_worlds: int, seed: int | None, first_world: int = 0) -> None:
-        self.seed = seed
-        self._first_seed = None if seed is None else seed + first_world
         first = (seed or 0) + first_world
-        self.seeds = np.array([(first + world) % 2**64 for world in range(num_worlds)], dtype=np.uint64)
-        # Without any seed, runs must differ; a shift with a seed of its own ignores this.
-        entropy = np.array([secrets.randbits(64)], dtype=np.uint64)
-        self.entropy = np.zeros(num_worlds, dtype=np.uint64) if seed is not None else entropy.repeat(num_worlds)
-        self.episodes = np.full(num_worlds, -1, dtype=np.int64)
-        self.steps = np.zeros(num_worlds, dtype=np.int64)
-        self.total_steps = np.zeros(num_worlds, dtype=np.int64)
+        super().__init__(
+            seeds=np.array([(first + world) % 2**64 for world in range(num_worlds)], dtype=np.uint64),
+            entropy=np.full(num_worlds, secrets.randbits(64) if seed is None else 0, dtype=np.uint64),
+            episodes=np.full(num_worlds, -1, dtype=np.int64),
+            steps=np.zeros(num_worlds, dtype=np.int64),
+            total_steps=np.zeros(num_worlds, dtype=np.int64),
+        )
+        self.seed, self.is_inherited = seed, False
+        self._first_seed = None if seed is None else first
         forks.watch(self)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, is_inherited=False)
-        forks.watch(self)
-        self.separate_copy()
+    def ahead(self, worlds: Ints, episodes_ahead: Ints) -> "Clock":
+        """Return a clock with one row for each entry of `worlds`, as that world will be some episodes later."""
+        future = copy.copy(self)
+        vars(future).update({name: getattr(self, name)[worlds] for name in self.names})
+        future.episodes += episodes_ahead
+        return future
 
     def separate_copy(self) -> None:
-        """Give a copy streams of its own if it has no seed and no episode yet, as a copied Gymnasium task gets."""
+        """Give a copied clock its own streams, if it has no seed and no episode yet. Gymnasium's tasks do the same."""
         if (self.episodes < 0).all():
             self._renew_entropy()
 
@@ -53,7 +57,7 @@ class Clock:
         self.entropy[self.entropy != 0] = secrets.randbits(64)
 
     def leave_parent(self, seeds: Sequence[int | None] | None, shifts_have_seeds: bool = False) -> None:
-        """Prepare the first episodes in a forked child. Streams without a seed become its own."""
+        """Prepare the first episodes in a forked child. Unseeded streams get new entropy there."""
         if seeds is not None and None not in seeds:
             self.is_inherited = len(seeds) < len(self.seeds)
             return
@@ -69,7 +73,7 @@ class Clock:
             )
 
     def seed_for(self, world: int, seed: int | None) -> int | None:
-        """Return the seed of a world's reset: the pipeline's stands in for a first one that is missing."""
+        """Return the seed of a world's reset. A first reset without a seed gets the pipeline's seed."""
         if seed is None and self._first_seed is not None and self.episodes[world] < 0:
             if self.is_inherited:
                 self.leave_parent(None)
@@ -87,7 +91,7 @@ class Clock:
 
     def tick(self, worlds: Ints) -> None:
         """Count one control step."""
-        # The first two do the same as the last, in a fraction of its time.
+        # The first two branches are faster forms of the last.
         if len(worlds) == 1:
             world = worlds.item()
             self.steps[world] += 1
@@ -100,22 +104,23 @@ class Clock:
             self.total_steps[worlds] += 1
 
     def multiplier(self, schedule: Schedule | None, worlds: Ints) -> Floats:
-        """Return a schedule's present value in each world."""
+        """Return a schedule's current multiplier in each world."""
         if schedule is None:
             return np.ones(len(worlds))
         return schedule((self.steps if schedule.clock == "episode" else self.total_steps)[worlds])
 
-    def renew(self, resample: str | int, worlds: Ints, in_episode: Ints, at_step: Ints) -> Bools:
-        """Return in which of `worlds` a draw is due at this reset, and note the episode and step of those."""
-        due = (self.episodes[worlds] == 0) | (resample == "episode")
-        if isinstance(resample, int):
-            due |= self.total_steps[worlds] - at_step[worlds] >= resample
+    def renew_draws(self, resample: str | int, worlds: Ints, state: ShiftState) -> Bools:
+        """Return in which of `worlds` a new draw is due at this reset. Record the episode and the step of those."""
+        waited = self.total_steps[worlds] - state.drawn_at_step[worlds]
+        due = is_draw_due(self.episodes[worlds], waited, resample_interval(resample))
         renewed = worlds[due]
-        in_episode[renewed], at_step[renewed] = self.episodes[renewed], self.total_steps[renewed]
+        state.drawn_in_episode[renewed] = self.episodes[renewed]
+        state.drawn_at_step[renewed] = self.total_steps[renewed]
         return due
 
     def stream(self, shift: Shift, worlds: Ints, episodes: Ints | None = None) -> Stream:
-        """Return a shift's stream for the present episode of each world, or for the given ones."""
-        root = np.array([root_key(shift.seed, shift.stream)], dtype=np.uint64)
-        keys = chain(root ^ self.entropy[worlds] if shift.seed is None else root, self.seeds[worlds])
-        return Stream(keys).at(self.episodes[worlds] if episodes is None else episodes)
+        """Return a shift's stream for the current episode of each world, or for the given episodes."""
+        # A shift with a seed draws the same in every run.
+        entropy = self.entropy[worlds] if shift.seed is None else np.uint64(0)
+        numbers = as_keys(self.episodes[worlds] if episodes is None else episodes)
+        return Stream(episode_key(as_keys(root_key(shift.seed, shift.stream)), entropy, self.seeds[worlds], numbers))

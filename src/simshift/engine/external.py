@@ -1,18 +1,20 @@
 """External samples: a user's generator takes the place of some shifts' distributions."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simshift.engine.active import ActiveShift
-from simshift.engine.clock import Clock
-from simshift.engine.parameters import ParameterShift
-from simshift.engine.streams import Stream, text_key
-from simshift.spec.arrays import Floats, Ints
+from simshift.core.arrays import Floats, Ints
+from simshift.core.streams import Stream, text_key
+from simshift.engine.arrays import ShiftState
+from simshift.engine.shifts.parameters import ParameterShift
+from simshift.engine.sources import DrawRequest
+from simshift.engine.state import State
 from simshift.spec.errors import ShiftError
 
 _MOST_TRIES = 100
@@ -42,42 +44,66 @@ def stream_argument(sample: Callable[..., Any]) -> str | None:
 
 
 class Sampler(NamedTuple):
-    """A function that returns one world's flat vector, and the labels of the shifts that it serves, in order.
+    """The `DrawSource` for a user's generator.
+
+    The samples are kept in each served shift's array `supplied`, because a shift may hold a draw for many episodes.
 
     Attributes:
-        argument: How the function takes the world's random stream; see `stream_argument`.
+        sample: Returns one world's flat vector.
+        labels: The shifts that the vector serves, in its order.
+        argument: How `sample` takes the world's random stream; see `stream_argument`.
     """
 
     sample: Callable[..., ArrayLike]
     labels: tuple[str, ...]
     argument: str | None = None
 
-    def served(self, shifts: Sequence[ActiveShift]) -> list[ParameterShift]:
-        """Return those of `shifts` that the vector serves, in its order."""
-        by_label = {active.shift.label: active for active in shifts if isinstance(active, ParameterShift)}
-        return [by_label[label] for label in self.labels]
+    def attach(self, state: State) -> None:
+        """Give each served shift its array of samples."""
+        for _, shift_state in self._served(state):
+            shift_state.add(supplied=np.full_like(shift_state.draws, np.nan))
 
-    def supply(self, shifts: Sequence[ActiveShift], clock: Clock, worlds: Ints) -> None:
-        """Give each shift its samples in the worlds where a draw is due. A vector with an invalid value is replaced."""
-        served = self.served(shifts)
-        due = np.array([active.renew(clock, worlds) for active in served])
-        edges = np.cumsum([0, *(active.draws[0].size for active in served)]).tolist()
+    def detach(self, state: State) -> None:
+        """Undo `attach`."""
+        for _, shift_state in self._served(state):
+            shift_state.remove("supplied")
+
+    def supply(self, request: DrawRequest) -> dict[str, Floats]:
+        """Call the generator for each world in which a draw is due, and return the draws in force."""
+        self._sample_where_due(*request)
+        return self.current_draws(request)
+
+    def current_draws(self, request: DrawRequest) -> dict[str, Floats]:
+        """Return the draws that the last samples give. A world that has had no sample yet gets NaN."""
+        return {
+            bound.shift.label: bound.from_samples(state, request.worlds) for bound, state in self._served(request.state)
+        }
+
+    def _served(self, state: State) -> list[tuple[ParameterShift, ShiftState]]:
+        by_label = {bound.shift.label: bound for bound in state.shifts if isinstance(bound, ParameterShift)}
+        return [(by_label[label], state.shifts[by_label[label]]) for label in self.labels]
+
+    def _sample_where_due(self, state: State, worlds: Ints) -> None:
+        """A vector with a physically invalid value is replaced by a new one."""
+        served, clock = self._served(state), state.clock
+        due = np.array([bound.renew_draws(shift_state, clock, worlds) for bound, shift_state in served])
+        edges = np.cumsum([0, *(math.prod(bound.draw_shape) for bound, _ in served)]).tolist()
         waiting = np.flatnonzero(due.any(axis=0))
-        keys = clock.stream(served[0].shift, worlds).at(_STREAM).keys
+        keys = clock.stream(served[0][0].shift, worlds).at(_STREAM).keys
         calls = {row: self._call_with(Stream(keys[row : row + 1])) for row in waiting.tolist()}
         for _ in range(_MOST_TRIES):
             if not len(waiting):
                 return
             vectors = np.array([self._vector(calls[row](), edges[-1]) for row in waiting.tolist()])
             refused = np.zeros(len(waiting), dtype=bool)
-            for active, needed, samples in zip(served, due[:, waiting], np.split(vectors, edges[1:-1], 1), strict=True):
-                assert active.supplied is not None
-                chosen = worlds[waiting[needed]]
-                active.supplied[chosen] = samples[needed].reshape(len(chosen), *active.draw_shape)
-                invalid = ~active.accepts(active.from_samples(active.supplied[chosen], chosen), chosen)
-                refused[needed] |= invalid
+            columns = np.split(vectors, edges[1:-1], 1)
+            for (bound, shift_state), is_due, samples in zip(served, due[:, waiting], columns, strict=True):
+                chosen = worlds[waiting[is_due]]
+                shift_state.supplied[chosen] = samples[is_due].reshape(len(chosen), *bound.draw_shape)
+                invalid = ~bound.accepts(bound.from_samples(shift_state, chosen), chosen)
+                refused[is_due] |= invalid
                 if invalid.any():
-                    culprit = active
+                    culprit = bound
             waiting = waiting[refused]
         if len(waiting):
             raise ShiftError(

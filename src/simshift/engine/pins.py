@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from simshift.engine.active import ActiveShift
-from simshift.spec.arrays import Floats, Ints
+from simshift.core.arrays import Floats, Ints
+from simshift.engine.bound_shift import BoundShift
 from simshift.spec.errors import ShiftError, located, unknown
 
 
 def resolve_pins(
-    pins: Any, shifts: Sequence[ActiveShift], worlds: Ints, first_world: int, all_worlds: int
+    pins: Any, shifts: Sequence[BoundShift], worlds: Ints, first_world: int, all_worlds: int
 ) -> dict[str, Floats]:
     """Check pins, and return them as (worlds, *draw_shape) arrays by label.
 
@@ -21,7 +21,7 @@ def resolve_pins(
         return {}
     if not isinstance(pins, Mapping):
         raise ShiftError(f"pinned draws must map labels to values, got {pins!r}")
-    by_label = {active.shift.label: active for active in shifts}
+    by_label = {bound.shift.label: bound for bound in shifts}
     resolved = {}
     for label, value in pins.items():
         # A vector environment's info["shifts"] can be passed back as it is, masks and all.
@@ -29,10 +29,10 @@ def resolve_pins(
             continue
         if label not in by_label:
             raise ShiftError(f"pinned draws: {unknown('label', label, by_label)}")
-        active = by_label[label]
-        with located(active.shift.title):
-            resolved[label] = _for_worlds(value, active.draw_shape, worlds + first_world, all_worlds)
-            active.check_pins(resolved[label], worlds)
+        bound = by_label[label]
+        with located(bound.shift.title):
+            resolved[label] = _for_worlds(value, bound.draw_shape, worlds + first_world, all_worlds)
+            bound.check_pins(resolved[label], worlds)
     return resolved
 
 

@@ -1,28 +1,28 @@
-"""Binds checked shifts to a simulator, and checks them as a list. Nothing is written here."""
+"""The plan: checked shifts, bound to one simulator and checked as a list. Making it writes no value."""
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import product
 
 import numpy as np
 
-from simshift.adapters.base import DynamicsAdapter
-from simshift.adapters.review import Reviewer
-from simshift.adapters.selection import Reach, Write
-from simshift.engine.active import ActiveShift
+from simshift.backends.capabilities import Review
+from simshift.backends.protocols import Backend
+from simshift.backends.selection import ValueRange, Write
+from simshift.core.arrays import Floats
 from simshift.engine.binding import bind_all
-from simshift.engine.colours import ColourShift
-from simshift.engine.disturbances import KickShift, PushShift, StateNoiseShift
+from simshift.engine.bound_shift import BoundShift
 from simshift.engine.overlaps import overlapping_groups, overriders
-from simshift.engine.parameters import ParameterShift
+from simshift.engine.shifts.colours import ColourShift
+from simshift.engine.shifts.disturbances import KickShift, PushShift, StateNoiseShift
+from simshift.engine.shifts.parameters import ParameterShift
+from simshift.engine.shifts.substep import SubstepShift
+from simshift.engine.shifts.writing import WritingShift
 from simshift.engine.start_state import warn_of_start_state
-from simshift.engine.substep import SubstepShift
-from simshift.engine.writing import WritingShift
 from simshift.spec import params as modes
-from simshift.spec.arrays import Floats
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, UnsupportedError, listing, located
 
-_KINDS: dict[type, Callable[[Shift, DynamicsAdapter], ActiveShift]] = {
+_KINDS: dict[type, Callable[[Shift, Backend], BoundShift]] = {
     modes.ParameterParams: ParameterShift,
     modes.Recolour: ColourShift,
     modes.Swap: ColourShift,
@@ -33,111 +33,121 @@ _KINDS: dict[type, Callable[[Shift, DynamicsAdapter], ActiveShift]] = {
 }
 # The least distance that draws leave between a lower and an upper limit.
 _LIMIT_GAP = 1e-9
-# Overlapping shifts are rehearsed at every combination of their extremes, up to this many shifts.
+# Overlapping shifts are tried at every combination of their extremes, up to this many shifts.
 _MOST_COMBINED = 8
 # By parameter and entity: a shift, and the entity's row in its selection.
 _Rows = dict[tuple[str, str], tuple[ParameterShift, int]]
 
 
 class Plan:
-    """The shifts of one pipeline on one simulator.
+    """The shifts of one pipeline on one simulator, sorted by what an executor does with them. It never changes.
 
     Attributes:
-        shifts: All that the simulator can express, in the order of the declaration.
-        skipped: A warning for each optional shift that it cannot.
-        parameters: Those that write parameters.
-        acts_in_steps: Whether any has something to do between resets.
-        rewritten: Those to write again when a schedule moves: the scheduled ones and all that overlap
-            them, so that the later shift wins at every step.
+        shifts: The shifts that the simulator can express, in the order of the declaration.
+        skipped: A warning for each optional shift that it cannot express.
+        parameters: The shifts that write parameters. `model_parameters` and `state_parameters` divide them.
+        acts_in_steps: Whether any shift has something to do between resets.
+        scheduled: The shifts whose values follow a schedule during an episode.
+        rewritten: The shifts to write again when a schedule changes. They are the scheduled ones and all that
+            overlap them, so that the later shift wins at every step.
     """
 
-    def __init__(self, adapter: DynamicsAdapter, shifts: Sequence[Shift]) -> None:
-        self._adapter = adapter
-        self.shifts, self.skipped = bind_all(shifts, lambda shift: _activate(shift, adapter))
-        self.parameters = [active for active in self.shifts if isinstance(active, WritingShift)]
-        self.pushes = [active for active in self.shifts if isinstance(active, PushShift)]
-        self.kicks = [active for active in self.shifts if isinstance(active, KickShift)]
-        self.noises = [active for active in self.shifts if isinstance(active, StateNoiseShift)]
-        substeps = [active for active in self.shifts if isinstance(active, SubstepShift)]
+    def __init__(self, backend: Backend, shifts: Sequence[Shift]) -> None:
+        self._backend, self._diagnostics, review = backend, backend.diagnostics, backend.review
+        self.shifts, self.skipped = bind_all(shifts, lambda shift: _bind(shift, backend))
+        self.parameters = [bound for bound in self.shifts if isinstance(bound, WritingShift)]
+        self.model_parameters = [bound for bound in self.parameters if not bound.selection.parameter.is_state]
+        self.state_parameters = [bound for bound in self.parameters if bound.selection.parameter.is_state]
+        self.pushes = [bound for bound in self.shifts if isinstance(bound, PushShift)]
+        self.kicks = [bound for bound in self.shifts if isinstance(bound, KickShift)]
+        self.noises = [bound for bound in self.shifts if isinstance(bound, StateNoiseShift)]
+        substeps = [bound for bound in self.shifts if isinstance(bound, SubstepShift)]
         self.substep = substeps[-1] if substeps else None
         for earlier in substeps[:-1]:
             earlier.warnings.append(NoEffectWarning(_overridden(substeps[-1:])))
 
-        if isinstance(adapter, Reviewer):
-            adapter.coordinate([active.selection for active in self.parameters])
+        if review:
+            review.coordinate([bound.selection for bound in self.parameters])
         self._footprints: dict[WritingShift, set[Hashable]] = {}
         latest: _Rows = {}
         limits = _limit_shifts(self.parameters)
-        for active in self.parameters:
-            with located(active.shift.title):
-                if isinstance(active, ParameterShift):
-                    active.stack_on(latest)
-                    self._keep_limits_apart(active, limits)
-                    active.check_limits()
-                    latest |= _rows_of(active)
-                self._footprints[active] = adapter.footprint(active.selection)
+        for bound in self.parameters:
+            with located(bound.shift.title):
+                if isinstance(bound, ParameterShift):
+                    bound.stack_on(latest)
+                    self._keep_limits_apart(bound, limits)
+                    bound.check_limits()
+                    latest |= _rows_of(bound)
+                self._footprints[bound] = backend.footprint(bound.selection)
         groups = self._overlapping_groups()
         for group in groups:
             self._rehearse(group)
         during_episodes = [
-            active
-            for active in self.parameters
-            if not (active.selection.parameter.is_state or active.selection.parameter.needs_reset)
+            bound
+            for bound in self.parameters
+            if not (bound.selection.parameter.is_state or bound.selection.parameter.needs_reset)
         ]
-        self.scheduled = [active for active in during_episodes if active.schedule]
+        self.scheduled = [bound for bound in during_episodes if bound.schedule]
         scheduled = set(self.scheduled)
-        moving = {active for group in groups if not scheduled.isdisjoint(group) for active in group}
-        # An adapter that does not know which of its names overlap has them all written again.
-        self.rewritten = [
-            active for active in during_episodes if active in moving or not adapter.implements("footprint")
-        ]
+        moving = {bound for group in groups if not scheduled.isdisjoint(group) for bound in group}
+        # If the backend does not know which parameters overlap, all of them are written again.
+        self.rewritten = [bound for bound in during_episodes if bound in moving or not backend.knows_overlaps]
 
         self.acts_in_steps = bool(self.scheduled or self.pushes or self.kicks or self.noises or self.substep)
 
-        reaches = [active.reach() for active in self.parameters]
-        inert = self._find_inert(reaches)
-        adapter.reserve([(active.selection, active.variety, bool(active.per_entity)) for active in self.parameters])
-        for active, reach in zip(self.parameters, reaches, strict=True):
-            with located(active.shift.title):
-                adapter.prepare([reach])
-        cautions = adapter.caution(reaches, [active.per_entity is True for active in self.parameters])
-        for active, texts in zip(self.parameters, cautions, strict=True):
-            if isinstance(adapter, Reviewer):
-                texts = [] if active in inert else [*texts, *_schedule_cautions(adapter, active)]
-            active.cautions = texts
-            active.warnings += map(ShiftWarning, texts)
-        if isinstance(adapter, Reviewer):
-            warn_of_start_state(adapter, self.parameters)
+        value_ranges = [bound.value_range() for bound in self.parameters]
+        inert = self._find_inert(value_ranges)
+        self._diagnostics.reserve(
+            [(bound.selection, bound.num_values, bool(bound.per_entity)) for bound in self.parameters]
+        )
+        for bound, value_range in zip(self.parameters, value_ranges, strict=True):
+            with located(bound.shift.title):
+                backend.prepare([value_range])
+        cautions = self._diagnostics.caution(value_ranges, [bound.per_entity is True for bound in self.parameters])
+        for bound, texts in zip(self.parameters, cautions, strict=True):
+            if review:
+                texts = [] if bound in inert else [*texts, *_schedule_cautions(review, bound)]
+            bound.cautions = texts
+            bound.warnings += map(ShiftWarning, texts)
+        if review:
+            warn_of_start_state(review, self.parameters)
 
-    def _keep_limits_apart(self, active: ParameterShift, limits: _Rows) -> None:
+    @property
+    def warnings(self) -> list[ShiftWarning]:
+        """What the user should be told about these shifts."""
+        kinds = {"parameters": self.parameters, "pushes": self.pushes, "state_noise": self.noises}
+        of_backend = self._backend.warnings_for([kind for kind, shifts in kinds.items() if shifts])
+        return [*self.skipped, *of_backend, *(warning for bound in self.shifts for warning in bound.titled_warnings())]
+
+    def _keep_limits_apart(self, bound: ParameterShift, limits: _Rows) -> None:
         """Bound a lower limit by the least upper limit that any shift gives, and the other way round."""
-        selection, domain = active.selection, active.selection.parameter.domain
+        selection, domain = bound.selection, bound.selection.parameter.domain
         partner, sign = (domain.below, 1.0) if domain.below else (domain.above, -1.0)
-        if partner is None or partner not in self._adapter.list_params():
+        if partner is None or partner not in self._backend.list_params():
             return
-        nominal = np.reshape(self._adapter.get_nominal(partner, active.params.index), (-1, len(selection.kept)))
-        # With the sign, an upper limit becomes a lower one, and both cases read alike.
-        bound = (sign * nominal[:, selection.kept]).min(axis=0)
-        own = np.max(sign * np.array(active.reach(declared=True)[1:]), axis=0)[:, 0]
+        nominal = np.reshape(self._backend.nominal_of(partner, bound.params.index), (-1, len(selection.kept)))
+        # The sign turns an upper limit into a lower one, so that one piece of code serves both.
+        room = (sign * nominal[:, selection.kept]).min(axis=0)
+        farthest = np.max(sign * np.array(bound.value_range(declared=True)[1:]), axis=0)[:, 0]
         nearest: dict[ParameterShift, Floats] = {}
         for row, name in enumerate(selection.names):
             if (partner, name) in limits:
-                other, theirs = limits[partner, name]
+                other, other_row = limits[partner, name]
                 if other not in nearest:
-                    nearest[other] = np.min(sign * np.array(other.reach(declared=True)[1:]), axis=0)[:, 0]
-                value = nearest[other][theirs]
-                # Two distributions that give way share the room between their centres.
-                bound[row] = (value + own[row]) / 2 if active.gives_way and other.gives_way else value
-        limit = sign * (bound[:, None] - _LIMIT_GAP)
-        active.keep_within(**{"high" if domain.below else "low": limit})
+                    nearest[other] = np.min(sign * np.array(other.value_range(declared=True)[1:]), axis=0)[:, 0]
+                value = nearest[other][other_row]
+                # If both shifts clamp to their limits, they share the room between their centres.
+                room[row] = (value + farthest[row]) / 2 if bound.clamps_to_limits and other.clamps_to_limits else value
+        limit = sign * (room[:, None] - _LIMIT_GAP)
+        bound.keep_within(**{"high" if domain.below else "low": limit})
 
     def _overlapping_groups(self) -> list[list[WritingShift]]:
         """Split the shifts into groups that write the same numbers, or numbers that constrain each other."""
         footprints = []
-        for active in self.parameters:
-            cells, parameter = set(self._footprints[active]), active.selection.parameter
-            if isinstance(active, ParameterShift) and parameter.domain.triangle:
-                cells |= self._adapter.footprint(self._adapter.select(parameter.name, active.params.index, "all"))
+        for bound in self.parameters:
+            cells, parameter = set(self._footprints[bound]), bound.selection.parameter
+            if isinstance(bound, ParameterShift) and parameter.domain.triangle:
+                cells |= self._backend.footprint(self._backend.select(parameter.name, bound.params.index, "all"))
             if partner := parameter.domain.below or parameter.domain.above:
                 cells.add(frozenset((parameter.name, partner)))
             footprints.append(cells)
@@ -145,67 +155,70 @@ class Plan:
 
     def _rehearse(self, group: list[WritingShift]) -> None:
         """Try a group at its extremes. Constraints are linear, so all values between them are valid too."""
-        coupled = len(group) <= _MOST_COMBINED and any(active.selection.parameter.domain.triangle for active in group)
-        reaches = [active.reach() for active in group]
+        coupled = len(group) <= _MOST_COMBINED and any(bound.selection.parameter.domain.triangle for bound in group)
+        value_ranges = [bound.value_range() for bound in group]
         corners = product((1, 2), repeat=len(group)) if coupled else [(1,) * len(group), (2,) * len(group)]
         titles = group[0].shift.title if len(group) == 1 else f"shifts {listing(a.shift.label for a in group)}"
         for corner in corners:
             writes = [
-                Write(reach.selection, np.array(reach[end])[None]) for reach, end in zip(reaches, corner, strict=True)
+                Write(value_range.selection, np.array(value_range[end])[None])
+                for value_range, end in zip(value_ranges, corner, strict=True)
             ]
             try:
-                self._adapter.rehearse(np.arange(1), writes)
+                self._diagnostics.rehearse(np.arange(1), writes)
             except ShiftError as error:
                 remedy = " Narrow their ranges, with 'clip' on a Gaussian." if len(group) > 1 else ""
                 raise ShiftError(f"{titles}: {error}.{remedy}") from None
 
-    def _find_inert(self, reaches: Sequence[Reach]) -> set[WritingShift]:
+    def _find_inert(self, value_ranges: Sequence[ValueRange]) -> set[WritingShift]:
         """Warn of the shifts that cannot act, and return them."""
-        footprints = [self._footprints[active] for active in self.parameters]
-        later = overriders(footprints, [bool(active.beneath) for active in self.parameters])
+        footprints = [self._footprints[bound] for bound in self.parameters]
+        later = overriders(footprints, [bool(bound.stacked_on) for bound in self.parameters])
         inert = set()
-        for active, reason, winners in zip(self.parameters, self._adapter.diagnose(reaches), later, strict=True):
+        for bound, reason, winners in zip(
+            self.parameters, self._diagnostics.diagnose(value_ranges), later, strict=True
+        ):
             if winners:
                 reason = _overridden([self.parameters[at] for at in winners])
-            if reason := active.why_inert() or reason:
-                active.warnings.append(NoEffectWarning(reason))
-                inert.add(active)
+            if reason := bound.why_inert() or reason:
+                bound.warnings.append(NoEffectWarning(reason))
+                inert.add(bound)
         return inert
 
 
-def _rows_of(active: ParameterShift) -> _Rows:
-    selection = active.selection
-    return {(selection.parameter.name, name): (active, row) for row, name in enumerate(selection.names)}
+def _rows_of(bound: ParameterShift) -> _Rows:
+    selection = bound.selection
+    return {(selection.parameter.name, name): (bound, row) for row, name in enumerate(selection.names)}
 
 
 def _limit_shifts(parameters: Sequence[WritingShift]) -> _Rows:
     """Return the last shift of each lower and upper limit."""
     rows: _Rows = {}
-    for active in parameters:
-        domain = active.selection.parameter.domain
-        if isinstance(active, ParameterShift) and (domain.below or domain.above):
-            rows |= _rows_of(active)
+    for bound in parameters:
+        domain = bound.selection.parameter.domain
+        if isinstance(bound, ParameterShift) and (domain.below or domain.above):
+            rows |= _rows_of(bound)
     return rows
 
 
-def _schedule_cautions(reviewer: Reviewer, active: WritingShift) -> list[str]:
+def _schedule_cautions(review: Review, bound: WritingShift) -> list[str]:
     """Say why a schedule cannot act within episodes, if it is meant to."""
-    schedule, selection = active.schedule, active.selection
+    schedule, selection = bound.schedule, bound.selection
     if schedule is None or not schedule.varies_by_episode_step or selection.parameter.is_state:
         return []
-    reason = len(selection.entities) and reviewer.why_fixed_in_episodes(selection)
+    reason = len(selection.entities) and review.why_fixed_in_episodes(selection)
     return [f"its schedule does not act within an episode: {reason}. Use clock: training"] if reason else []
 
 
-def _overridden(winners: Sequence[ActiveShift]) -> str:
-    labels = listing(active.shift.label for active in winners)
+def _overridden(winners: Sequence[BoundShift]) -> str:
+    labels = listing(bound.shift.label for bound in winners)
     return f"the later shift {labels} overrides all of it; shifts do not multiply. Remove one"
 
 
-def _activate(shift: Shift, adapter: DynamicsAdapter) -> ActiveShift:
+def _bind(shift: Shift, backend: Backend) -> BoundShift:
     for params, kind in _KINDS.items():
         if isinstance(shift.params, params):
-            return kind(shift, adapter)
+            return kind(shift, backend)
     raise UnsupportedError(
         "this acts on an environment's signals, which a simulator does not have; "
         "give it to make_robust, make_robust_vec or build_pipeline"

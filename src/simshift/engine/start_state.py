@@ -1,15 +1,16 @@
 """Warns of shifts that make episodes start in an implausible pose, such as a foot inside the floor."""
 
-import copy
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from simshift.adapters.review import Reviewer, StartPose
-from simshift.engine.parameters import ParameterShift
-from simshift.engine.streams import chain, text_key, to_unit_interval
-from simshift.engine.writing import WritingShift, writes_for
-from simshift.spec.arrays import Floats
+from simshift.backends.capabilities import Review, StartPose
+from simshift.core.arrays import Floats
+from simshift.core.streams import derive_key, text_key, to_unit_interval
+from simshift.engine.arrays import ShiftState
+from simshift.engine.bound_shift import BoundShift
+from simshift.engine.shifts.parameters import ParameterShift
+from simshift.engine.shifts.writing import WritingShift, writes_for
 from simshift.spec.errors import ShiftError, StartStateWarning
 
 # Beside all draws at their least and all at their greatest, so many mixtures of the two are tried.
@@ -31,20 +32,20 @@ def extreme_draws(shifts: Sequence[ParameterShift]) -> Iterator[list[Floats | No
     count = sum(own[0].size for own in ends if own is not None)
     for trial in range({0: 1, 1: 2}.get(count, 2 + _MIXTURES)):
         draws: list[Floats | None] = []
-        for active, own in zip(shifts, ends, strict=True):
+        for bound, own in zip(shifts, ends, strict=True):
             if own is None:
                 draws.append(None)
                 continue
-            key = np.array([text_key(f"{active.shift.stream}|{trial}")], dtype=np.uint64)
-            is_high = to_unit_interval(chain(key, np.arange(own[0].size, dtype=np.uint64))) < 0.5
+            key = np.array([text_key(f"{bound.shift.stream}|{trial}")], dtype=np.uint64)
+            is_high = to_unit_interval(derive_key(key, np.arange(own[0].size, dtype=np.uint64))) < 0.5
             draws.append(own[trial] if trial < 2 else np.where(is_high.reshape(own[0].shape), own[1], own[0]))
         yield draws
 
 
-def warn_of_start_state(reviewer: Reviewer, parameters: Sequence[WritingShift]) -> None:
+def warn_of_start_state(review: Review, parameters: Sequence[WritingShift]) -> None:
     """Try the shifts that move geometry at the corners of their ranges, and give a warning to those to blame."""
-    shifts = [own for own in parameters if isinstance(own, ParameterShift) and reviewer.moves_geometry(own.selection)]
-    if not any(own.reach().changed.any() for own in shifts) or (pose := reviewer.start_pose()) is None:
+    shifts = [own for own in parameters if isinstance(own, ParameterShift) and review.moves_geometry(own.selection)]
+    if not any(own.value_range().changed.any() for own in shifts) or (pose := review.start_pose()) is None:
         return
     # A schedule on the training clock has each of its ends in force at some episode's start.
     is_scheduled = any(own.schedule and own.schedule.clock == "training" for own in shifts)
@@ -56,24 +57,22 @@ def warn_of_start_state(reviewer: Reviewer, parameters: Sequence[WritingShift]) 
                 blamed = [own for own in suspects if _problem(pose, {own: drawn[own]}, end)]
                 when = "at an end of its range, " if any(own is not None for own in draws) else ""
                 when += "" if blamed or len(shifts) == 1 else "together with the other shifts, "
-                for active in blamed or shifts[:1]:
-                    active.warnings.append(StartStateWarning(f"{when}{problem}. {START_REMEDY}"))
+                for bound in blamed or shifts[:1]:
+                    bound.warnings.append(StartStateWarning(f"{when}{problem}. {START_REMEDY}"))
                 return
 
 
 def _problem(pose: StartPose, draws: dict[ParameterShift, Floats | None], end: int) -> str | None:
     """Judge the start under these draws. `end` picks the extreme of each schedule on the training clock."""
-    twins: dict[WritingShift, ParameterShift] = {}
-    for active, own in draws.items():
-        if active.drawn and own is None:
-            continue
-        twin = twins[active] = copy.copy(active)
-        twin.draws, twin.bases = (active.declared_draw if own is None else own)[None], pose.value_of(active.selection)
-        twin.beneath = [(twins[other], rows, theirs) for other, rows, theirs in active.beneath if other in twins]
-        if schedule := active.schedule:
-            twin.multipliers = np.array([schedule.extremes[end] if schedule.clock == "training" else schedule(0)])
+    shifts = [bound for bound, draw in draws.items() if draw is not None or not bound.drawn]
+    states: dict[BoundShift, ShiftState] = {}
+    for bound in shifts:
+        state, draw = states.setdefault(bound, bound.new_state(1)), draws[bound]
+        state.draws[0], state.bases = bound.declared_draw if draw is None else draw, pose.value_of(bound.selection)
+        if schedule := bound.schedule:
+            state.multipliers[0] = schedule.extremes[end] if schedule.clock == "training" else schedule(0)
     try:
-        return pose.problem(writes_for(list(twins.values()), _ONLY_WORLD))
+        return pose.problem(writes_for(shifts, states, _ONLY_WORLD))
     except ShiftError:
         # These values are valid only beside another shift.
         return None

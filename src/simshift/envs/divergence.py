@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from simshift.spec.arrays import Bools
+from simshift.core.arrays import Bools
 
 # The key in `info`. It is there only on a step in which a world diverges.
 DIVERGED = "diverged"

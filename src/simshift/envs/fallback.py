@@ -11,12 +11,13 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import TimeLimit
 
+from simshift.core.arrays import Floats, Ints
+from simshift.envs.autoreset import check_none_waiting
 from simshift.envs.layer import Options, stack_of
-from simshift.envs.resets import check_open, check_world, ended_error, reset_mask, world_seeds
+from simshift.envs.resets import check_open, check_world, reset_mask, world_seeds
 from simshift.envs.signal_tasks import VectorTask
 from simshift.envs.vector_members import WholeStack
 from simshift.envs.wrapper import ONLY_WORLD
-from simshift.spec.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError
 
 
@@ -62,11 +63,11 @@ class FallbackVectorEnv(WholeStack, SyncVectorEnv):
         return data
 
     def _mujoco_of(self, world: int) -> Any:
-        from simshift.adapters.mujoco.hosts import find_host
+        from simshift.backends.mujoco.model_owners import find_owner
 
         check_open(self)
         task = self.envs[check_world(world, self.num_envs)].unwrapped
-        if (owner := find_host(task)) is None:
+        if (owner := find_owner(task)) is None:
             raise ShiftError(f"{type(task).__name__} has no MuJoCo model; its worlds are in unwrapped.envs")
         return owner
 
@@ -89,8 +90,7 @@ class FallbackVectorEnv(WholeStack, SyncVectorEnv):
         check_open(self)
         if not self._was_reset.all():
             raise gymnasium.error.ResetNeeded("call reset() on all worlds before the first step()")
-        if self.autoreset_mode == AutoresetMode.DISABLED and self._autoreset_envs.any():
-            raise ended_error(self._autoreset_envs)
+        check_none_waiting(self.autoreset_mode, self._autoreset_envs)
         if self.action_space.shape and len(actions) != self.num_envs:
             raise ValueError(f"actions must have shape {self.action_space.shape}, got {np.shape(actions)}")
         return super().step(actions)

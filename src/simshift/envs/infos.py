@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from simshift.core.arrays import Bools
 from simshift.envs.divergence import DIVERGED, has_any
-from simshift.spec.arrays import Bools
 
 
 def add_info(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools) -> dict[str, Any]:

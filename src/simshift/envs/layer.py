@@ -1,25 +1,29 @@
-"""What every environment or wrapper that holds shifts has: labels, pins and checkpoints across the stack."""
+"""`Layer`: an environment or a wrapper that holds shifts.
+
+A stack is an environment with all wrappers around it. Labels, pins and checkpoints cover the whole stack.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import VectorWrapper
-from gymnasium.wrappers import Autoreset, OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import Autoreset
 
+from simshift.core.arrays import Floats, Ints
+from simshift.engine.arrays import Arrays
 from simshift.engine.checkpoint import check_state, load_state, save_state
-from simshift.engine.episodes import Episodes
 from simshift.engine.pins import resolve_pins
+from simshift.engine.sources import PlannedDraws
 from simshift.envs.step_length import step_length
-from simshift.spec.arrays import Floats, Ints
+from simshift.executors.host.episodes import EpisodeStarter
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed
 
 Options = dict[str, Any] | None
-# The wrappers of `gymnasium.make`, which pass observations and actions on as they are.
-TRANSPARENT = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
 def stack_of(env: Any) -> Iterator[Any]:
@@ -37,13 +41,18 @@ def layers_of(env: Any) -> list["Layer"]:
 
 def shifts_of(env: Any) -> list[Shift]:
     """Return all shifts in a stack, from the inside out."""
-    return [shift for layer in layers_of(env) for shift in layer._own]
+    return [shift for layer in layers_of(env) for shift in layer._declared_shifts]
 
 
-def holders_of(env: Any) -> dict[str, Any]:
-    """Return everything in a stack whose state a checkpoint keeps, by a key that names it."""
+def executors_of(env: Any) -> list[EpisodeStarter]:
+    """Return the executors of a stack, from the inside out."""
+    return [layer._executor for layer in layers_of(env)]
+
+
+def parts_of(env: Any) -> dict[str, Arrays]:
+    """Return all groups of arrays in a stack, by their keys in a checkpoint."""
     layers = enumerate(layers_of(env))
-    return {f"{depth}|{key}": holder for depth, layer in layers for key, holder in layer._episodes.holders().items()}
+    return {f"{depth}|{key}": part for depth, layer in layers for key, part in layer._executor.state.parts().items()}
 
 
 def resets_itself(env: Any) -> bool:
@@ -54,15 +63,19 @@ def resets_itself(env: Any) -> bool:
 def inherited_seed(env: Any, seed: int | None) -> int | None:
     """Return the seed for a first reset through a new layer: its own, or else that of the pipeline inside."""
     inner = layers_of(env)
-    return inner[-1]._episodes.clock.seed if inner and seed is None else check_seed(seed)
+    return inner[-1]._executor.state.clock.seed if inner and seed is None else check_seed(seed)
 
 
 class Layer:
-    """Mixed into whatever holds shifts."""
+    """A mixin for each environment and wrapper that holds shifts.
+
+    A vector environment of single environments reaches its members only through attribute names, because they may be in
+    other processes. Several private members exist for that.
+    """
 
     # The shifts that were declared on this layer, and what runs them.
-    _own: list[Shift]
-    _episodes: Episodes
+    _declared_shifts: list[Shift]
+    _executor: EpisodeStarter
     # The checkpoint that a vector environment has handed to this member, for `_load_offered`.
     _offered: Any = None
     # Whether an `Autoreset` inside would reset the task at the next step. The shifts then begin that episode.
@@ -75,56 +88,55 @@ class Layer:
 
     @property
     def _all_shifts(self) -> list[Shift]:
-        """For a vector wrapper to ask of its members."""
+        """The shifts of the whole stack."""
         return shifts_of(self)
 
     @property
     def _draws(self) -> dict[str, Floats]:
-        """The draws in force in the whole stack. A property, so that a vector environment can ask its members."""
-        return {label: draws for layer in layers_of(self) for label, draws in layer._episodes.draws().items()}
+        """The draws in force in the whole stack."""
+        return {label: draws for layer in layers_of(self) for label, draws in layer._executor.state.draws().items()}
 
     @property
-    def _upcoming(self) -> dict[str, Floats]:
-        """`Episodes.upcoming` for the whole stack."""
-        return {label: values for layer in layers_of(self) for label, values in layer._episodes.upcoming.items()}
+    def _planned_draws(self) -> None:
+        """Set this to a curriculum's values for the next episodes, by label."""
 
-    @_upcoming.setter
-    def _upcoming(self, values: Mapping[str, Floats]) -> None:
-        for layer in layers_of(self):
-            layer._episodes.set_upcoming(values)
+    @_planned_draws.setter
+    def _planned_draws(self, values: Mapping[str, Floats]) -> None:
+        for executor in executors_of(self):
+            executor.curriculum = PlannedDraws(values)
 
     @property
-    def _adr_labels(self) -> tuple[str, ...]:
-        """`Episodes.adr_labels` for the whole stack."""
-        return self._episodes.adr_labels
+    def _curriculum_labels(self) -> tuple[str, ...]:
+        """The labels of the shifts that a curriculum has taken over."""
+        return self._executor.curriculum_labels
 
-    @_adr_labels.setter
-    def _adr_labels(self, labels: tuple[str, ...]) -> None:
-        for layer in layers_of(self):
-            layer._episodes.adr_labels = labels
+    @_curriculum_labels.setter
+    def _curriculum_labels(self, labels: tuple[str, ...]) -> None:
+        for executor in executors_of(self):
+            executor.curriculum_labels = labels
 
     @property
     def _sampled_labels(self) -> list[str]:
-        """`Episodes.sampled_labels` for the whole stack."""
-        return [label for layer in layers_of(self) for label in layer._episodes.sampled_labels]
+        """The labels of the shifts in the stack that take external samples."""
+        return [label for executor in executors_of(self) if executor.sampler for label in executor.sampler.labels]
 
     def _step_length(self, *, infer: bool) -> float | None:
-        """For a vector wrapper to ask of members in other processes."""
+        """Return the length of a control step in seconds, or `None` if it is unknown."""
         return step_length(self, infer=infer)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the shifts' streams, clocks, draws and histories as plain data."""
-        return save_state(holders_of(self))
+        return save_state(parts_of(self))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from the state of an environment with the same shifts, seed and number of worlds."""
-        load_state(holders_of(self), state)
+        load_state(parts_of(self), state)
         for layer in layers_of(self):
             layer._resume()
 
     def _resume(self) -> None:
         """Bring the simulator in line with a checkpoint that has just been loaded."""
-        self._episodes.resume()
+        self._executor.resume()
 
     def _load_offered(self, *, commit: bool) -> str | None:
         """Check or load the offered checkpoint. A refusal is returned, since an error would end a worker process."""
@@ -132,7 +144,7 @@ class Layer:
             if commit:
                 self.load_state_dict(vars(self).pop("_offered"))
             else:
-                check_state(holders_of(self), self._offered)
+                check_state(parts_of(self), self._offered)
         except ShiftError as error:
             return str(error)
         return None
@@ -143,7 +155,7 @@ class Layer:
             return None, options
         pins, everything = (
             options["shifts"],
-            {a.shift.label: a for layer in layers_of(self) for a in layer._episodes.shifts},
+            {a.shift.label: a for layer in layers_of(self) for a in layer._executor.shifts},
         )
         foreign = self._foreign_labels()
         ours = (
@@ -151,8 +163,8 @@ class Layer:
             if isinstance(pins, Mapping)
             else pins
         )
-        checked = resolve_pins(ours, list(everything.values()), worlds, *self._episodes.membership)
-        own = {active.shift.label for active in self._episodes.shifts}
+        checked = resolve_pins(ours, list(everything.values()), worlds, *self._executor.place)
+        own = {bound.shift.label for bound in self._executor.shifts}
         inner = {
             label: pins[label] for label in pins or () if label in foreign or (label in checked and label not in own)
         }
@@ -168,6 +180,11 @@ class Layer:
     def _with_draws(self, info: dict[str, Any]) -> dict[str, Any]:
         """Add a single environment's draws to `info["shifts"]`."""
         draws = dict(info.get("shifts", ()))
-        for active in self._episodes.shifts:
-            draws[active.shift.label] = active.draws[0].copy() if active.draw_shape else active.draws.item(0)
+        for bound, state in self._executor.state.shifts.items():
+            draws[bound.shift.label] = state.draws[0].copy() if bound.draw_shape else state.draws.item(0)
         return {**info, "shifts": draws}
+
+
+def check_pins(env: Any, pins: Mapping[str, Any]) -> None:
+    """Raise `ShiftError` unless these pins are valid for the next reset of a single environment."""
+    layers_of(env)[-1]._take_pins({"shifts": pins}, np.arange(1))

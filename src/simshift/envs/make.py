@@ -10,16 +10,15 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from simshift.engine.episodes import Place
-from simshift.engine.signals.pipeline import Signals
 from simshift.envs.fallback import FallbackVectorEnv
 from simshift.envs.foreign import as_gymnasium, car_scales, load_provider
 from simshift.envs.layer import layers_of
 from simshift.envs.signal_tasks import VectorTask
 from simshift.envs.signal_vector import SignalVectorWrapper
 from simshift.envs.signal_wrapper import SignalWrapper
-from simshift.envs.task import BatchedTask
 from simshift.envs.wrapper import RobustWrapper
+from simshift.executors.host.episodes import Place
+from simshift.executors.host.signals import SignalExecutor
 from simshift.formats.document import FilePath
 from simshift.formats.native import load_shifts
 from simshift.spec.capacity import check_memory
@@ -27,6 +26,7 @@ from simshift.spec.checked import Shift, ShiftsLike, check_shifts
 from simshift.spec.errors import ShiftError, install_hint, unknown
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed, check_whole
+from simshift.tasks.batched_task import BatchedTask
 
 # What even a small task takes, with its wrappers.
 _LEAST_BYTES = 30_000
@@ -70,7 +70,9 @@ def bind_actor(env: Any, actor: Any) -> int:
     """
     if not callable(actor):
         raise ShiftError(f"the actor must be a function of observation tensors, got {actor!r}")
-    count = sum(layer._episodes.bind_actor(actor) for layer in layers_of(env) if isinstance(layer._episodes, Signals))
+    count = sum(
+        layer._executor.bind_actor(actor) for layer in layers_of(env) if isinstance(layer._executor, SignalExecutor)
+    )
     if isinstance(env, VectorEnv) and (binders := VectorTask(env).members_have("_bind_actor")):
         count += binders.call("_bind_actor", actor)[0]
     return count
@@ -128,7 +130,7 @@ def make_robust_vec(
         if make_kwargs:
             raise ShiftError(f"{sorted(make_kwargs)} cannot reach a task that is built; give them to its constructor")
     else:
-        found = _batched_twin(env_id, make_kwargs)
+        found = _batched_task_for(env_id, make_kwargs)
         if found is None:
             check_memory(f"{num_envs:,} environments", num_envs * _LEAST_BYTES, "use fewer")
             places = [(world, num_envs) for world in range(num_envs)]
@@ -139,7 +141,7 @@ def make_robust_vec(
         task, limit = found, found.max_episode_steps
 
     from simshift.envs.vector import RobustVectorEnv
-    from simshift.envs.worlds import check_room
+    from simshift.tasks.worlds import check_room
 
     check_room(task.model, num_envs, task.needs_contact_forces)
     physical, signals = _split(checked)
@@ -216,12 +218,12 @@ def _split(shifts: list[Shift]) -> tuple[list[ShiftSpec], list[ShiftSpec]]:
     return [shift.spec for shift in shifts if not shift.is_signal], [shift.spec for shift in shifts if shift.is_signal]
 
 
-def _batched_twin(env_id: str, make_kwargs: dict[str, Any]) -> BatchedTask | None:
+def _batched_task_for(env_id: str, make_kwargs: dict[str, Any]) -> BatchedTask | None:
     env = make_task(env_id, make_kwargs)
     if type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco."):
-        from simshift.envs.tasks import batched_twin
+        from simshift.tasks.gymnasium import batched_task_for
 
-        if twin := batched_twin(env):
+        if twin := batched_task_for(env):
             return twin
     env.close()
     return None

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from simshift.spec.arrays import Ints
+from simshift.core.arrays import Ints
 
 
 def observation_parts(task: Any) -> dict[str, Ints]:

@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from simshift.adapters.attachments import WeakLink, attachments
-from simshift.engine.driver import Driver
+import numpy as np
+
+from simshift.backends.attachments import WeakLink, attachments
+from simshift.executors.host.executor import HostExecutor
 from simshift.spec.checked import Shift
 
 # The attribute of the task that holds its `Owner`.
@@ -23,23 +25,23 @@ def owner_of(task: Any) -> Any:
     return owner and owner.wrapper()
 
 
-def mark_owner(task: Any, wrapper: Any, driver: Driver) -> None:
+def mark_owner(task: Any, wrapper: Any, executor: HostExecutor) -> None:
     """Note that a wrapper's shifts are in force on a task."""
-    attachments(task)[OWNER] = Owner(WeakLink(wrapper), [active.shift for active in driver.shifts])
+    attachments(task)[OWNER] = Owner(WeakLink(wrapper), [bound.shift for bound in executor.shifts])
 
 
-def take_over(task: Any, wrapper: Any, driver: Driver) -> None:
+def take_over(task: Any, wrapper: Any, executor: HostExecutor) -> None:
     """Make a wrapper the owner. An earlier owner's episode ends, and what it has written returns to nominal."""
     owner = attachments(task).get(OWNER)
     earlier = owner and owner.wrapper()
     if earlier is wrapper:
         return
     if earlier is not None:
-        earlier._episodes.running[:] = False
+        earlier._executor.state.running[:] = False
     if owner and owner.shifts:
-        # The earlier driver may be gone, or may have been built for a model that the task has since replaced.
-        undoing = Driver(driver.adapter, owner.shifts, None)
+        # The earlier executor may be gone, or may have been built for a model that the task has since replaced.
+        undoing = HostExecutor(executor.backend, owner.shifts, None)
         undoing.restore()
         for push in undoing.plan.pushes:
-            push.withdraw()
-    mark_owner(task, wrapper, driver)
+            undoing.hold_forces(push, np.arange(1), np.zeros((1, 3)))
+    mark_owner(task, wrapper, executor)

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from simshift.spec.arrays import Bools
+from simshift.core.arrays import Bools
 from simshift.spec.errors import ShiftError
 from simshift.spec.validation import check_seed
 
@@ -47,11 +47,3 @@ def check_world(world: Any, num_envs: int) -> int:
     if not isinstance(world, int | np.integer) or not 0 <= world < num_envs:
         raise ShiftError(f"there is no world {world!r}; positions run from 0 to {num_envs - 1}")
     return int(world)
-
-
-def ended_error(ended: Bools) -> gymnasium.error.ResetNeeded:
-    """Return the error for a step while some worlds wait for a reset."""
-    return gymnasium.error.ResetNeeded(
-        f"worlds {ended.nonzero()[0].tolist()} have ended and autoreset is disabled; "
-        "call reset(options={'reset_mask': mask}) first"
-    )

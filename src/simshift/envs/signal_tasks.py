@@ -6,10 +6,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from simshift.core.arrays import Floats, Ints
 from simshift.envs.layer import stack_of
 from simshift.envs.observation_parts import observation_parts
 from simshift.envs.step_length import known_step_length, step_length
-from simshift.spec.arrays import Floats, Ints
 
 _MOVERS = ("point_env", "ant_env")
 

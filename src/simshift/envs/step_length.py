@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import MaxAndSkipObservation, RepeatAction
 
-from simshift.adapters.private_code import stock_class
+from simshift.backends.private_code import stock_class
 
 # Gymnasium-Robotics' mazes and its kitchen hold the task that moves under one of these names.
 _INNER_TASKS = ("point_env", "ant_env", "robot_env")

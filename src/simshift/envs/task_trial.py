@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from simshift.envs.task import BatchedTask, WorldRandom
-from simshift.envs.worlds import Worlds
-from simshift.spec.arrays import Bools
+from simshift.core.arrays import Bools
 from simshift.spec.errors import ShiftError
+from simshift.tasks.batched_task import BatchedTask, WorldRandom
+from simshift.tasks.managed_worlds import ManagedWorlds
 
 _PROBED_STEPS = 3
 
 
-def try_methods(task: BatchedTask, sim: Worlds, actions: np.ndarray) -> np.ndarray:
+def try_methods(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> np.ndarray:
     """Run the methods of a step once, and return the observations. This binds the fields that they read."""
     task.act(sim, actions)
     task.reset_info(sim)
@@ -29,7 +29,7 @@ def try_methods(task: BatchedTask, sim: Worlds, actions: np.ndarray) -> np.ndarr
     return observations
 
 
-def try_users_task(task: BatchedTask, sim: Worlds, actions: np.ndarray) -> tuple[np.ndarray, bool]:
+def try_users_task(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> tuple[np.ndarray, bool]:
     """Reset and try a copy of the task, so that the task's own counters and generators do not move.
 
     Returns:
@@ -38,28 +38,28 @@ def try_users_task(task: BatchedTask, sim: Worlds, actions: np.ndarray) -> tuple
     worlds = np.arange(len(actions))
     try:
         trial = _copy_of(task)
-        sim._reset_task(trial, worlds, WorldRandom([np.random.default_rng(0)] * len(worlds)))
+        sim.reset_task(trial, worlds, WorldRandom([np.random.default_rng(0)] * len(worlds)))
     except Exception:
         # The task cannot be copied, or its reset needs something that comes after the build, such as ADR's values.
         # If the methods fail too, the traceback shows both errors.
         return _try_in_place(task, sim, actions), False
-    sim._start(worlds)
+    sim.start(worlds)
     result = try_methods(trial, sim, actions), len(worlds) > 1 and _shares_memory(trial, sim)
-    sim._clear(worlds)
+    sim.clear(worlds)
     return result
 
 
-def _try_in_place(task: BatchedTask, sim: Worlds, actions: np.ndarray) -> np.ndarray:
+def _try_in_place(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> np.ndarray:
     try:
         return try_methods(task, sim, actions)
     except AttributeError:
         worlds = np.arange(len(actions))
-        sim._reset_task(task, worlds, WorldRandom([np.random.default_rng(0)] * len(worlds)))
-        sim._start(worlds)
+        sim.reset_task(task, worlds, WorldRandom([np.random.default_rng(0)] * len(worlds)))
+        sim.start(worlds)
         return try_methods(task, sim, actions)
 
 
-def observe_some(task: BatchedTask, sim: Worlds, others: Bools) -> np.ndarray:
+def observe_some(task: BatchedTask, sim: ManagedWorlds, others: Bools) -> np.ndarray:
     """Call `observe` for worlds that have been reset between two steps of the `others`.
 
     The call covers all worlds. So in each of the task's arrays that has a row for each world, the rows of the `others`
@@ -81,13 +81,13 @@ def _has_rows(value: Any, count: int) -> bool:
     return isinstance(value, np.ndarray) and value.shape[:1] == (count,)
 
 
-def _shares_memory(task: BatchedTask, sim: Worlds) -> bool:
+def _shares_memory(task: BatchedTask, sim: ManagedWorlds) -> bool:
     """Whether `observe` remembers something that `observe_some` cannot put back, such as a queue or a generator."""
     other, everyone = _copy_of(task), np.ones(len(sim.qpos), dtype=bool)
     for step in range(_PROBED_STEPS):
         sim.qpos[...] += 1e-3
         sim.qvel[...] += 1e-3
-        sim._start(everyone.nonzero()[0])
+        sim.start(everyone.nonzero()[0])
         if np.array(task.observe(sim)).tobytes() != np.array(other.observe(sim)).tobytes():
             # Copies that differ before any further call use a global generator, which tells us nothing.
             return step > 0

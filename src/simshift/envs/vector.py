@@ -9,24 +9,27 @@ import numpy as np
 from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
-from mujoco.batch import Batch
 
-from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
-from simshift.engine.checkpoint import load_state, save_state
-from simshift.engine.driver import Driver
-from simshift.envs import forks
+from simshift.backends.mujoco.backend import MujocoBackend
+from simshift.backends.mujoco.simulation import find_simulation
+from simshift.backends.mujoco.versions import Batch
+from simshift.core.arrays import Bools, Floats, Ints
+from simshift.engine.plan import Plan
+from simshift.envs.autoreset import AutoresetTracker
 from simshift.envs.divergence import copied, has_any, has_nan, in_any, is_finite, unsound_worlds
 from simshift.envs.infos import add_final, add_info, add_outcome
-from simshift.envs.layer import Layer, holders_of
-from simshift.envs.resets import check_world, closed_error, ended_error, reset_mask, world_seeds
-from simshift.envs.task import BatchedTask, Info, WorldRandom
+from simshift.envs.layer import Layer
+from simshift.envs.resets import check_world, closed_error, reset_mask, world_seeds
 from simshift.envs.task_trial import observe_some, try_methods, try_users_task
-from simshift.envs.tasks.twin import Twin
 from simshift.envs.vector_members import WholeStack
-from simshift.envs.worlds import Worlds
-from simshift.spec.arrays import Bools, Floats, Ints
+from simshift.executors.host.executor import HostExecutor
+from simshift.spec import pickles
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
+from simshift.tasks import forks
+from simshift.tasks.batched_task import BatchedTask, Info, WorldRandom
+from simshift.tasks.gymnasium.base import GymnasiumTask
+from simshift.tasks.managed_worlds import ManagedWorlds
 
 Step = tuple[np.ndarray, Floats, Bools, Bools, dict[str, Any]]
 
@@ -40,7 +43,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         template: For one of Gymnasium's tasks, an instance of the original.
     """
 
-    _episodes: Driver
+    _executor: HostExecutor
     # Whether the user has yet to be told that a further call of the task's `observe` changes its later results.
     _shares_memory = False
 
@@ -56,19 +59,19 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
     ) -> None:
         self.task, self.num_envs, self.autoreset_mode = task, num_envs, autoreset_mode
         self.template = template = getattr(task, "template", None)
-        self._own, self._seed, self._num_threads = shifts, seed, num_threads
+        self._declared_shifts, self._seed, self._num_threads = shifts, seed, num_threads
         self.max_episode_steps = max_episode_steps
         self._generators: list[np.random.Generator | None] = [None] * num_envs
         self._was_reset = np.zeros(num_envs, dtype=bool)
-        self._ended = np.zeros(num_envs, dtype=bool)
+        self._tracker = AutoresetTracker.for_new(autoreset_mode, num_envs)
         self._diverged = np.zeros(num_envs, dtype=bool)
-        # False where the episode's first observation holds NaN, or infinity outside the space: the task means those.
+        # False where the episode's first observation holds NaN, or infinity outside the space. Such values are then normal.
         self._observes_finite = np.ones(num_envs, dtype=bool)
         self._build()
-        for warning in self._episodes.warnings:
+        for warning in self._executor.warnings:
             warn(warning)
         actions = np.zeros((num_envs, *(self.single_action_space.shape or ())), self.single_action_space.dtype)
-        if self._is_twin:
+        if self._is_bundled:
             self._observations = try_methods(task, self._sim, actions)
         else:
             self._observations, self._shares_memory = try_users_task(task, self._sim, actions)
@@ -83,14 +86,17 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
     def _build(self) -> None:
         task = self.task
         # Gymnasium's own tasks need none of the precautions that a user's task gets.
-        self._is_twin = isinstance(task, Twin)
+        self._is_bundled = isinstance(task, GymnasiumTask)
         if self.template is not None:
             # Some shifts need the model compiled another way, which must come before the batch copies it.
-            Driver(MujocoDynamicsAdapter(self.template), self._own, self._seed)
-        self._sim = Worlds(task.model, self.num_envs, self._num_threads, task.frame_skip, task.needs_contact_forces)
+            Plan(MujocoBackend(find_simulation(self.template, None, None)), self._declared_shifts)
+        self._sim = ManagedWorlds(
+            task.model, self.num_envs, self._num_threads, task.frame_skip, task.needs_contact_forces
+        )
         self.batch, self.frame_skip = self._sim.batch, self._sim.frame_skip
         self.single_action_space = task.action_space or _control_space(task.model)
-        self._episodes = Driver(MujocoDynamicsAdapter(self), self._own, self._seed)
+        backend = MujocoBackend(find_simulation(self, None, None))
+        self._executor = HostExecutor(backend, self._declared_shifts, self._seed, reset_writes_model=False)
 
     @property
     def dt(self) -> Floats:
@@ -104,9 +110,10 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         self._check_open()
         mask = reset_mask(options, self.num_envs)
         worlds, seeds = mask.nonzero()[0], world_seeds(seed, self.num_envs)
-        chosen = [self._episodes.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]
+        chosen = [self._executor.state.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]
         self._reset_worlds(worlds, chosen, (options or {}).get("shifts"))
         self._was_reset |= mask
+        self._tracker.note_reset(mask)
         self._observe_after_reset(mask)
         if seeds[0] is not None and mask[0]:
             super().reset(seed=seeds[0])
@@ -114,34 +121,32 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
 
     def step(self, actions: np.ndarray) -> Step:
         """Step all worlds, and reset those that are due under the autoreset mode."""
-        if self.autoreset_mode == AutoresetMode.DISABLED and has_any(self._ended):
-            raise ended_error(self._ended)
+        self._tracker.check_can_step()
         return self.step_running(actions)
 
     def step_running(self, actions: np.ndarray) -> Step:
         """As `step`, but with autoreset disabled, worlds that have ended stand still and earn 0."""
         actions = self._check_actions(actions)
-        task, sim, driver = self.task, self._sim, self._episodes
-        waiting, stepping = self._ended, ~self._ended
+        task, sim, executor, tracker = self.task, self._sim, self._executor, self._tracker
+        stepping = ~tracker.waiting
         worlds = sound = stepping.nonzero()[0]
         refused = None
         if has_nan(actions):
             refused, actions = in_any(np.isnan(actions)), np.where(np.isnan(actions), 0, actions)
             sound = worlds[~refused[worlds]]
-        driver.before_step(worlds)
+        executor.before_step(worlds)
         task.act(sim, actions)
-        lost = sim._step(sound) if refused is None else sim._step(sound) | refused
+        lost = sim.step(sound) if refused is None else sim.step(sound) | refused
 
         rewards, entries = self._reward(actions)
-        driver.finish_step(worlds)
+        executor.finish_step(worlds)
         rewards = np.where(stepping, rewards, 0.0).astype(np.float64, copy=False)
         terminated = task.terminated(sim) & stepping
-        truncated = (driver.clock.steps >= (self.max_episode_steps or np.inf)) & stepping
-        restarts = self.autoreset_mode == AutoresetMode.NEXT_STEP and len(worlds) < self.num_envs
-        restarting = waiting.copy() if restarts else None
+        truncated = (executor.state.clock.steps >= (self.max_episode_steps or np.inf)) & stepping
+        restarting = mask if len(worlds) < self.num_envs and has_any(mask := tracker.restarting) else None
         if restarting is not None:
             # A user's task may write its arrays anew in `reset`. Gymnasium's touch only the rows that restart.
-            entries = entries if self._is_twin else copied(entries)
+            entries = entries if self._is_bundled else copied(entries)
             self._reset_worlds(restarting.nonzero()[0])
         observations = np.asarray(task.observe(sim))
         if restarting is not None:
@@ -155,11 +160,10 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
             rewards[diverged], terminated[diverged], truncated[diverged] = 0.0, True, False
         self._show(observations)
 
-        ended = terminated | truncated
-        self._ended = self._ended | ended
+        ended, _ = tracker.note_step(terminated | truncated)
         info: dict[str, Any] = {}
-        if self.autoreset_mode == AutoresetMode.SAME_STEP and has_any(ended):
-            add_final(info, self._observations, {"shifts": driver.draws()}, ended)
+        if tracker.is_same_step and has_any(ended):
+            add_final(info, self._observations, {"shifts": executor.state.draws()}, ended)
             add_outcome(info["final_info"], entries, ended, diverged)
             add_outcome(info, entries, ~ended, diverged)
             self._reset_worlds(ended.nonzero()[0])
@@ -168,18 +172,19 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         else:
             # A world's draws are shown with its last step and with its reset, and those are never the same step.
             if has_any(shown := ended if restarting is None else ended | restarting):
-                driver.release(ended.nonzero()[0])
-                add_info(info, {"shifts": {own.shift.label: own.draws for own in driver.shifts}}, shown)
+                executor.end_pushes(ended.nonzero()[0])
+                draws = {bound.shift.label: state.draws for bound, state in executor.state.shifts.items()}
+                add_info(info, {"shifts": draws}, shown)
             add_outcome(info, entries, stepping, diverged)
             if restarting is not None:
                 add_info(info, task.reset_info(sim), restarting)
-        if driver.plan.noises:
-            driver.after_step((stepping & ~ended).nonzero()[0])
+        if executor.plan.noises:
+            executor.after_step((stepping & ~ended).nonzero()[0])
         return self._observations.copy(), rewards, terminated, truncated, info
 
     def _observe_after_reset(self, begun: Bools) -> None:
         """Take the first observations of worlds that have been reset outside a step. The others keep theirs."""
-        if self._is_twin or begun.all():
+        if self._is_bundled or begun.all():
             observations = np.asarray(self.task.observe(self._sim))
         else:
             self._warn_of_shared_memory()
@@ -202,7 +207,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
             )
 
     def _show(self, observations: np.ndarray) -> None:
-        """Take new observations, except in worlds that have diverged, which keep their last sound one."""
+        """Take new observations, except in worlds that have diverged, which keep their last valid one."""
         shown = ~self._diverged if has_any(self._diverged) else ...
         self._observations[shown] = observations[shown]
 
@@ -220,9 +225,10 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
 
     def render(self) -> tuple[Any, ...]:
         """Return a frame of each world, in the `render_mode` that the task was made with."""
-        return self._render(range(self.num_envs))
+        return self.render_worlds(range(self.num_envs))
 
-    def _render(self, worlds: Sequence[int]) -> tuple[Any, ...]:
+    def render_worlds(self, worlds: Sequence[int]) -> tuple[Any, ...]:
+        """As `render`, for some worlds."""
         template = self.template
         if template is None or self.render_mode is None:
             raise ShiftError("pass render_mode='rgb_array' to make_robust_vec, or render get_model and get_data")
@@ -244,24 +250,24 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
             vars(self).pop(name, None)
 
     def _reset_worlds(self, worlds: Ints, seeds: Sequence[int | None] | None = None, pins: Any = None) -> None:
-        self._episodes.begin(worlds, seeds, pins, watch_model=False)
+        self._executor.begin(worlds, seeds, pins)
         generators = []
         for world, seed in zip(worlds.tolist(), seeds or [None] * len(worlds), strict=True):
             generator = self._generators[world]
             if seed is not None or generator is None:
                 generator = self._generators[world] = seeding.np_random(seed)[0]
             generators.append(generator)
-        self._sim._clear(worlds)
-        if self._is_twin:
+        self._sim.clear(worlds)
+        if self._is_bundled:
             self.task.reset(self._sim, worlds, WorldRandom(generators))
         else:
-            self._sim._reset_task(self.task, worlds, WorldRandom(generators))
-        self._episodes.settle(worlds, watch_model=False)
-        self._sim._start(worlds)
-        self._ended[worlds] = self._diverged[worlds] = False
+            self._sim.reset_task(self.task, worlds, WorldRandom(generators))
+        self._executor.after_reset(worlds)
+        self._sim.start(worlds)
+        self._diverged[worlds] = False
 
     def _reset_info(self) -> dict[str, Any]:
-        return {**self.task.reset_info(self._sim), "shifts": self._episodes.draws()}
+        return {**self.task.reset_info(self._sim), "shifts": self._executor.state.draws()}
 
     def _reward(self, actions: np.ndarray) -> tuple[Floats, Info]:
         result = self.task.reward(self._sim, actions)
@@ -272,9 +278,9 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         if self.closed:
             raise closed_error()
         if forks.has_lost_threads(self.batch):
-            upcoming, clock = self._episodes.upcoming, self._episodes.clock
+            curriculum, clock = self._executor.curriculum, self._executor.state.clock
             self.__setstate__(self.__getstate__())
-            self._episodes.upcoming, self._episodes.clock = upcoming, clock
+            self._executor.curriculum, self._executor.state.clock = curriculum, clock
 
     def _check_actions(self, actions: Any) -> np.ndarray:
         self._check_open()
@@ -300,31 +306,26 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         super().load_state_dict(state)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key not in ("_sim", "_episodes", "batch")}
-        return {
-            **state,
-            "_saved": (save_state(holders_of(self)), self._episodes.adapter.snapshot(), self._sim._save()),
-            "_sampler": self._episodes.sampler,
-            "_driven": self._episodes.adr_labels,
+        saved = {
+            "executor": self._executor.save(),
+            "snapshot": self._executor.backend.snapshots.snapshot(),
+            "worlds": self._sim.save(),
+            "waiting": self._tracker.waiting,
         }
+        state = {
+            key: value for key, value in vars(self).items() if key not in ("_sim", "_executor", "_tracker", "batch")
+        }
+        return pickles.versioned(state | {"_saved": saved})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle from an earlier release lacks these.
-        self._diverged, self._observes_finite = np.zeros(state["num_envs"], bool), np.ones(state["num_envs"], bool)
-        vars(self).update(state)
-        if self.spec is not None and self.spec.entry_point is not None:
-            # An earlier release kept the spec of one unshifted task, which does not rebuild this environment.
-            self.spec = None
-        self._was_reset = np.array([generator is not None for generator in self._generators])
-        streams, snapshot, worlds = vars(self).pop("_saved")
+        vars(self).update(pickles.current("RobustVectorEnv", state))
+        saved = vars(self).pop("_saved")
+        self._tracker = AutoresetTracker(self.autoreset_mode, saved["waiting"])
         self._build()
-        self._episodes.use(vars(self).pop("_sampler", None))
-        self._episodes.adapter.load_snapshot(snapshot)
-        self._episodes.adr_labels = vars(self).pop("_driven", ())
-        load_state(holders_of(self), streams)
-        self._episodes.clock.separate_copy()
-        self._episodes.resume()
-        self._sim._load(worlds)
+        self._executor.backend.snapshots.load_snapshot(saved["snapshot"])
+        self._executor.load(saved["executor"])
+        self._executor.resume()
+        self._sim.load(saved["worlds"])
 
 
 def _box_like(observation: np.ndarray) -> gymnasium.spaces.Box:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from simshift.adapters.attachments import WeakLink
+from simshift.backends.attachments import WeakLink
+from simshift.core.arrays import Bools
 from simshift.engine.checkpoint import FORMAT, check_state, load_state, save_state
-from simshift.engine.clock import Clock
-from simshift.envs.layer import holders_of, layers_of, shifts_of, stack_of
+from simshift.envs.layer import layers_of, parts_of, shifts_of, stack_of
 from simshift.envs.signal_tasks import VectorTask
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError, ShiftWarning, listing, warn
@@ -56,7 +56,7 @@ class WholeStack:
     def state_dict(self) -> dict[str, Any]:
         """Return the shifts' streams, clocks, draws and histories as plain data."""
         whole = self._whole()
-        state, members = save_state(holders_of(whole)), VectorTask(whole).members_have("_load_offered")
+        state, members = save_state(parts_of(whole)), VectorTask(whole).members_have("_load_offered")
         if members is None:
             return state
         return {**state, "format": _FORMAT_WITH_MEMBERS, "members": list(members.call("state_dict"))}
@@ -68,20 +68,21 @@ class WholeStack:
         if isinstance(state, Mapping):
             if state.get("format") == _FORMAT_WITH_MEMBERS:
                 of_members, state = state.get("members", []), {**state, "format": FORMAT}
-            if isinstance(parts := state.get("parts"), Mapping) and parts.keys() == holders_of(self).keys():
+            if isinstance(saved := state.get("parts"), Mapping) and saved.keys() == parts_of(self).keys():
                 loaded = self
-        holders = holders_of(loaded)
-        check_state(holders, state)
+        parts = parts_of(loaded)
+        check_state(parts, state)
         if of_members is not None:
             _load_members(members, of_members)
-        load_state(holders, state)
+        load_state(parts, state)
         for layer in layers_of(loaded):
             layer._resume()
         # A wrapper that the state lacks counts on from the loaded episodes. At its first reset it would seed them anew.
-        loaded_clock = layers_of(loaded)[-1]._episodes.clock if holders else None
+        loaded_clock = layers_of(loaded)[-1]._executor.state.clock if parts else None
         for layer in layers_of(whole)[len(layers_of(loaded)) :] if loaded_clock else ():
-            for name in Clock.STATE:
-                setattr(layer._episodes.clock, name, getattr(loaded_clock, name).copy())
+            clock = layer._executor.state.clock
+            for name in clock.names:
+                setattr(clock, name, getattr(loaded_clock, name).copy())
 
         lacking = [shift.label for shift in shifts_of(whole)[len(shifts_of(loaded)) :]]
         if members is not None and of_members is None:
@@ -104,3 +105,10 @@ def _load_members(members: Any, states: Any) -> None:
     for commit in (False, True):
         if refusal := next(filter(None, members.call("_load_offered", commit=commit)), None):
             raise ShiftError(refusal)
+
+
+def pause_worlds(envs: Any, paused: Bools) -> None:
+    """On the fast path with autoreset disabled, make `step_running` step exactly the worlds that are not `paused`."""
+    layers: list[Any] = layers_of(envs)
+    for layer in layers:
+        layer._tracker.waiting = paused.copy()

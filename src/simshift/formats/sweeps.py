@@ -25,7 +25,7 @@ _FORMS = "gravity=0.6:1.4:9, 'body_mass_inertia[torso]=0.5,1,2' or observation.g
 
 
 @dataclass(frozen=True)
-class Knob:
+class SweptValue:
     """A shift of which the number under `key` is left open, between `low` and `high`."""
 
     name: str
@@ -92,7 +92,7 @@ class Sweep(Declaration):
             return cls.parse(_fields_of(entry), "sweep")
 
     @property
-    def knob(self) -> Knob:
+    def swept(self) -> SweptValue:
         """What it varies, checked as far as possible without a simulator."""
         spec = ShiftSpec(self.target, self.mode)
         keys = PARAMS[spec.target].get(spec.mode)
@@ -111,18 +111,20 @@ class Sweep(Declaration):
             if index is None and getattr(VOCABULARY.get(str(params["param"])), "kind", "world") != "world":
                 params["index"] = "all"
         ends = self.values or [self.low or 0.0, self.high or 0.0]
-        knob = Knob(self.name or name, spec.target, spec.mode, str(key), min(ends), max(ends), params)
-        for end in (knob.low, knob.high):
-            check_shift(knob.at(end), 1)
-        return knob
+        swept = SweptValue(self.name or name, spec.target, spec.mode, str(key), min(ends), max(ends), params)
+        for end in (swept.low, swept.high):
+            check_shift(swept.at(end), 1)
+        return swept
 
     @property
     def points(self) -> list[float]:
         """The values that it takes."""
-        knob = self.knob
+        swept = self.swept
         if self.values is not None:
             return list(dict.fromkeys(self.values))
-        return list(dict.fromkeys(map(knob.rounded, np.linspace(knob.low, knob.high, self.count).round(12).tolist())))
+        return list(
+            dict.fromkeys(map(swept.rounded, np.linspace(swept.low, swept.high, self.count).round(12).tolist()))
+        )
 
 
 def _fields_of(text: str) -> dict[str, Any]:
@@ -154,11 +156,11 @@ def expand(entries: Sequence[Any]) -> list[dict[str, Any]]:
     for position, entry in enumerate(entries):
         with located(f"sweep {position + 1}", "sweeps", position):
             sweeps = [Sweep.read(part) for part in _factors(entry)]
-            knobs, axes = [sweep.knob for sweep in sweeps], [sweep.points for sweep in sweeps]
-            if len({knob.name for knob in knobs}) < len(knobs):
+            swept_values, axes = [sweep.swept for sweep in sweeps], [sweep.points for sweep in sweeps]
+            if len({swept.name for swept in swept_values}) < len(swept_values):
                 raise ShiftError("a product varies the same number twice; remove one")
             check_count("conditions", len(conditions) + math.prod(map(len, axes)), MOST_CONDITIONS)
-            conditions += [condition_at(knobs, values) for values in product(*axes)]
+            conditions += [condition_at(swept_values, values) for values in product(*axes)]
     return conditions
 
 
@@ -171,12 +173,12 @@ def _factors(entry: Any) -> list[Any]:
     return list(fields["product"])
 
 
-def condition_at(knobs: Sequence[Knob], values: Sequence[float]) -> dict[str, Any]:
+def condition_at(swept_values: Sequence[SweptValue], values: Sequence[float]) -> dict[str, Any]:
     """Return the condition in which each knob has its value."""
-    point = {knob.name: value for knob, value in zip(knobs, values, strict=True)}
+    point = {swept.name: value for swept, value in zip(swept_values, values, strict=True)}
     condition = {
         "name": ",".join(f"{name}_{value:.10g}" for name, value in point.items()),
         "axis": " x ".join(point),
-        "shifts": [knob.at(value) for knob, value in zip(knobs, values, strict=True)],
+        "shifts": [swept.at(value) for swept, value in zip(swept_values, values, strict=True)],
     }
-    return condition | ({"severity": values[0]} if len(knobs) == 1 else {"point": point})
+    return condition | ({"severity": values[0]} if len(swept_values) == 1 else {"point": point})

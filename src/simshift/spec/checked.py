@@ -36,6 +36,14 @@ class Shift:
     label: str = ""
     identity: str = ""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"spec": self.spec, "seed": self.seed, "label": self.label, "identity": self.identity}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle holds only the declaration, so the classes of the modes' keys are free to change.
+        parsed = check_shift(state["spec"], 1)
+        vars(self).update(state, params=parsed.params, schedule=parsed.schedule)
+
     @property
     def is_signal(self) -> bool:
         """Whether it acts on what passes between task and policy, and so needs no simulator."""
@@ -53,6 +61,11 @@ class Shift:
         """What keys its random numbers: its identity, unless it shares them with other shifts."""
         shared = getattr(self.params, "stream", None)
         return self.identity if shared is None else f"stream|{shared}"
+
+    @property
+    def checkpoint_key(self) -> str:
+        """The key of its state in a checkpoint."""
+        return f"{self.identity}|seed {self.seed}"
 
     @property
     def title(self) -> str:

@@ -7,10 +7,7 @@ _PARAMETER_MODES: dict[str, type[sim.Params]] = {
     "scale": sim.Scale,
     "set": sim.Set,
     "translate": sim.Translate,
-    "gauss": sim.Gauss,
-    "uniform": sim.Uniform,
-    "loguniform": sim.LogUniform,
-    "choice": sim.Choice,
+    **sim.DRAWN_MODES,
 }
 
 PARAMS: dict[str, dict[str, type[sim.Params]]] = {

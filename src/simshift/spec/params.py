@@ -3,9 +3,13 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from simshift.spec.errors import unknown
+from simshift.core import distributions
+from simshift.core.distributions import Distribution
+from simshift.core.draws import DrawRule
+from simshift.spec.errors import ShiftError, unknown
 from simshift.spec.validation import (
     Count,
     Declaration,
@@ -75,7 +79,7 @@ class Translate(ParameterParams):
 
 
 class Drawn(ParameterParams):
-    """What all drawn modes share."""
+    """The keys that all drawn modes share. A subclass adds its distribution's keys and the method `distribution`."""
 
     operation: Annotated[Literal["scale", "set", "add"], Keyword] = "scale"
     nominal: Number | None = None
@@ -106,10 +110,48 @@ class Drawn(ParameterParams):
             raise ValueError("'rounding' needs 'buckets'")
         return self
 
-    @property
-    def support(self) -> tuple[float, float]:
-        """The least and greatest draw, before `clip`."""
-        raise NotImplementedError
+    def distribution(self) -> Distribution:
+        """Return the distribution that the mode's own keys describe."""
+        raise ShiftError("this mode's class has no method 'distribution'; docs/architecture.md says how to write it")
+
+    def draw_rule(self) -> DrawRule:
+        """Return the distribution together with the keys that act on its draws."""
+        low, high = self.clip or (-math.inf, math.inf)
+        neutral = float(self.operation == "scale")
+        return DrawRule(self.distribution(), (low, high), neutral, self.buckets, self.rounding == "down")
+
+    def key_of(self, number: float, preferred: str = "") -> str:
+        """Return the name of the key that holds `number`, for a message. `preferred` wins if several keys hold it."""
+        own = [key for key in type(self).model_fields if key not in Drawn.model_fields]
+        holding = [key for key in (*own, "clip") if number in np.ravel(getattr(self, key))]
+        return preferred if preferred in holding else (holding or own)[0]
+
+    def keys_for_limits(self, low: float, high: float) -> dict[str, Any]:
+        """Return the keys to change so that a curriculum can draw anywhere from `low` to `high`.
+
+        A key with the value `None` is to be removed.
+
+        Raises:
+            ShiftError: The mode cannot follow a range.
+        """
+        distribution = self.distribution()
+        if not distribution.is_bounded:
+            return {"clip": [low, high]}
+        if distribution.support != (getattr(self, "low", None), getattr(self, "high", None)):
+            raise ShiftError(
+                "its draws do not run from a key 'low' to a key 'high', so it cannot follow a range. "
+                "Give the mode those keys, or use 'uniform' or 'gauss'"
+            )
+        return {"clip": None, "low": low, "high": high}
+
+    def keys_for_part(self, low: float, high: float) -> dict[str, Any]:
+        """Return the keys to change so that the draws keep to a part of the declared range."""
+        has_ends = self.distribution().support == (getattr(self, "low", None), getattr(self, "high", None))
+        return {"low": low, "high": high} if has_ends else {"clip": [low, high]}
+
+    def keys_for_constant(self, number: float) -> dict[str, Any] | None:
+        """Return the keys to change so that every draw is `number`, or `None` if the mode is not used that way."""
+        return None
 
 
 class Gauss(Drawn):
@@ -121,9 +163,13 @@ class Gauss(Drawn):
     def _offsets_centre_on_zero(cls, fields: dict[str, Any]) -> dict[str, Any]:
         return {"mu": 0.0, **fields} if str(fields.get("operation")).strip().lower() == "add" else fields
 
-    @property
-    def support(self) -> tuple[float, float]:
-        return (-math.inf, math.inf) if self.sigma else (self.mu, self.mu)
+    def distribution(self) -> Distribution:
+        return distributions.Gauss(self.mu, self.sigma)
+
+    def keys_for_limits(self, low: float, high: float) -> dict[str, Any]:
+        if not self.sigma:
+            raise ShiftError("it has a sigma of 0, so it cannot follow a range; raise it")
+        return super().keys_for_limits(low, high)
 
 
 class Uniform(Drawn):
@@ -138,14 +184,16 @@ class Uniform(Drawn):
             raise ValueError(f"the range is empty: low ({self.low:g}) is above high ({self.high:g})")
         return self
 
-    @property
-    def support(self) -> tuple[float, float]:
-        return self.low, self.high
+    def distribution(self) -> Distribution:
+        return distributions.Uniform(self.low, self.high)
 
 
 class LogUniform(Uniform):
     low: Positive = 0.8
     high: Positive = 1.2
+
+    def distribution(self) -> Distribution:
+        return distributions.LogUniform(self.low, self.high)
 
 
 class Choice(Drawn):
@@ -160,13 +208,30 @@ class Choice(Drawn):
             raise ValueError("the weights must have a finite sum above 0")
         return self
 
-    @property
-    def support(self) -> tuple[float, float]:
-        return min(self.values), max(self.values)
+    def distribution(self) -> Distribution:
+        return distributions.Choice(tuple(self.values), tuple(self.weights or [1.0] * len(self.values)))
+
+    def keys_for_limits(self, low: float, high: float) -> dict[str, Any]:
+        return {}
+
+    def keys_for_part(self, low: float, high: float) -> dict[str, Any]:
+        # The ends come from a message, which has four significant digits.
+        kept = [at for at, value in enumerate(self.values) if low <= float(f"{value:.4g}") <= high]
+        return {
+            "values": [self.values[at] for at in kept],
+            "weights": self.weights and [self.weights[at] for at in kept],
+        }
+
+    def keys_for_constant(self, number: float) -> dict[str, Any]:
+        return {"values": [number]}
+
+
+# The drawn modes, by the name that a declaration gives as `mode`.
+DRAWN_MODES: dict[str, type[Drawn]] = {"gauss": Gauss, "uniform": Uniform, "loguniform": LogUniform, "choice": Choice}
 
 
 class Disturbance(Params):
-    """What pushes and kicks share: a body, a rhythm and a direction."""
+    """The keys that pushes and kicks share: a body, an interval and a direction."""
 
     body: Index = "torso"
     interval: Count = 200

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
+from simshift.core.formulas import SCHEDULE_CODES, schedule_multiplier
 from simshift.spec.validation import Declaration, Keyword, Number
 
 _KEYS_READ = {
@@ -35,16 +36,12 @@ class Schedule(Declaration):
 
     def __call__(self, steps: ArrayLike) -> NDArray[np.float64]:
         """Return the multiplier at each of `steps`."""
-        t = np.asarray(steps, dtype=np.float64)
-        if self.type == "constant":
-            return np.full(t.shape, self.start)
-        if self.type == "step":
-            return np.where(t < self.t1, self.start, self.end)
-        if self.type == "linear":
-            share = np.clip((t - self.t0) / max(self.t1 - self.t0, 1e-8), 0.0, 1.0)
-        else:
-            share = (1.0 + np.sin(2.0 * np.pi * t / self.period)) / 2.0
-        return self.start + (self.end - self.start) * share
+        return schedule_multiplier(np.asarray(steps, dtype=np.float64), *self.formula_arguments)
+
+    @property
+    def formula_arguments(self) -> tuple[int, float, float, float, float, float]:
+        """The arguments of `schedule_multiplier` that follow the step count."""
+        return SCHEDULE_CODES[self.type], self.start, self.end, self.t0, self.t1, self.period
 
     def at_reset(self, total_steps: ArrayLike) -> NDArray[np.float64]:
         """Return the multiplier at resets that come after so many steps of training."""

@@ -131,12 +131,6 @@ class Declaration(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        # A pickle from an earlier release lacks the keys that have come since.
-        super().__setstate__(state)
-        for key, field in type(self).model_fields.items():
-            vars(self).setdefault(key, field.get_default(call_default_factory=True))
-
     @classmethod
     def parse(cls, mapping: Any, what: str) -> Self:
         """Validate `mapping`. `what` names it in a `ShiftError`."""

@@ -1,4 +1,7 @@
-"""The names of `robustrllib.tasks`."""
+"""Tasks that are written over arrays, for the fast path: `BatchedTask`, and Gymnasium's MuJoCo tasks.
+
+The package also has the name `make_env`, because RobustRLlib's programs import it from `tasks`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from simshift.analysis.check.scans import Stretch
-from simshift.engine.parameters import ParameterShift
-from simshift.engine.writing import WritingShift
+from simshift.engine.shifts.parameters import ParameterShift
+from simshift.engine.shifts.writing import WritingShift
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning
+from simshift.spec.params import Drawn
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import fold_keys
 
@@ -36,21 +37,21 @@ TRY_HARDER = "A --policy, or more --episodes and --steps, may get there"
 LEAST_EPISODES, LEAST_STEPS = 4, 100
 
 
-def asks_for_nothing(active: Any) -> bool:
+def asks_for_nothing(bound: Any) -> bool:
     """Whether a shift draws with a spread of 0, which is how some file formats say "leave this alone"."""
-    if not (isinstance(active, ParameterShift) and active.drawn and active.variety == 1):
+    if not (isinstance(bound, ParameterShift) and bound.drawn and bound.num_values == 1):
         return False
-    return not (active.shift.schedule or active.reach().changed.any() or active.why_inert())
+    return not (bound.shift.schedule or bound.value_range().changed.any() or bound.why_inert())
 
 
-def known_cause(active: Any, horizon: int | None) -> str | None:
+def known_cause(bound: Any, horizon: int | None) -> str | None:
     """Return what the rules know about why a shift cannot act."""
-    for warning in active.warnings:
+    for warning in bound.warnings:
         if isinstance(warning, NoEffectWarning):
             return str(warning)
-    if frozen := [str(warning) for warning in active.warnings if "stays at step 0" in str(warning)]:
+    if frozen := [str(warning) for warning in bound.warnings if "stays at step 0" in str(warning)]:
         return frozen[0]
-    schedule = active.shift.schedule
+    schedule = bound.shift.schedule
     if (
         schedule
         and schedule.varies_by_episode_step
@@ -58,18 +59,18 @@ def known_cause(active: Any, horizon: int | None) -> str | None:
         and not np.ptp(schedule(np.arange(min(horizon, 10**6))))
     ):
         return f"its schedule stands still for all {horizon:,} steps. Start it earlier, or use clock: training"
-    if isinstance(active, WritingShift):
-        if active.selection.parameter.is_visual:
+    if isinstance(bound, WritingShift):
+        if bound.selection.parameter.is_visual:
             return "it changes images alone, and the task observes none. Check an environment that observes pixels"
-        if not active.reach().changed.any():
+        if not bound.value_range().changed.any():
             return "its values are the nominal ones"
-        return ". Also, ".join(active.cautions) or None
+        return ". Also, ".join(bound.cautions) or None
     return None
 
 
-def situation(active: Any) -> str | None:
+def situation(bound: Any) -> str | None:
     """Say what must happen in a rollout for a shift to act, if anything must."""
-    name = active.selection.parameter.name if isinstance(active, WritingShift) else ""
+    name = bound.selection.parameter.name if isinstance(bound, WritingShift) else ""
     if "limit" in name:
         return "the limit is never reached"
     is_of_contacts = name.startswith(("geom_", "pair_")) and name not in ("geom_mass", "geom_density")
@@ -86,50 +87,45 @@ def narrowed_to(spec: ShiftSpec, names: Sequence[str]) -> ShiftSpec:
     return _with(spec, index=list(names))
 
 
-def between(spec: ShiftSpec, low: float, high: float) -> ShiftSpec:
+def between(shift: Shift, low: float, high: float) -> ShiftSpec:
     """Return a drawn shift over part of its range."""
     low, high = (float(f"{end:.4g}") for end in (low, high))
-    if spec.mode == "choice":
-        fields = fold_keys(spec.params, "params")
-        kept = [low <= float(f"{float(value):.4g}") <= high for value in fields["values"]]
-        lists = {key: fields[key] for key in ("values", "weights") if fields.get(key)}
-        return _with(
-            spec, **{key: [item for item, keep in zip(own, kept, strict=True) if keep] for key, own in lists.items()}
-        )
-    return _with(spec, clip=[low, high]) if spec.mode == "gauss" else _with(spec, low=low, high=high)
+    keys = shift.params.keys_for_part(low, high) if isinstance(shift.params, Drawn) else {"low": low, "high": high}
+    return _with(shift.spec, **keys)
 
 
 def without_dead_ends(shift: Shift, ends: tuple[float, float], stretches: Sequence[Stretch]) -> list[ShiftSpec]:
     """Return the shift without the dead stretches at the ends of its range, if that leaves any."""
     low = max([ends[0], *(stretch.high for stretch in stretches if stretch.from_bottom)])
     high = min([ends[1], *(stretch.low for stretch in stretches if stretch.to_top)])
-    # A Gaussian's clip would pile the draws up at the edge.
-    return [between(shift.spec, low, high)] if low < high and (low, high) != ends and shift.spec.mode != "gauss" else []
+    # Only `clip` narrows an unbounded distribution, and that would collect the dead draws at the edge.
+    is_unbounded = isinstance(shift.params, Drawn) and not shift.params.distribution().is_bounded
+    return [between(shift, low, high)] if low < high and (low, high) != ends and not is_unbounded else []
 
 
-def candidates(active: Any) -> Iterator[list[ShiftSpec]]:
+def candidates(bound: Any) -> Iterator[list[ShiftSpec]]:
     """Yield declarations that may do what an inert one was meant to, the least changed first."""
-    spec, schedule = active.shift.spec, active.shift.schedule
+    spec, schedule = bound.shift.spec, bound.shift.schedule
     if schedule and schedule.varies_by_episode_step:
         yield [replace(spec, schedule=fold_keys(spec.schedule, "schedule") | {"clock": "training"})]
     if schedule:
         yield [replace(spec, schedule=None)]
     if spec.mode in ("push", "kick"):
         yield [_with(spec, direction="random_x")]
-    if not isinstance(active, ParameterShift):
+    if not isinstance(bound, ParameterShift):
         return
-    name = active.selection.parameter.name
+    name = bound.selection.parameter.name
     if name in _PREREQUISITES:
         needed, value = _PREREQUISITES[name]
-        index = {} if active.selection.parameter.kind == "world" else {"index": active.params.index}
+        index = {} if bound.selection.parameter.kind == "world" else {"index": bound.params.index}
         yield [ShiftSpec("dynamics", "set", {"param": needed, **index, "value": value}), spec]
-    if active.params.component is not None:
+    if bound.params.component is not None:
         yield [_with(spec, component=None)]
     if name in _RELATIVES and name != "geom_friction":
         yield [_with(spec, param=_RELATIVES[name], component=None)]
     # A factor suits any entity, but a value or an offset may suit only the one that it was written for.
-    suits_all = name == "geom_friction" or (active.operation == "scale" and active.params.index is None)
-    if active.selection.parameter.kind != "world" and suits_all:
+    suits_all = name == "geom_friction" or (bound.operation == "scale" and bound.params.index is None)
+    if bound.selection.parameter.kind != "world" and suits_all:
         yield [_with(spec, index="all")]
     if name == "geom_friction":
         yield [_with(spec, param=_RELATIVES[name], index="all")]

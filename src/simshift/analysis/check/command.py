@@ -9,12 +9,13 @@ from typing import Any
 import mujoco
 
 from simshift.analysis.check import findings as verdicts
-from simshift.analysis.check.bench import Bench, Plan, nominal_bench
-from simshift.analysis.check.examination import Examination
+from simshift.analysis.check.checker import ShiftChecker
 from simshift.analysis.check.findings import CheckResult, Finding
-from simshift.analysis.check.subjects import card_opener, is_task, opener_for
-from simshift.analysis.policies.sources import Roster
+from simshift.analysis.check.rollout_set import CheckSettings, RolloutSet, nominal_rollouts
+from simshift.analysis.check.subjects import opener_for, task_opener
+from simshift.analysis.policies.sources import PolicySet
 from simshift.analysis.progress import progress_bar
+from simshift.envs.task_factory import CardFactory, is_named
 from simshift.formats.card import load_card
 from simshift.formats.grid import Condition, is_grid, load_grid
 from simshift.formats.native import load_shifts
@@ -65,23 +66,23 @@ def check(
     seeds = range(check_whole("seed", seed), seed + check_whole("episodes", episodes, least=2))
     if not (isinstance(timestep, int | float) and 0 < timestep < 1):
         raise ShiftError(f"timestep must be a number of seconds between 0 and 1, got {timestep!r}")
-    policies = [] if policy is None else list(Roster.of(policy).policies.values())
+    policies = [] if policy is None else list(PolicySet.of(policy).policies.values())
     if len(policies) > 1:
         raise ShiftError("check takes one policy; give only one")
     checked = [check_shifts(condition.shifts) for condition in conditions]
     costs = sorted({shift.params.info_key for own in checked for shift in own if isinstance(shift.params, OnCost)})
     opener = opener_for(task, data, timestep, num_threads)
-    plan = Plan(opener, next(iter(policies), None), seeds, check_whole("steps", steps, least=2), costs)
-    plans = [_plan_for(plan, task, condition, num_threads) for condition in conditions]
+    settings = CheckSettings(opener, next(iter(policies), None), seeds, check_whole("steps", steps, least=2), costs)
+    plans = [_plan_for(settings, task, condition, num_threads) for condition in conditions]
     for condition, own in zip(conditions, plans, strict=True):
         with located(condition.name.strip() and f"condition {condition.name!r}"), own.open(condition.shifts):
             pass
 
     findings = []
     with _quiet_mujoco(), progress_bar(2 * sum(map(len, checked)), progress, "checks") as advance:
-        nominal = nominal_bench(plan)
+        nominal = nominal_rollouts(settings)
         for condition, own, its_shifts in zip(conditions, plans, checked, strict=True):
-            for finding in _examine(nominal, None if own is plan else own, condition, its_shifts, advance):
+            for finding in _examine(nominal, None if own is settings else own, condition, its_shifts, advance):
                 findings.append(replace(finding, condition=condition.name.strip() or None))
     return CheckResult(findings, strict)
 
@@ -98,34 +99,38 @@ def _conditions(source: Any) -> list[Condition]:
     return conditions
 
 
-def _plan_for(plan: Plan, task: Any, condition: Condition, threads: int | None) -> Plan:
+def _plan_for(settings: CheckSettings, task: Any, condition: Condition, threads: int | None) -> CheckSettings:
     if not (condition.env_kwargs or condition.env_id):
-        return plan
-    if not is_task(task):
+        return settings
+    if not is_named(task):
         raise ShiftError(f"condition {condition.name!r} has 'env_kwargs' or 'env_id', which need a registered task")
     card = load_card(task)
     card = card.model_copy(update={"env_id": condition.env_id or card.env_id})
     with located(f"condition {condition.name!r}"):
-        return replace(plan, opener=card_opener(card, condition.env_kwargs, threads))
+        return replace(settings, opener=task_opener(CardFactory(card, condition.env_kwargs), threads))
 
 
 def _examine(
-    nominal: Bench, plan: Plan | None, condition: Condition, shifts: Sequence[Shift], advance: Callable[[str], None]
+    nominal: RolloutSet,
+    settings: CheckSettings | None,
+    condition: Condition,
+    shifts: Sequence[Shift],
+    advance: Callable[[str], None],
 ) -> Iterator[Finding]:
-    """`plan` is that of a condition with a task or arguments of its own."""
-    if plan and not condition.env_id:
-        yield _judge_arguments(nominal, plan, condition.env_kwargs or {})
+    """`settings` is that of a condition with a task or arguments of its own."""
+    if settings and not condition.env_id:
+        yield _judge_arguments(nominal, settings, condition.env_kwargs or {})
     if shifts:
-        yield from Examination(nominal_bench(plan) if plan else nominal, shifts, advance).run()
+        yield from ShiftChecker(nominal_rollouts(settings) if settings else nominal, shifts, advance).run()
 
 
-def _judge_arguments(nominal: Bench, plan: Plan, arguments: Mapping[str, Any]) -> Finding:
+def _judge_arguments(nominal: RolloutSet, settings: CheckSettings, arguments: Mapping[str, Any]) -> Finding:
     """A grid may shift a task through its constructor, where a value can be ignored just as well."""
     finding = Finding(f"env_kwargs[{','.join(arguments)}]", verdicts.LIVE, acts_alone=True)
-    with plan.open([]) as lanes, nominal.plan.open([]) as plain:
-        if (lanes.action_space, lanes.horizon) != (plain.action_space, plain.horizon):
+    with settings.open([]) as runner, nominal.settings.open([]) as plain:
+        if (runner.action_space, runner.horizon) != (plain.action_space, plain.horizon):
             return finding
-        trace = nominal.play(lanes, [{}])[0]
+        trace = nominal.play(runner, [{}])[0]
     if trace.widths != nominal.trace.widths:
         return finding
     if fault := nominal.fault(trace, nominal.trace):

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simshift.analysis.check.lanes import PARTS
-from simshift.analysis.check.rollouts import Trace
-from simshift.spec.arrays import Floats
+from simshift.analysis.check.rollouts import PARTS, Trace
+from simshift.core.arrays import Floats
 
 # An effect is sized over so many steps from its onset. Later, chaos would size it.
 _WINDOW = 10
@@ -85,7 +84,7 @@ def _so_far(gaps: Floats, steps: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Judge:
+class EffectDetector:
     """Attributes:
     original: Rollouts like those that are to be compared.
     repeat: The same again, which differ where the simulator is not deterministic.
@@ -95,7 +94,7 @@ class Judge:
     precision: Precision
     original: Trace
     repeat: Trace
-    twin: Trace | None = None
+    perturbed: Trace | None = None
 
     def effect(self, trace: Trace, reference: Trace) -> Effect | None:
         """Return how two traces differ in the episodes that both have, or `None` if by no more than rounding."""
@@ -116,11 +115,11 @@ class Judge:
         own, steps = self.original.episodes[episode], len(gaps)
         chance = _so_far(_gaps(own, self.repeat.episodes[episode]), steps)
         at_once = gaps > np.maximum(sudden + np.append(0.0, gaps[:-1]) * sudden / noise, margin * chance)
-        if self.twin is None:
+        if self.perturbed is None:
             # With nothing to show how errors grow here, only the first steps of a difference can be trusted.
             bound = np.where(np.cumsum(gaps > 0) <= _WINDOW, 0.0, np.inf)
         else:
-            bound = _so_far(_gaps(own, self.twin.episodes[episode]), steps)
+            bound = _so_far(_gaps(own, self.perturbed.episodes[episode]), steps)
         bound = np.maximum(np.maximum(bound, chance), noise)
         return at_once, (gaps > margin * bound) & (bound < _PARTED)
 

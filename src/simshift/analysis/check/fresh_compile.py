@@ -6,10 +6,12 @@ from typing import cast
 import mujoco
 import numpy as np
 
-from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
-from simshift.adapters.mujoco.inertia import body_pseudo_inertia
-from simshift.adapters.selection import Selection, Write
-from simshift.spec.arrays import Floats
+from simshift.adapters.mujoco import MujocoDynamicsAdapter
+from simshift.backends.capabilities import Review
+from simshift.backends.mujoco.inertia import body_pseudo_inertia
+from simshift.backends.mujoco.table import BINDINGS
+from simshift.backends.selection import Selection, Write
+from simshift.core.arrays import Floats
 
 _ONLY_WORLD = np.arange(1)
 # The compiler keeps meshes in single precision, and measures a muscle's range by simulation.
@@ -20,14 +22,14 @@ _GEOM_ATTRIBUTES = {"geom_mass": "mass", "geom_density": "density", "geom_pos": 
 _GAINS = ("actuator_kp", "joint_kp")
 
 
-def differing_fields(adapter: MujocoDynamicsAdapter, selection: Selection, values: Floats) -> list[str] | None:
+def differing_fields(review: Review, selection: Selection, values: Floats) -> list[str] | None:
     """Return the model's fields in which (entities, components) values differ from a fresh compile with them.
 
-    Returns `None` if the adapter has no MJCF, or if the MJCF cannot express the values. Nothing of the user's changes.
+    Returns `None` if the MJCF is unknown, or if the MJCF cannot express the values. Nothing of the user's changes.
     """
     parameter = selection.parameter
-    spec = None if parameter.is_state or parameter.is_visual else adapter.open_source()
-    if spec is None or parameter.name not in adapter.list_params():
+    spec = None if parameter.is_state or parameter.is_visual else review.open_source()
+    if spec is None or parameter.name not in BINDINGS:
         return None
     try:
         _write_out_what_stays(spec, parameter.name)

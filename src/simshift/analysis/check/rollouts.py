@@ -9,25 +9,30 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from simshift.analysis.check.lanes import Lanes, Pins
+from simshift.analysis.observations import numbers_of
 from simshift.analysis.policies.actor import Actor
-from simshift.engine.writing import WritingShift
-from simshift.spec.arrays import Floats
+from simshift.analysis.runners import EpisodeRunner, Pins, StepResult, VectorRunner
+from simshift.core.arrays import Bools, Floats
+from simshift.engine.shifts.writing import WritingShift
 
 # For how many steps the episodes hold each random action, in turn. Long holds drive joints to their limits.
 _HOLDS = (1, 4, 12, 40)
+# The parts of a trace's row, with the most physical first.
+PARTS = ("motion", "observations", "rewards")
+# An observation with more numbers than this is an image. Sums over its pixels change when the pixels do, in practice.
+_WIDEST = 1024
 
 
 @dataclass(frozen=True)
-class Script:
+class ActionSequence:
     """The seed and the actions of each episode."""
 
     seeds: Sequence[int]
     actions: Sequence[Sequence[Any]]
 
-    def shortened(self, episodes: int, steps: int) -> "Script":
+    def shortened(self, episodes: int, steps: int) -> "ActionSequence":
         """Return its beginning."""
-        return Script(self.seeds[:episodes], [actions[:steps] for actions in self.actions[:episodes]])
+        return ActionSequence(self.seeds[:episodes], [actions[:steps] for actions in self.actions[:episodes]])
 
 
 @dataclass
@@ -47,7 +52,7 @@ class Trace:
     misread: set[str] = field(default_factory=set)
 
 
-def exploration(space: Space[Any], seeds: Sequence[int], steps: int, vigour: float) -> Script:
+def exploration(space: Space[Any], seeds: Sequence[int], steps: int, action_share: float) -> ActionSequence:
     """Return random actions. Every other episode keeps to the corners of a box."""
     sampler, actions = copy.deepcopy(space), []
     for episode, seed in enumerate(seeds):
@@ -56,90 +61,133 @@ def exploration(space: Space[Any], seeds: Sequence[int], steps: int, vigour: flo
         samples = [sampler.sample() for _ in range(-(-steps // hold))]
         if episode % 2 and isinstance(space, Box) and space.is_bounded():
             samples = [np.where(sample > (space.low + space.high) / 2, space.high, space.low) for sample in samples]
-        if vigour < 1 and isinstance(space, Box):
+        if action_share < 1 and isinstance(space, Box):
             rest = np.clip(0, space.low, space.high)
-            samples = [(rest + vigour * (sample - rest)).astype(space.dtype) for sample in samples]
+            samples = [(rest + action_share * (sample - rest)).astype(space.dtype) for sample in samples]
         actions.append([samples[step // hold] for step in range(steps)])
-    return Script(seeds, actions)
+    return ActionSequence(seeds, actions)
 
 
-def recording(lanes: Lanes, policy: Any, explored: Script) -> Script:
+def recording(runner: EpisodeRunner, policy: Any, explored: ActionSequence) -> ActionSequence:
     """Return what a policy does. Others replay it, since a policy's own rounding must not pass for an effect."""
     actions = []
     for seed, random in zip(explored.seeds, explored.actions, strict=True):
-        observations = _begin(lanes, [seed], [random[0]], {})
-        actor = Actor(policy, observations[0], lanes.action_space)
+        observations = _begin(runner, [seed], [random[0]], {})
+        actor = Actor(policy, observations[0], runner.action_space)
         actor.begin([seed])
         taken = [random[0]]
         for _ in random[1:]:
             taken.append(actor.act(observations, [0])[0])
-            _, observations, ended, _ = lanes.step(taken[-1:], np.ones(1, dtype=bool))
-            if ended[0]:
+            result = _step(runner, taken[-1:], np.ones(1, dtype=bool))
+            observations = result.observations
+            if result.ended[0]:
                 break
         actions.append(taken)
-    return Script(explored.seeds, actions)
+    return ActionSequence(explored.seeds, actions)
 
 
-def play(lanes: Lanes, script: Script, probes: Sequence[Pins], *, read_back: bool = False) -> list[Trace]:
-    """Play the script under each set of pins. All sets pin the same shifts."""
-    traces, numbers = [Trace() for _ in probes], range(len(script.seeds))
+def play(
+    runner: EpisodeRunner,
+    sequence: ActionSequence,
+    probes: Sequence[Pins],
+    costs: Sequence[str],
+    *,
+    read_back: bool = False,
+) -> list[Trace]:
+    """Play the actions under each set of pins. All sets pin the same shifts. `costs` are keys of `info` to record."""
+    traces, numbers = [Trace() for _ in probes], range(len(sequence.seeds))
     groups = [[(probe, episode) for episode in numbers] for probe in range(len(probes))]
-    if lanes.interchangeable:
+    if runner.interchangeable:
         groups = [[job for group in groups for job in group]]
-    for jobs in (group[at : at + lanes.count] for group in groups for at in range(0, len(group), lanes.count)):
-        spare = [jobs[0]] * (lanes.count - len(jobs))
+    for jobs in (
+        group[at : at + runner.num_worlds] for group in groups for at in range(0, len(group), runner.num_worlds)
+    ):
+        spare = [jobs[0]] * (runner.num_worlds - len(jobs))
         pins = {label: np.array([probes[probe][label] for probe, _ in jobs + spare]) for label in probes[0]}
-        actions = [script.actions[episode] for _, episode in jobs]
-        _begin(lanes, [script.seeds[episode] for _, episode in jobs], [own[0] for own in actions], pins)
-        _run(lanes, actions, [traces[probe] for probe, _ in jobs], read_back)
+        actions = [sequence.actions[episode] for _, episode in jobs]
+        _begin(runner, [sequence.seeds[episode] for _, episode in jobs], [own[0] for own in actions], pins)
+        _run(runner, actions, [traces[probe] for probe, _ in jobs], costs, read_back)
     return traces
 
 
-def _begin(lanes: Lanes, seeds: Sequence[int], actions: Sequence[Any], pins: Pins) -> Any:
+def _begin(runner: EpisodeRunner, seeds: Sequence[int], actions: Sequence[Any], pins: Pins) -> Any:
     """Begin a second episode, after a first of one step: what a reset loses or compounds then shows."""
-    with lanes.on_host():
-        for layer in lanes.layers:
-            layer.clock.total_steps[:] = 0
-    lanes.reset(len(seeds), seeds, pins)
-    lanes.step(actions, np.ones(len(seeds), dtype=bool))
-    return lanes.reset(len(seeds), None, pins)
+    with runner.on_host():
+        for executor in runner.executors:
+            executor.state.clock.total_steps[:] = 0
+    runner.reset(len(seeds), seeds, pins)
+    _step(runner, actions, np.ones(len(seeds), dtype=bool))
+    return runner.reset(len(seeds), None, pins)
 
 
-def _run(lanes: Lanes, actions: Sequence[Sequence[Any]], traces: Sequence[Trace], read_back: bool) -> None:
+def _run(
+    runner: EpisodeRunner,
+    actions: Sequence[Sequence[Any]],
+    traces: Sequence[Trace],
+    costs: Sequence[str],
+    read_back: bool,
+) -> None:
     ends, lengths = np.array([len(own) - 1 for own in actions]), np.zeros(len(actions), dtype=int)
     playing = ends > 0
     rows: list[Floats] = []
     while playing.any():
-        frame = lanes.step([own[min(len(rows) + 1, len(own) - 1)] for own in actions], playing)
-        rows.append(np.hstack(frame.parts))
+        result = _step(runner, [own[min(len(rows) + 1, len(own) - 1)] for own in actions], playing)
+        parts, faults = _parts(runner, result, costs), runner.solver_faults(len(playing))
+        rows.append(np.hstack(parts))
         if read_back and len(rows) == 1:
-            _read_back(lanes, traces)
-        for lane in playing.nonzero()[0].tolist():
-            traces[lane].fault = traces[lane].fault or frame.faults[lane]
+            _read_back(runner, traces)
+        for world in playing.nonzero()[0].tolist():
+            traces[world].fault = traces[world].fault or (
+                "the simulation diverges" if result.diverged[world] else faults[world]
+            )
         lengths += playing
-        playing = playing & ~frame.ended & (lengths < ends)
+        playing = playing & ~result.ended & (lengths < ends)
     table = np.stack(rows, axis=1)
     for trace, episode, length in zip(traces, table, lengths, strict=True):
         trace.episodes.append(episode[:length].copy())
-        trace.widths = [part.shape[1] for part in frame.parts]
+        trace.widths = [part.shape[1] for part in parts]
 
 
-def _read_back(lanes: Lanes, traces: Sequence[Trace]) -> None:
-    adapter, worlds = lanes.driver.adapter, np.arange(len(traces))
-    with lanes.on_host():
-        for label, active in lanes.actives.items():
-            if can_read_back(lanes, active):
-                used, due = adapter.read_selection(worlds, active.selection), active.write_for(worlds).values
-                if active.selection.parameter.name.endswith("_quat"):
+def _step(runner: EpisodeRunner, actions: Sequence[Any], playing: Bools) -> StepResult:
+    # Worlds that step together share one array of actions. Its precision must not depend on which episodes they play.
+    return runner.step(
+        np.array(actions, runner.action_space.dtype) if isinstance(runner, VectorRunner) else actions, playing
+    )
+
+
+def _parts(runner: EpisodeRunner, result: StepResult, costs: Sequence[str]) -> Sequence[Floats]:
+    """Return a (worlds, n) array for each of `PARTS`."""
+    used, observations = len(result.rewards), result.observations
+    if runner.env is None:
+        return observations, np.zeros((used, 0)), np.zeros((used, 0))
+    is_array = isinstance(observations, np.ndarray)
+    numbers = (observations.reshape(used, -1) if is_array else numbers_of(observations[0])[None]).astype(np.float64)
+    if numbers.shape[1] > _WIDEST:
+        edges = np.linspace(0, numbers.shape[1], _WIDEST, endpoint=False, dtype=int)
+        numbers = np.add.reduceat(numbers, edges, axis=1)
+    paid = np.column_stack([result.rewards, result.terminated, *map(result.entry, costs)]).astype(np.float64)
+    return runner.motion(used), numbers, paid
+
+
+def _read_back(runner: EpisodeRunner, traces: Sequence[Trace]) -> None:
+    executor, worlds = runner.executor, np.arange(len(traces))
+    with runner.on_host():
+        for label, bound in runner.bound_shifts.items():
+            if can_read_back(runner, bound):
+                used, due = (
+                    executor.backend.read_selection(worlds, bound.selection),
+                    executor.due_write(bound, worlds).values,
+                )
+                if bound.selection.parameter.name.endswith("_quat"):
                     # Orientations are kept unit, and only a whole one can be made so here.
                     used, due = (
                         part / np.linalg.norm(part, axis=-1, keepdims=True).clip(1e-12) for part in (used, due)
                     )
-                for lane in np.flatnonzero(~np.isclose(used, due, rtol=1e-4, atol=1e-7).all(axis=(1, 2))).tolist():
-                    traces[lane].misread.add(label)
+                for world in np.flatnonzero(~np.isclose(used, due, rtol=1e-4, atol=1e-7).all(axis=(1, 2))).tolist():
+                    traces[world].misread.add(label)
 
 
-def can_read_back(lanes: Lanes, active: Any) -> bool:
-    """Whether a shift has a value that stays put, and the adapter can tell it."""
-    writes_model = isinstance(active, WritingShift) and not active.selection.parameter.is_state
-    return writes_model and lanes.driver.adapter.implements("read")
+def can_read_back(runner: EpisodeRunner, bound: Any) -> bool:
+    """Whether a shift has a value that stays put, and the backend can read it."""
+    writes_model = isinstance(bound, WritingShift) and not bound.selection.parameter.is_state
+    return writes_model and runner.executor.backend.can_read

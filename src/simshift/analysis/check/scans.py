@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simshift.analysis.check.bench import PROBE, Bench
-from simshift.analysis.check.lanes import Lanes, Pins
-from simshift.engine.parameters import ParameterShift
+from simshift.analysis.check.rollout_set import PROBE, RolloutSet
+from simshift.analysis.runners import EpisodeRunner, Pins
+from simshift.core.arrays import Floats
+from simshift.engine.shifts.parameters import ParameterShift
 from simshift.engine.signals.delays import DrawnDelay
-from simshift.spec.arrays import Floats
 from simshift.spec.shift import ShiftSpec
 
 # The range is cut into so many cells, and a cell at the edge of a dead stretch into as many again.
@@ -26,24 +26,26 @@ class Stretch(NamedTuple):
     to_top: bool
 
 
-def pins_across(active: Any, shares: Sequence[float] | Floats) -> list[Pins]:
+def pins_across(bound: Any, shares: Sequence[float] | Floats) -> list[Pins]:
     """Return the pins at some quantiles of a shift's draws; none if it has no range."""
-    if isinstance(active, ParameterShift):
-        has_range = bool(active.drawn) and active.variety > 1 and not active.is_frozen_at_nominal
+    if isinstance(bound, ParameterShift):
+        has_range = bool(bound.drawn) and bound.num_values > 1 and not bound.is_frozen_at_nominal
     else:
-        has_range = isinstance(active, DrawnDelay)
-    return [{active.shift.label: draw} for draw in active.quantiles(np.asarray(shares))] if has_range else []
+        has_range = isinstance(bound, DrawnDelay)
+    return [{bound.shift.label: draw} for draw in bound.quantiles(np.asarray(shares))] if has_range else []
 
 
-def dead_stretches(bench: Bench, lanes: Lanes, active: Any) -> list[Stretch]:
+def dead_stretches(rollouts: RolloutSet, runner: EpisodeRunner, bound: Any) -> list[Stretch]:
     """Return the stretches of the range within which the draw makes no difference."""
 
     def scan(low: float, high: float) -> tuple[Floats, list[float], list[bool]]:
         shares = np.linspace(low, high, _CELLS + 1)
-        probes = pins_across(active, shares)
-        draws = [float(np.mean(pins[active.shift.label])) for pins in probes]
+        probes = pins_across(bound, shares)
+        draws = [float(np.mean(pins[bound.shift.label])) for pins in probes]
         distinct = np.sort(np.unique(draws, return_index=True)[1]).tolist()
-        acts = bench.differing(lanes, probes, list(pairwise(distinct)), [*bench.glances, bench.script])
+        acts = rollouts.differing(
+            runner, probes, list(pairwise(distinct)), [*rollouts.short_sequences, rollouts.sequence]
+        )
         return shares[distinct], [draws[probe] for probe in distinct], acts
 
     def edge(dead: int, live: int) -> float:
@@ -51,7 +53,7 @@ def dead_stretches(bench: Bench, lanes: Lanes, active: Any) -> list[Stretch]:
         _, finer, acts = scan(shares[dead], shares[live])
         return finer[acts.index(True) if True in acts else 0]
 
-    if not pins_across(active, [0.0]):
+    if not pins_across(bound, [0.0]):
         return []
     shares, draws, acts = scan(0.0, 1.0)
     stretches = []
@@ -65,30 +67,30 @@ def dead_stretches(bench: Bench, lanes: Lanes, active: Any) -> list[Stretch]:
     return stretches
 
 
-def probe_for(active: ParameterShift) -> ShiftSpec:
+def probe_for(bound: ParameterShift) -> ShiftSpec:
     """Return a shift that, pinned, gives each of another's numbers any offset from its nominal."""
-    params = {"param": active.params.param, "index": active.params.index}
-    params["component"] = active.selection.components.tolist() if active.selection.parameter.components else None
+    params = {"param": bound.params.param, "index": bound.params.index}
+    params["component"] = bound.selection.components.tolist() if bound.selection.parameter.components else None
     keys = {"operation": "add", "low": 0, "high": 0, "per_entity": True, "per_component": True}
-    return ShiftSpec(active.shift.spec.target, "uniform", params | keys, name=PROBE)
+    return ShiftSpec(bound.shift.spec.target, "uniform", params | keys, name=PROBE)
 
 
-def dead_entities(bench: Bench, lanes: Lanes, active: ParameterShift) -> list[int]:
-    """Return the entities that matter neither alone nor beside the others. `lanes` has `probe_for` after the shift."""
-    shape, count = lanes.actives[PROBE].draw_shape, len(active.selection.names)
-    draws = list(active.quantiles(np.array([0.0, 1.0]))) if active.drawn else None
-    ends = np.nan_to_num(np.array(active.reach(draws=draws)[1:]) - active.selection.nominal[0], posinf=0, neginf=0)
+def dead_entities(rollouts: RolloutSet, runner: EpisodeRunner, bound: ParameterShift) -> list[int]:
+    """Return the entities that matter neither alone nor beside the others. `runner` has `probe_for` after the shift."""
+    shape, count = runner.bound_shifts[PROBE].draw_shape, len(bound.selection.names)
+    draws = list(bound.quantiles(np.array([0.0, 1.0]))) if bound.drawn else None
+    ends = np.nan_to_num(np.array(bound.value_range(draws=draws)[1:]) - bound.selection.nominal[0], posinf=0, neginf=0)
     ends = ends[ends.any(axis=(1, 2))]
 
     def matter(groups: Sequence[Sequence[int]], *, glance: bool = False) -> list[bool]:
-        scripts = bench.glances if glance else [bench.script]
+        sequences = rollouts.short_sequences if glance else [rollouts.sequence]
         masks = [np.isin(np.arange(count), group)[:, None] for group in groups]
         # Alone against none, and all others against all: friction falls only when both geoms' does.
         sides = [(mask, False) for mask in masks] + [(~mask, True) for mask in masks] * (not glance)
         offsets = [end * chosen for side in sides for end in ends for chosen in side]
         unique, places = np.unique(offsets, axis=0, return_inverse=True)
         pairs = [(a, b) for a, b in places.reshape(-1, 2).tolist()]
-        acts = bench.differing(lanes, [{PROBE: own.reshape(shape)} for own in unique], pairs, scripts)
+        acts = rollouts.differing(runner, [{PROBE: own.reshape(shape)} for own in unique], pairs, sequences)
         return [bool(own.any()) for own in np.reshape(acts, (-1, len(groups), len(ends))).swapaxes(0, 1)]
 
     if not len(ends):

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
 from simshift.analysis import start_state
 from simshift.analysis.check import effects, fresh_compile, scans
-from simshift.analysis.check.bench import PROBE, Bench
-from simshift.analysis.check.lanes import Lanes, Pins
+from simshift.analysis.check.rollout_set import PROBE, RolloutSet
+from simshift.analysis.runners import EpisodeRunner, Pins
 from simshift.analysis.start_state import Start
-from simshift.engine.parameters import ParameterShift
+from simshift.engine.shifts.parameters import ParameterShift
 from simshift.engine.start_state import START_REMEDY
 from simshift.spec.errors import ShiftError, listing
 from simshift.spec.shift import ShiftSpec
@@ -26,35 +25,37 @@ _SWITCHES = ("actuator_force_limit", "enable_wind", "body_kinematic")
 _DIRECT_FORM = ("geom_stiffness", "geom_damping")
 
 
-def start_problem(bench: Bench, shifts: Sequence[ShiftSpec]) -> str | None:
+def start_problem(rollouts: RolloutSet, shifts: Sequence[ShiftSpec]) -> str | None:
     """Say what the shifts make implausible about the start of the episodes, at the corners of their ranges."""
     if not start_state.moves_geometry(shifts):
         return None
-    with bench.plan.open([]) as lanes:
-        nominal = _starts(bench, lanes, {})
-    with bench.plan.open(shifts) as lanes:
-        for pins in start_state.corner_pins(list(lanes.actives.values())) if nominal else ():
-            if problem := start_state.common_problem(_starts(bench, lanes, pins), nominal):
+    with rollouts.settings.open([]) as runner:
+        nominal = _starts(rollouts, runner, {})
+    with rollouts.settings.open(shifts) as runner:
+        for pins in start_state.corner_pins(list(runner.bound_shifts.values())) if nominal else ():
+            if problem := start_state.common_problem(_starts(rollouts, runner, pins), nominal):
                 return f"{'at an end of its range, ' * bool(pins)}{problem}. {START_REMEDY}"
     return None
 
 
-def _starts(bench: Bench, lanes: Lanes, pins: Pins) -> list[Start]:
+def _starts(rollouts: RolloutSet, runner: EpisodeRunner, pins: Pins) -> list[Start]:
     starts: list[Start] = []
-    for seed in bench.plan.seeds[: start_state.EPISODES]:
-        lanes.reset(1, [seed], {label: np.repeat(draw[None], lanes.count, axis=0) for label, draw in pins.items()})
-        starts += filter(None, [lanes.start()])
+    for seed in rollouts.settings.seeds[: start_state.EPISODES]:
+        runner.reset(
+            1, [seed], {label: np.repeat(draw[None], runner.num_worlds, axis=0) for label, draw in pins.items()}
+        )
+        starts += filter(None, [runner.start()])
     return starts
 
 
-def fresh_compile_problem(lanes: Lanes, active: Any) -> str | None:
+def fresh_compile_problem(runner: EpisodeRunner, bound: Any) -> str | None:
     """Say in which fields the shift's greatest values differ from a fresh compile of the user's MJCF with them."""
-    adapter = lanes.driver.adapter
-    if not (isinstance(active, ParameterShift) and isinstance(adapter, MujocoDynamicsAdapter)):
+    review = runner.executor.backend.review
+    if not (isinstance(bound, ParameterShift) and review):
         return None
-    reach = active.reach(draws=list(active.quantiles(np.array([0.0, 1.0]))) if active.drawn else None)
-    values = np.where(reach.high == active.selection.nominal[0], reach.low, reach.high)
-    if not (values.size and (fields := fresh_compile.differing_fields(adapter, active.selection, values))):
+    value_range = bound.value_range(draws=list(bound.quantiles(np.array([0.0, 1.0]))) if bound.drawn else None)
+    values = np.where(value_range.high == bound.selection.nominal[0], value_range.low, value_range.high)
+    if not (values.size and (fields := fresh_compile.differing_fields(review, bound.selection, values))):
         return None
     return (
         f"a fresh compile of the MJCF with these values gives another {listing(fields)}, which the compiler derives "
@@ -62,29 +63,29 @@ def fresh_compile_problem(lanes: Lanes, active: Any) -> str | None:
     )
 
 
-def tiny_shift_problem(bench: Bench, active: Any) -> str | None:
+def tiny_shift_problem(rollouts: RolloutSet, bound: Any) -> str | None:
     """Say so if any write of this parameter, however small, moves the first steps far.
 
-    `bench` is the one without shifts. A change up and one down then agree with each other, but not with that.
+    `rollouts` is the one without shifts. A change up and one down then agree with each other, but not with that.
     """
-    if not isinstance(active, ParameterShift) or bench.judge.precision is not effects.DOUBLE:
+    if not isinstance(bound, ParameterShift) or rollouts.detector.precision is not effects.DOUBLE:
         return None
-    name, nominal = active.selection.parameter.name, active.selection.nominal[0]
+    name, nominal = bound.selection.parameter.name, bound.selection.nominal[0]
     offsets = _TINY * np.where(nominal == 0, float(name not in _SWITCHES), np.abs(nominal))
     if name in _DIRECT_FORM or not offsets.any():
         return None
-    probe = scans.probe_for(active)
+    probe = scans.probe_for(bound)
     probe.params["saturate"] = True
     try:
-        with bench.plan.open([probe], 2) as lanes:
-            shape = lanes.actives[PROBE].draw_shape
-            up, down = bench.play(
-                lanes, [{PROBE: (sign * offsets).reshape(shape)} for sign in (1, -1)], bench.glances[0]
+        with rollouts.settings.open([probe], 2) as runner:
+            shape = runner.bound_shifts[PROBE].draw_shape
+            up, down = rollouts.play(
+                runner, [{PROBE: (sign * offsets).reshape(shape)} for sign in (1, -1)], rollouts.short_sequences[0]
             )
     except ShiftError:
         return None
     apart = effects.greatest_gaps(up, down)
-    jumps = np.minimum(effects.greatest_gaps(up, bench.trace), effects.greatest_gaps(down, bench.trace))
+    jumps = np.minimum(effects.greatest_gaps(up, rollouts.trace), effects.greatest_gaps(down, rollouts.trace))
     if not (jumps > np.maximum(_JUMP, 1000 * apart)).all():
         return None
     return (

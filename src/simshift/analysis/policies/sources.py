@@ -114,7 +114,7 @@ def _usable(policy: Any) -> Any:
 
 
 @dataclass
-class Roster:
+class PolicySet:
     """The policies of a study.
 
     Attributes:
@@ -128,22 +128,22 @@ class Roster:
     methods: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: Any) -> "Roster":
+    def of(cls, given: Any) -> "PolicySet":
         """Load one policy, a list, or a mapping from names to policies or to lists of runs."""
-        roster = cls()
+        policy_set = cls()
         for method, runs in _named(given):
-            if method in roster.methods:
+            if method in policy_set.methods:
                 raise ShiftError(f"the policy {method!r} is given twice; remove one")
             members = [match for run in runs for match in _matches(run)]
             if not members:
                 raise ShiftError(f"the method {method!r} has no policy; give at least one")
             names = [f"{method}/{name}" for name in _names(members)] if len(members) > 1 else [method]
             for name, policy in zip(names, members, strict=True):
-                roster._add(name, policy)
-            roster.methods[method] = names
-        if not roster.policies:
+                policy_set._add(name, policy)
+            policy_set.methods[method] = names
+        if not policy_set.policies:
             raise ShiftError("there is no policy to evaluate; give at least one")
-        return roster
+        return policy_set
 
     def _add(self, name: str, policy: Any) -> None:
         if name in self.policies or name in self.methods:

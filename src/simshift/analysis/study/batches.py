@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from simshift.analysis.study.inputs import digest_of
 from simshift.formats.grid import Condition
 from simshift.spec.checked import Shift, check_shifts
-from simshift.spec.params import FIXED_KEYS, Choice
+from simshift.spec.params import FIXED_KEYS, Drawn
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import fold_keys
 from simshift.spec.vocabulary import VOCABULARY
@@ -191,16 +191,19 @@ def _number_of(shift: Shift) -> float | None:
     # An optional shift may have been left out, and then cannot be pinned.
     if getattr(params, "optional", False):
         return None
-    if isinstance(params, Choice):
+    if isinstance(params, Drawn):
+        low, high = params.distribution().support
         is_as_given = not (params.clip or params.buckets or params.scheduled == "range")
-        is_one_number = len(params.values) == 1 and not params.per_entity and params.per_component is False
-        return params.values[0] if is_as_given and is_one_number else None
+        is_one_number = low == high and not params.per_entity and params.per_component is False
+        return low if is_as_given and is_one_number and params.keys_for_constant(low) else None
     number = getattr(params, FIXED_KEYS.get(shift.spec.mode, ""), None)
     return number if isinstance(number, float) else None
 
 
 def _with_number(spec: ShiftSpec, number: float) -> ShiftSpec:
-    entry = {"values": [number]} if spec.mode == "choice" else {FIXED_KEYS[spec.mode]: number}
+    params = check_shifts(spec)[0].params
+    entry = params.keys_for_constant(number) if isinstance(params, Drawn) else {FIXED_KEYS[spec.mode]: number}
+    assert entry
     return replace(spec, params={**fold_keys(spec.params, "params"), **entry})
 
 

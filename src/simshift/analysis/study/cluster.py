@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 import gymnasium
 
 from simshift.analysis.study.batches import Batch
+from simshift.analysis.study.condition_runner import ConditionRunner
 from simshift.analysis.study.rollouts import Episode
-from simshift.analysis.study.stage import Stage
 from simshift.formats.card import Card
 from simshift.spec.errors import ShiftError, import_extra
 
@@ -117,8 +117,8 @@ def _play(folder: str, paths: list[str], work: bytes, pickled_policy: bytes) -> 
     if task is not None:
         gymnasium.registry[task.id] = task
     try:
-        stage = Stage(card, batch.condition, seed, 1).rehearse()
-        policy = stage.isolate(pickle.loads(pickled_policy))
-        return policy.supervise(lambda: list(stage.play(policy, batch.jobs)))
+        runner = ConditionRunner(card, batch.condition, seed, 1).dry_run()
+        policy = runner.isolate(pickle.loads(pickled_policy))
+        return policy.supervise(lambda: list(runner.play(policy, batch.jobs)))
     except ShiftError as error:
         return f"policy {batch.policy!r}: {error}"

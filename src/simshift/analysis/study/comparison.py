@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simshift.analysis.statistics import Estimate, estimate, from_the_tail, iqm, rate, tail_mean
-from simshift.spec.arrays import Floats
+from simshift.core.arrays import Floats
 
 # Beyond so many methods, each is compared with the first alone.
 _MOST_PAIRED = 6

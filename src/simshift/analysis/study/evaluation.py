@@ -66,7 +66,7 @@ def evaluate(
         study.play(used.conditions, range(study.seed, study.seed + used.episodes))
     baseline = _added_baseline(grid, used) if grid is not None or sweeps else None
     policies = {name: _policy_result(study, used, name, baseline) for name in study.played}
-    statistics = compare(policies, study.roster.methods, baseline)
+    statistics = compare(policies, study.policy_set.methods, baseline)
     findings = {"name": used.name, "baseline": baseline, "policies": policies, **statistics}
     return study.finish(findings, [*_grid_arguments(grid, sweeps), "--episodes", used.episodes, "--seed", study.seed])
 
@@ -104,6 +104,6 @@ def _policy_result(study: Study, grid: Grid, name: str, baseline: str | None) ->
         if episodes := study.played[name].get(condition.name):
             conditions[condition.name] = tables.condition_result(condition, episodes, reference)
         else:
-            conditions[condition.name] = {**condition.labels, "skipped": why_no_attack(study.roster.policies[name])}
+            conditions[condition.name] = {**condition.labels, "skipped": why_no_attack(study.policy_set.policies[name])}
         conditions[condition.name] |= study.mark(condition)
     return tables.policy_result(conditions, baseline)

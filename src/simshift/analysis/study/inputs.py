@@ -13,10 +13,10 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from simshift.adapters.mujoco.hosts import find_host
 from simshift.adapters.registry import adapter_or_empty
-from simshift.analysis.policies.sources import Roster, module_of
+from simshift.analysis.policies.sources import PolicySet, module_of
 from simshift.analysis.source_code import SourceCode, simshift_digest, version_of
+from simshift.backends.mujoco.model_owners import find_owner
 from simshift.envs.layer import stack_of
 
 _CORE_PACKAGES = ("simshift", "gymnasium", "mujoco", "numpy", "scipy")
@@ -48,7 +48,7 @@ def _spelled_out(value: Any) -> Any:
 
 def model_digest(env: Any) -> str | None:
     """Return a digest of an environment's compiled MuJoCo model, which holds its included files and assets too."""
-    host = find_host(env.unwrapped)
+    host = find_owner(env.unwrapped)
     if host is None:
         return None
     content = np.zeros(mujoco.mj_sizeModel(host.model), np.uint8)
@@ -63,15 +63,15 @@ class Inputs:
         has_user_code: Whether a task runs the user's own code, which may read files that no digest covers.
     """
 
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, policy_set: PolicySet) -> None:
         self.has_user_code = False
         self._packages = set(_CORE_PACKAGES)
         self._named: dict[str, list[str]] = {}
         self._others: list[Any] = [simshift_digest()]
-        for name, policy in roster.policies.items():
+        for name, policy in policy_set.policies.items():
             code = SourceCode()
             code.add_object(policy, with_files=False)
-            if module := module_of(roster.sources.get(name, "")):
+            if module := module_of(policy_set.sources.get(name, "")):
                 code.add_file(Path(module)) if module.endswith(".py") else code.add_module(module)
             self.add("a policy's code", code.digest)
             self._packages |= code.packages | {*getattr(type(policy), "libraries", ())}

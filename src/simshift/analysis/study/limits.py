@@ -12,11 +12,11 @@ from simshift.analysis.policies.sources import BUNDLED_TASK
 from simshift.analysis.statistics import confidence_interval, estimate
 from simshift.analysis.study.ranges import Ranges, centre_of, ranges_for
 from simshift.analysis.study.study import Options, Study
+from simshift.core.arrays import Floats
 from simshift.formats.card import CardLike
 from simshift.formats.document import FilePath
 from simshift.formats.grid import FIRST_SEED
-from simshift.formats.sweeps import Knob
-from simshift.spec.arrays import Floats
+from simshift.formats.sweeps import SweptValue
 from simshift.spec.errors import ShiftError
 from simshift.spec.validation import check_whole
 
@@ -62,8 +62,8 @@ def limits(
     study = Study("limits", task, policy, seed, out, options)
     ranges = ranges_for(study, vary, "0.2:3")
     settings["seed"] = seed
-    total = len(study.played) * episodes * (1 + 2 * len(ranges.knobs) * (points + _ROUNDS * (_CUTS - 1)))
-    centres = [centre_of(study, knob) for knob in ranges.knobs]
+    total = len(study.played) * episodes * (1 + 2 * len(ranges.swept_values) * (points + _ROUNDS * (_CUTS - 1)))
+    centres = [centre_of(study, swept) for swept in ranges.swept_values]
     with study.running({**settings, **ranges.settings}, total):
         searches = {name: _Search(study, ranges, name, share, range(seed, seed + episodes)) for name in study.played}
         policies = {name: search.run(centres, points) for name, search in searches.items()}
@@ -75,11 +75,11 @@ def limits(
 class _Side:
     """One direction of one knob, with its values from the centre outwards."""
 
-    knob: Knob
+    swept: SweptValue
     values: list[float]
 
     def add(self, first: float, last: float, cells: int) -> None:
-        new = map(self.knob.rounded, np.linspace(first, last, cells + 1).tolist())
+        new = map(self.swept.rounded, np.linspace(first, last, cells + 1).tolist())
         self.values = sorted({*self.values, *new}, key=lambda value: abs(value - self.values[0]))
 
 
@@ -92,11 +92,14 @@ class _Search:
     seeds: Sequence[int]
 
     def run(self, centres: Sequence[float], points: int) -> dict[str, Any]:
-        pairs = [(_Side(knob, [at]), _Side(knob, [at])) for knob, at in zip(self.ranges.knobs, centres, strict=True)]
+        pairs = [
+            (_Side(swept, [at]), _Side(swept, [at]))
+            for swept, at in zip(self.ranges.swept_values, centres, strict=True)
+        ]
         sides = [side for pair in pairs for side in pair]
         for down, up in pairs:
-            down.add(down.values[0], down.knob.low, points)
-            up.add(up.values[0], up.knob.high, points)
+            down.add(down.values[0], down.swept.low, points)
+            up.add(up.values[0], up.swept.high, points)
         self.study.play([self.ranges.nominal], self.seeds, [self.name])
         self._play(sides)
         for _ in range(_ROUNDS):
@@ -108,19 +111,19 @@ class _Search:
         return {
             "nominal": confidence_interval(nominal).to_dict(),
             "threshold": float(threshold(nominal.mean(), self.share)),
-            "parameters": {down.knob.name: self._describe(down, up) for down, up in pairs},
+            "parameters": {down.swept.name: self._describe(down, up) for down, up in pairs},
         }
 
     def _play(self, sides: Sequence[_Side]) -> None:
         conditions = {
-            own.name: own for side in sides for own in (self.ranges.along(side.knob, at) for at in side.values)
+            own.name: own for side in sides for own in (self.ranges.along(side.swept, at) for at in side.values)
         }
         due = [own for name, own in conditions.items() if name not in self.study.played[self.name]]
         self.study.play(due, self.seeds, [self.name])
 
     def _table(self, side: _Side) -> Floats:
         """The returns of the nominal task, and then at each value."""
-        conditions = [self.ranges.nominal, *(self.ranges.along(side.knob, value) for value in side.values)]
+        conditions = [self.ranges.nominal, *(self.ranges.along(side.swept, value) for value in side.values)]
         return self.study.returns(self.name, conditions)
 
     def _margins(self, table: Floats) -> Floats:
@@ -140,17 +143,17 @@ class _Search:
             last = np.maximum(first - 1, 0)
             inside, outside = np.take_along_axis(margins, last, -1), np.take_along_axis(margins, first, -1)
             part = np.divide(inside, inside - outside, out=np.zeros_like(inside), where=first > 0)
-            found = values[last] + (values[first] - values[last]) * part * (not side.knob.is_whole)
+            found = values[last] + (values[first] - values[last]) * part * (not side.swept.is_whole)
             return np.where((margins < 0).any(axis=-1, keepdims=True), found, values[-1])
 
         (value, low, high), first = estimate(crossing, self._table(side)[None])[0], self._first_short(side)
         # The limit may lie anywhere in its cell, however sure the returns at both ends are.
-        cell = values[first - 1 : first + (not side.knob.is_whole)] if first else values[:0]
+        cell = values[first - 1 : first + (not side.swept.is_whole)] if first else values[:0]
         ends = np.clip([value, low, high, *cell], values.min(), values.max())
         return {"value": value, "low": float(ends.min()), "high": float(ends.max()), "found": first is not None}
 
     def _describe(self, down: _Side, up: _Side) -> dict[str, Any]:
-        whole = _Side(down.knob, [*down.values[:0:-1], *up.values])
+        whole = _Side(down.swept, [*down.values[:0:-1], *up.values])
         table = self._table(whole)
         holds = self._margins(table) >= 0
         stretches = [
@@ -167,7 +170,7 @@ class _Search:
             "holds_again": [[run[0], run[-1]] for run in stretches if up.values[0] not in run],
             "inert": bool((table == table[0]).all()),
             "curve": [
-                {"at": value, **mean.to_dict(), **self.study.mark(self.ranges.along(whole.knob, value))}
+                {"at": value, **mean.to_dict(), **self.study.mark(self.ranges.along(whole.swept, value))}
                 for value, mean in zip(whole.values, means, strict=True)
             ],
         }

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simshift.adapters.registry import get_adapter
-from simshift.analysis.study.drawn_knobs import knob_of
 from simshift.analysis.study.inputs import digest_of
 from simshift.analysis.study.study import NOMINAL, Study, why_no_attack
-from simshift.envs.layer import layers_of
+from simshift.analysis.study.swept_draws import swept_draw_of
+from simshift.core.formulas import interpolate
+from simshift.envs.layer import executors_of
 from simshift.formats.grid import Condition
 from simshift.formats.native import load_shifts
-from simshift.formats.sweeps import Knob, Sweep, condition_at
+from simshift.formats.sweeps import Sweep, SweptValue, condition_at
 from simshift.spec.checked import check_shifts
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, listing, silenced, warn
 from simshift.spec.params import Drawn
@@ -32,7 +33,7 @@ class Entry(NamedTuple):
         overrides: Whether it takes those over from earlier shifts even with a draw that changes nothing.
     """
 
-    shift: Knob | ShiftSpec
+    shift: SweptValue | ShiftSpec
     footprint: frozenset[Hashable] = frozenset()
     overrides: bool = False
 
@@ -45,16 +46,16 @@ class Ranges:
     arguments: How the command would be given all this.
     """
 
-    knobs: Sequence[Knob]
+    swept_values: Sequence[SweptValue]
     entries: Sequence[Entry]
     arguments: Sequence[str]
 
     @property
     def settings(self) -> dict[str, Any]:
         """What the results keep."""
-        keys = [*(key.name for key in fields(Knob)), "unit"]
+        keys = [*(key.name for key in fields(SweptValue)), "unit"]
         return {
-            "parameters": [{key: getattr(knob, key) for key in keys} for knob in self.knobs],
+            "parameters": [{key: getattr(swept, key) for key in keys} for swept in self.swept_values],
             "shifts": [entry.shift.to_dict() for entry in self.entries if isinstance(entry.shift, ShiftSpec)],
         }
 
@@ -63,15 +64,17 @@ class Ranges:
         """The condition in which nothing varies."""
         return NOMINAL.model_copy(update={"shifts": self._shifts({})})
 
-    def along(self, knob: Knob, value: float) -> Condition:
+    def along(self, swept: SweptValue, value: float) -> Condition:
         """Return the condition in which one knob is turned."""
-        keys = condition_at([knob], [value])
-        keys["shifts"] = self._shifts({knob.name: value})
+        keys = condition_at([swept], [value])
+        keys["shifts"] = self._shifts({swept.name: value})
         return Condition.model_construct(**keys)
 
     def at(self, name: str, shares: Sequence[float] | np.ndarray) -> Condition:
         """Return the condition in which each knob stands at a share of its range."""
-        point = {knob.name: _value_at(knob, float(share)) for knob, share in zip(self.knobs, shares, strict=True)}
+        point = {
+            swept.name: _value_at(swept, float(share)) for swept, share in zip(self.swept_values, shares, strict=True)
+        }
         return Condition.model_construct(name=name, point=point, shifts=self._shifts(point))
 
     def _shifts(self, point: Mapping[str, float]) -> list[ShiftSpec]:
@@ -90,11 +93,11 @@ class Ranges:
         return shifts
 
 
-def _value_at(knob: Knob, share: float) -> float:
+def _value_at(swept: SweptValue, share: float) -> float:
     """Each of a knob's levels gets an equal part of the shares."""
-    if levels := getattr(knob, "levels", ()):
+    if levels := getattr(swept, "levels", ()):
         return float(levels[min(int(share * len(levels)), len(levels) - 1)])
-    return knob.rounded(knob.low + (knob.high - knob.low) * share)
+    return swept.rounded(interpolate(swept.low, swept.high, share))
 
 
 def ranges_for(study: Study, vary: Any, usual: str) -> Ranges:
@@ -106,17 +109,17 @@ def ranges_for(study: Study, vary: Any, usual: str) -> Ranges:
         is_file = isinstance(item, os.PathLike) or (isinstance(item, str) and ("=" not in item or os.path.isfile(item)))
         arguments += ["--vary", os.fspath(item) if isinstance(item, str | os.PathLike) else "SHIFTS.yaml"]
         if isinstance(item, str) and not is_file:
-            typed.append(Sweep.read(item).knob)
+            typed.append(Sweep.read(item).swept)
         else:
             specs += load_shifts(item) if is_file else [item]
     declared = _declared_entries(study, specs)
-    knobs = [*typed, *(entry.shift for entry in declared if isinstance(entry.shift, Knob))]
-    ranges = Ranges(knobs, [*declared, *map(Entry, typed)], arguments)
-    names = [knob.name for knob in knobs if knob.low < knob.high]
-    if len(set(names)) < max(1, len(knobs)):
+    swept_values = [*typed, *(entry.shift for entry in declared if isinstance(entry.shift, SweptValue))]
+    ranges = Ranges(swept_values, [*declared, *map(Entry, typed)], arguments)
+    names = [swept.name for swept in swept_values if swept.low < swept.high]
+    if len(set(names)) < max(1, len(swept_values)):
         given = listing(names) or "none"
         raise ShiftError(f"each thing to vary needs a range and a name of its own, as in gravity=0.5:1.5; got {given}")
-    ends = [ranges.along(knob, end) for knob in knobs for end in (knob.low, knob.high)]
+    ends = [ranges.along(swept, end) for swept in swept_values for end in (swept.low, swept.high)]
     try:
         # Friction that falls on one geom alone does nothing at one end of its range. The results show that.
         study.check([ranges.nominal, *ends], quietly=True)
@@ -124,10 +127,10 @@ def ranges_for(study: Study, vary: Any, usual: str) -> Ranges:
         if vary is not None:
             raise
         raise ShiftError(f"the usual parameters are MuJoCo's; name others with --vary. ({error})") from None
-    for name, policy in study.roster.policies.items() if any(study.stage_of(end).attacks for end in ends) else ():
+    for name, policy in study.policy_set.policies.items() if any(study.runner_of(end).attacks for end in ends) else ():
         if reason := why_no_attack(policy):
             raise ShiftError(f"policy {name!r}: {reason}")
-    if len(knobs) > len(typed):
+    if len(swept_values) > len(typed):
         study.inputs.add("the shift file", digest_of([shift.spec.to_dict() for shift in check_shifts(specs)]))
     return ranges
 
@@ -135,25 +138,27 @@ def ranges_for(study: Study, vary: Any, usual: str) -> Ranges:
 def _declared_entries(study: Study, specs: Sequence[Any]) -> list[Entry]:
     """Bind the shifts to the task, with their warnings. The optional ones that the simulator lacks are left out."""
     shifts, entries = check_shifts(specs), []
-    stage = study.stage_of(NOMINAL.model_copy(update={"shifts": [shift.spec for shift in shifts]}))
-    with study.noting_warnings(), closing(stage.alone()) as env:
-        bound: dict[str, Any] = {own.shift.label: own for layer in layers_of(env) for own in layer._episodes.shifts}
+    runner = study.runner_of(NOMINAL.model_copy(update={"shifts": [shift.spec for shift in shifts]}))
+    with study.noting_warnings(), closing(runner.make_single()) as env:
+        bound: dict[str, Any] = {
+            shift.shift.label: shift for executor in executors_of(env) for shift in executor.shifts
+        }
         for shift in (shift for shift in shifts if shift.label in bound or shift.spec.mode == "adversarial"):
-            knob, notes = knob_of(shift, bound.get(shift.label))
+            swept, notes = swept_draw_of(shift, bound.get(shift.label))
             for note in notes:
                 warn(note)
             selection = getattr(bound.get(shift.label), "selection", None)
             footprint = () if selection is None else get_adapter(env).footprint(selection)
             overrides = isinstance(shift.params, Drawn) and not shift.params.stack
-            entries.append(Entry(knob or shift.spec, frozenset(footprint), overrides))
+            entries.append(Entry(swept or shift.spec, frozenset(footprint), overrides))
     return entries
 
 
-def centre_of(study: Study, knob: Knob) -> float:
+def centre_of(study: Study, swept: SweptValue) -> float:
     """Return the value at which a knob changes nothing, or the nearest within its range."""
-    centre = float(knob.key == "factor")
-    if knob.key == "value" and "param" in knob.params:
-        with silenced(), closing(study.stage_of(NOMINAL).alone([knob.at(knob.low)])) as env:
-            active: Any = layers_of(env)[0]._episodes.shifts[0]
-            centre = float(active.selection.nominal.mean())
-    return knob.rounded(min(max(centre, knob.low), knob.high))
+    centre = float(swept.key == "factor")
+    if swept.key == "value" and "param" in swept.params:
+        with silenced(), closing(study.runner_of(NOMINAL).make_single([swept.at(swept.low)])) as env:
+            bound: Any = executors_of(env)[0].shifts[0]
+            centre = float(bound.selection.nominal.mean())
+    return swept.rounded(min(max(centre, swept.low), swept.high))

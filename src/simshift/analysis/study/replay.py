@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simshift.analysis.policies.isolation import IsolatedPolicy
-from simshift.analysis.policies.sources import BUNDLED, Roster
+from simshift.analysis.policies.sources import BUNDLED, PolicySet
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.study.batches import Batch, Job
+from simshift.analysis.study.condition_runner import ConditionRunner
 from simshift.analysis.study.folder import JOURNAL
 from simshift.analysis.study.journal import Journal
 from simshift.analysis.study.results import load_results
 from simshift.analysis.study.rollouts import Episode
-from simshift.analysis.study.stage import Stage
 from simshift.analysis.study.study import NOMINAL
 from simshift.analysis.video import Film, check_video_path, off_screen, write_side_by_side
 from simshift.formats.card import load_card
@@ -70,13 +70,13 @@ def replay(
     batch = stored.batch().only(stored.condition)
 
     def play(batch: Batch, advance: Callable[[str, int], None]) -> tuple[Episode, Film]:
-        stage = Stage(card, batch.condition, found["seed"], num_threads, **rendering).rehearse()
+        runner = ConditionRunner(card, batch.condition, found["seed"], num_threads, **rendering).dry_run()
         with located(f"policy {name!r}"):
-            isolated = stage.isolate(player)
-            if not stage.has_time_limit and video is not None:
+            isolated = runner.isolate(player)
+            if not runner.has_time_limit and video is not None:
                 # The frames of an endless episode would fill the memory before it is stopped.
-                isolated.supervise(lambda: _play(stage, isolated, batch, stored.seed, False, lambda *_: None))
-            return isolated.supervise(lambda: _play(stage, isolated, batch, stored.seed, video is not None, advance))
+                isolated.supervise(lambda: _play(runner, isolated, batch, stored.seed, False, lambda *_: None))
+            return isolated.supervise(lambda: _play(runner, isolated, batch, stored.seed, video is not None, advance))
 
     with off_screen(), progress_bar(len(batch.jobs) + (video is not None), progress) as advance:
         again, film = play(batch, advance)
@@ -99,13 +99,18 @@ def replay(
 
 
 def _play(
-    stage: Stage, policy: IsolatedPolicy, batch: Batch, seed: int, films: bool, advance: Callable[[str, int], None]
+    runner: ConditionRunner,
+    policy: IsolatedPolicy,
+    batch: Batch,
+    seed: int,
+    films: bool,
+    advance: Callable[[str, int], None],
 ) -> tuple[Episode, Film]:
     """Play a batch of one condition until the episode with this seed has ended."""
-    jobs = batch.jobs if stage.fast and not policy.plays_alone else [job for job in batch.jobs if job.seed == seed]
-    film, position = Film(stage.frame_rate), [job.seed for job in jobs].index(seed)
+    jobs = batch.jobs if runner.fast and not policy.plays_alone else [job for job in batch.jobs if job.seed == seed]
+    film, position = Film(runner.frame_rate), [job.seed for job in jobs].index(seed)
     watch = (lambda job, render: film.see(render) if job == position else None) if films else None
-    with closing(stage.play(policy, jobs, watch)) as episodes:  # type: ignore[type-var]
+    with closing(runner.play(policy, jobs, watch)) as episodes:  # type: ignore[type-var]
         for episode in episodes:
             advance(episode.condition, 1)
             if episode.seed == seed:
@@ -156,4 +161,4 @@ def _policy(results: dict[str, Any], header: dict[str, Any], name: str, source: 
         source = next((own for own in known if Path(own).is_file()), [*known, name][0])
         if not known and name not in (*BUNDLED, "random"):
             raise ShiftError(f"the study does not say where the policy {name!r} came from; give it with --source")
-    return Roster.of({name: source}).policies[name]
+    return PolicySet.of({name: source}).policies[name]

@@ -1,7 +1,8 @@
-"""The loops that play episodes to their ends: in many worlds at once, or in a single environment."""
+"""Plays the episodes of a study to their ends, and records what each came to."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.actor import Actor
+from simshift.analysis.runners import EpisodeRunner, SingleRunner
 from simshift.analysis.study.batches import Job
-from simshift.envs.divergence import DIVERGED
+from simshift.core.arrays import Ints
 from simshift.spec.errors import ShiftError
 
 # A task without a time limit may end its episodes itself. After so many steps, it is taken not to.
@@ -50,51 +52,50 @@ def _groups(actor: Actor, jobs: Sequence[Job]) -> list[_Group]:
     return [_Group(actor, jobs, run[0], run[-1] + 1) for run in runs]
 
 
-def play_together(envs: Any, actor: Actor, jobs: Sequence[Job], first: int, watch: Watcher | None) -> Iterator[Episode]:
-    """Yield an episode for each world as it ends. `first` is the position of the first job in its batch."""
-    # A factor that only other conditions have is 1 in a world, and is none of its draws.
-    pins = {label: [job.pins.get(label, 1.0) for job in jobs] for label in {key for job in jobs for key in job.pins}}
-    observations, info = envs.reset(seed=[job.seed for job in jobs], options={"shifts": pins})
-    draws = {label: values for label, values in info["shifts"].items() if not label.startswith("_")}
-    groups, playing, totals, length = _groups(actor, jobs), np.arange(len(jobs)), np.zeros(len(jobs)), 0
-    while len(playing):
-        for world in playing.tolist() if watch else ():
-            watch(first + world, lambda world=world: envs.unwrapped._render([world])[0])  # type: ignore[misc]
-        parts = np.split(playing, np.searchsorted(playing, [group.stop for group in groups[:-1]]))
-        live = [(group, worlds) for group, worlds in zip(groups, parts, strict=True) if len(worlds)]
-        groups = [group for group, _ in live]
-        chosen = np.concatenate([group.actor.act(observations[worlds], worlds - group.start) for group, worlds in live])
-        actions = np.zeros(envs.action_space.shape, chosen.dtype)
-        actions[playing] = chosen
-        observations, rewards, terminated, truncated, info = envs.step_running(actions)
-        totals += rewards
-        length += 1
-        ended = (terminated | truncated)[playing]
-        for world in playing[ended].tolist():
-            job, lost = jobs[world], DIVERGED in info and bool(info[DIVERGED][world])
-            drawn = {key: values[world].tolist() for key, values in draws.items() if key in job.pins or key not in pins}
-            total = float(totals[world])
-            yield Episode(job.condition, job.seed, total, length, bool(terminated[world]), None, lost, drawn)
-        playing = playing[~ended]
+def play_episodes(
+    runner: EpisodeRunner, actor: Actor, jobs: Sequence[Job], first: int, watch: Watcher | None, has_limit: bool
+) -> Iterator[Episode]:
+    """Play one job in each of the runner's worlds, and yield each episode when it ends.
 
-
-def play_alone(env: Any, actor: Actor, job: Job, position: int, watch: Watcher | None, has_limit: bool) -> Episode:
-    """Play one episode. `has_limit` says whether the task has a time limit."""
-    observation, info = env.reset(seed=job.seed)
-    actor.begin([job.seed])
-    draws = {label: np.asarray(value).tolist() for label, value in info["shifts"].items()}
-    total, length, success, ended = 0.0, 0, None, False
-    while not ended:
+    Args:
+        first: The position of the first job in its batch.
+        has_limit: Whether the task has a time limit.
+    """
+    # A factor that only other conditions have is pinned to 1 in a world, and is not one of that world's draws.
+    labels = {label for job in jobs for label in job.pins}
+    pins = {label: np.array([job.pins.get(label, 1.0) for job in jobs]) for label in labels}
+    observations = runner.reset(len(jobs), [job.seed for job in jobs], pins)
+    draws, groups, playing = runner.draws(), _groups(actor, jobs), np.ones(len(jobs), dtype=bool)
+    totals, length, success = np.zeros(len(jobs)), 0, None
+    while len(worlds := playing.nonzero()[0]):
         if length >= _MOST_UNLIMITED_STEPS and not has_limit:
             raise ShiftError(
-                f"under {job.condition!r}, the episode with the seed {job.seed} has not ended after {length:,} steps, "
-                f"and the task has no time limit; {GIVE_A_LIMIT}"
+                f"under {jobs[0].condition!r}, the episode with the seed {jobs[0].seed} has not ended after "
+                f"{length:,} steps, and the task has no time limit; {GIVE_A_LIMIT}"
             )
-        if watch:
-            watch(position, env.render)
-        observation, reward, terminated, truncated, info = env.step(actor.act([observation], [0])[0])
-        total, length, ended = total + float(reward), length + 1, terminated or truncated
-        flag = info.get("success", info.get("is_success"))
-        if flag is not None:
-            success = bool(success) or bool(flag)
-    return Episode(*job[:2], total, length, bool(terminated), success, bool(info.get(DIVERGED)), draws)
+        for world in worlds.tolist() if watch else ():
+            watch(first + world, partial(runner.render, world))  # type: ignore[misc]
+        if isinstance(runner, SingleRunner):
+            result = runner.step(groups[0].actor.act(observations, [0]), playing)
+            if (flag := result.info.get("success", result.info.get("is_success"))) is not None:
+                success = bool(success) or bool(flag)
+        else:
+            result = runner.step(_actions(groups, observations, worlds), playing)
+        observations, length = result.observations, length + 1
+        totals += result.rewards
+        for world in worlds[result.ended[worlds]].tolist():
+            job, outcome = jobs[world], (bool(result.terminated[world]), success, bool(result.diverged[world]))
+            drawn = {key: values[world].tolist() for key, values in draws.items() if key in job.pins or key not in pins}
+            yield Episode(job.condition, job.seed, float(totals[world]), length, *outcome, drawn)
+            playing[world] = False
+
+
+def _actions(groups: Sequence[_Group], observations: np.ndarray, worlds: Ints) -> np.ndarray:
+    """Ask each group's policy for the actions of its playing `worlds`. The other worlds get zeros."""
+    parts = zip(groups, np.split(worlds, np.searchsorted(worlds, [group.stop for group in groups[:-1]])), strict=True)
+    chosen = np.concatenate(
+        [group.actor.act(observations[part], part - group.start) for group, part in parts if len(part)]
+    )
+    actions = np.zeros((len(observations), *chosen.shape[1:]), chosen.dtype)
+    actions[worlds] = chosen
+    return actions

@@ -9,10 +9,10 @@ from simshift.analysis.policies.sources import BUNDLED_TASK
 from simshift.analysis.statistics import estimate
 from simshift.analysis.study.ranges import ranges_for
 from simshift.analysis.study.study import Options, Study
+from simshift.core.arrays import Floats
 from simshift.formats.card import CardLike
 from simshift.formats.document import FilePath
 from simshift.formats.grid import FIRST_SEED
-from simshift.spec.arrays import Floats
 from simshift.spec.capacity import MOST_CONDITIONS, check_count
 from simshift.spec.errors import ShiftError
 from simshift.spec.validation import check_whole
@@ -47,7 +47,7 @@ def sensitivity(
         raise ShiftError(f"samples must be a power of two, such as {2 ** samples.bit_length()}; got {samples}")
     study = Study("sensitivity", task, policy, seed, out, options)
     ranges = ranges_for(study, vary, "0.7:1.3")
-    count = len(ranges.knobs)
+    count = len(ranges.swept_values)
     check_count("conditions", samples * (count + 3), MOST_CONDITIONS)
     shares = stats.qmc.Sobol(2 * count, seed=seed).random(samples).reshape(samples, 2, count)
     seeds = seed + np.arange(2 * samples).reshape(samples, 2, 1)
@@ -57,11 +57,14 @@ def sensitivity(
     conditions = [ranges.at(f"sample_{number}", row[:-1]) for number, row in enumerate(design)]
     corners = [ranges.at(f"all at the {name} end", [end] * count) for end, name in enumerate(("lower", "upper"))]
     study.check(corners, quietly=True)
-    for condition in [*(ranges.along(knob, end) for knob in ranges.knobs for end in (knob.low, knob.high)), *corners]:
+    for condition in [
+        *(ranges.along(swept, end) for swept in ranges.swept_values for end in (swept.low, swept.high)),
+        *corners,
+    ]:
         study.mark(condition)
     with study.running({"samples": samples, "seed": seed, **ranges.settings}, len(study.played) * len(design)):
         study.play(conditions, {own.name: [int(row[-1])] for own, row in zip(conditions, design, strict=True)})
-    names = [knob.name for knob in ranges.knobs]
+    names = [swept.name for swept in ranges.swept_values]
     policies = {name: _describe(study.returns(name, conditions).reshape(-1, samples), names) for name in study.played}
     return study.finish({"policies": policies}, [*ranges.arguments, "--samples", samples, "--seed", seed])
 
@@ -71,8 +74,10 @@ def _indices(table: Floats) -> Floats:
     first, second, *mixed = table.reshape(-1, *table.shape[-2:]).swapaxes(0, 1).copy()
     with np.errstate(invalid="ignore", divide="ignore"):
         found = stats.sobol_indices(func={"f_A": first, "f_B": second, "f_AB": np.array(mixed)}, n=table.shape[-1])
-    alone, total = (np.nan_to_num(own).reshape(*table.shape[:-2], -1) for own in (found.first_order, found.total_order))
-    return np.concatenate([alone, total, total - alone], axis=-1)
+    make_single, total = (
+        np.nan_to_num(own).reshape(*table.shape[:-2], -1) for own in (found.first_order, found.total_order)
+    )
+    return np.concatenate([make_single, total, total - make_single], axis=-1)
 
 
 def _describe(table: Floats, names: list[str]) -> dict[str, Any]:

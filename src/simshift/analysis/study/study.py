@@ -14,25 +14,25 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from simshift.analysis.mjcf import is_mjcf
 from simshift.analysis.policies.isolation import IsolatedPolicy
-from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, Roster, anchored
+from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, PolicySet, anchored
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.study import results as tables
 from simshift.analysis.study.batches import Batch, Family, families_of, task_key
 from simshift.analysis.study.cluster import Cluster
+from simshift.analysis.study.condition_runner import ConditionRunner
 from simshift.analysis.study.folder import EPISODES, Identity, ResultFolder
 from simshift.analysis.study.inputs import Inputs
 from simshift.analysis.study.rollouts import Episode
-from simshift.analysis.study.stage import Stage
 from simshift.analysis.study.store import EpisodeStore
-from simshift.envs.layer import layers_of
+from simshift.envs.layer import check_pins
 from simshift.formats.card import CardLike, load_card
 from simshift.formats.document import FilePath
 from simshift.formats.grid import Condition
 from simshift.spec.capacity import MOST_EPISODES, check_count
 from simshift.spec.errors import ShiftError, ShiftWarning, StartStateWarning, install_hint, located, unknown, warn
 from simshift.spec.validation import check_whole
+from simshift.tasks.model_task import is_mjcf
 
 # In a larger family, only the numbers of the further conditions are checked, which needs no build for each.
 _MOST_BUILT = 50
@@ -76,31 +76,31 @@ class Study:
         self.kind, self.card, self.seed = kind, load_card(task), check_whole("seed", seed)
         self._task, self._out, self._options = task, out, options
         if policy is None and not self.card.env_id.startswith("Hopper"):
-            self._stage(NOMINAL).alone().close()
+            self._new_runner(NOMINAL).make_single().close()
             remedy = f"give one for {self.card.env_id!r}, such as --policy random"
             raise ShiftError(f"the bundled policies are for {BUNDLED_TASK}; {remedy}")
         self._notes: list[str] = []
         with self.noting_warnings():
-            self.roster = Roster.of(list(BUNDLED) if policy is None else policy)
-        self.inputs = Inputs(self.roster)
+            self.policy_set = PolicySet.of(list(BUNDLED) if policy is None else policy)
+        self.inputs = Inputs(self.policy_set)
         # By `task_key`: the task without shifts, after its dry run.
-        self._tasks: dict[str, Stage] = {}
+        self._tasks: dict[str, ConditionRunner] = {}
         self._isolated: dict[str, IsolatedPolicy] = {}
-        self.played: dict[str, dict[str, list[Episode]]] = {name: {} for name in self.roster.policies}
+        self.played: dict[str, dict[str, list[Episode]]] = {name: {} for name in self.policy_set.policies}
         self._conditions: dict[str, Condition] = {}
         self._checked: dict[str, Condition] = {}
         self._start_problems: dict[str, str | None] = {}
         self._store: EpisodeStore | None = None
         self._cluster: Cluster | None = None
 
-    def _stage(self, condition: Condition) -> Stage:
-        return Stage(self.card, condition, self.seed, self._options.get("num_threads"))
+    def _new_runner(self, condition: Condition) -> ConditionRunner:
+        return ConditionRunner(self.card, condition, self.seed, self._options.get("num_threads"))
 
-    def stage_of(self, condition: Condition) -> Stage:
+    def runner_of(self, condition: Condition) -> ConditionRunner:
         """Return a condition's stage. The first condition on each task has that task's dry run."""
         key = task_key(condition)
         if key not in self._tasks:
-            self._tasks[key] = self._stage(condition).rehearse()
+            self._tasks[key] = self._new_runner(condition).dry_run()
             self._tasks[key].add_to(self.inputs)
         return self._tasks[key].with_shifts(condition.shifts)
 
@@ -111,27 +111,27 @@ class Study:
             members = [condition for condition, _ in family.members]
             for condition in members if len(members) <= _MOST_BUILT else [family.head]:
                 with self._speaking_of(condition, quietly):
-                    self._stage(condition).alone().close()
+                    self._new_runner(condition).make_single().close()
             with self._speaking_of(family.head, quietly=True):
-                stage = self.stage_of(family.head)
-                env = stage.alone()
+                runner = self.runner_of(family.head)
+                env = runner.make_single()
             with closing(env):
                 for condition, pins in family.members[: None if len(members) > _MOST_BUILT else 0]:
                     with self._speaking_of(condition, quietly=True):
-                        layers_of(env)[-1]._take_pins({"shifts": pins}, np.arange(1))
-            for name, policy in self.roster.policies.items():
-                with located(f"policy {name!r} on {stage.env_id}"):
-                    if not (stage.attacks and why_no_attack(policy)):
-                        stage.check_fit(self._isolate(name, stage))
+                        check_pins(env, pins)
+            for name, policy in self.policy_set.policies.items():
+                with located(f"policy {name!r} on {runner.env_id}"):
+                    if not (runner.attacks and why_no_attack(policy)):
+                        runner.check_fit(self._isolate(name, runner))
 
-    def _isolate(self, name: str, stage: Stage) -> IsolatedPolicy:
+    def _isolate(self, name: str, runner: ConditionRunner) -> IsolatedPolicy:
         if name not in self._isolated:
-            policy = self.roster.policies[name]
-            self._isolated[name] = stage.isolate(policy)
-            if getattr(policy, "takes_action_masks", False) and not stage.has_action_masks:
+            policy = self.policy_set.policies[name]
+            self._isolated[name] = runner.isolate(policy)
+            if getattr(policy, "takes_action_masks", False) and not runner.has_action_masks:
                 self.note(
                     ShiftWarning(
-                        f"policy {name!r} takes action masks, but {stage.env_id} has no method 'action_masks', so "
+                        f"policy {name!r} takes action masks, but {runner.env_id} has no method 'action_masks', so "
                         "every action is allowed. Register a task that has the wrapper with which it trained."
                     )
                 )
@@ -166,14 +166,14 @@ class Study:
     def running(self, settings: Mapping[str, Any], episodes: int) -> Iterator[None]:
         """Take up the folder and the cluster. `settings`, the task and the policies decide the numbers."""
         check_count("episodes", episodes, MOST_EPISODES)
-        digests = self.roster.digests
+        digests = self.policy_set.digests
         self._run = {"task": self.card.env_id, "card": self.card.model_dump(exclude_none=True), **settings}
         request = hashlib.sha256(json.dumps([self._run, digests], sort_keys=True, default=repr).encode()).hexdigest()
         self._identity = Identity(request, self.inputs.digests)
         header = {
             "card": self._run["card"],
             "seed": self.seed,
-            "sources": {name: anchored(source) for name, source in self.roster.sources.items()},
+            "sources": {name: anchored(source) for name, source in self.policy_set.sources.items()},
             "digests": digests,
             "installation": self.inputs.installation,
         }
@@ -182,7 +182,7 @@ class Study:
             folder = None if self._out is None else ResultFolder(self._out, self._identity, overwrite)
             if address := self._options.get("ray"):
                 self._cluster = stack.enter_context(
-                    closing(Cluster(address, self.card, self.seed, self.roster.policies))
+                    closing(Cluster(address, self.card, self.seed, self.policy_set.policies))
                 )
             if folder is not None:
                 self._store = EpisodeStore(folder, header, self.inputs.has_user_code, self._play_stored)
@@ -205,13 +205,13 @@ class Study:
         self._conditions |= {condition.name: condition for condition in conditions}
         by_name = seeds if isinstance(seeds, Mapping) else {condition.name: seeds for condition in conditions}
         families = [part for family in families_of(conditions) for part in self._harmless_parts(family)]
-        stages = [self.stage_of(family.head) for family in families]
+        runners = [self.runner_of(family.head) for family in families]
         batches = [
             batch
-            for name in names or self.roster.policies
-            for family, stage in zip(families, stages, strict=True)
-            if not (stage.attacks and why_no_attack(self.roster.policies[name]))
-            for batch in family.batches(name, by_name, stage.batch_size)
+            for name in names or self.policy_set.policies
+            for family, runner in zip(families, runners, strict=True)
+            if not (runner.attacks and why_no_attack(self.policy_set.policies[name]))
+            for batch in family.batches(name, by_name, runner.batch_size)
         ]
         for batch, episodes in self._finish(batches):
             for episode in episodes:
@@ -222,14 +222,14 @@ class Study:
 
     def _harmless_parts(self, family: Family) -> list[Family]:
         """Split a family wherever sharing a batch could change a member's numbers."""
-        stage = self.stage_of(family.head)
-        if not stage.fast:
+        runner = self.runner_of(family.head)
+        if not runner.fast:
             # Each episode is built from its condition's own shifts, which must stay in their order.
             return families_of([condition for condition, _ in family.members], mix_factors=False)
         if len(family.members) == 1:
             return [family]
         # An attack runs the policy's network on all worlds at once, so its rounding depends on their number.
-        is_unsafe = stage.attacks or any(stage.compiles_anew(member.shifts) for member in family.extremes)
+        is_unsafe = runner.attacks or any(runner.compiles_anew(member.shifts) for member in family.extremes)
         return family.split() if is_unsafe else [family]
 
     def _finish(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Episode]]]:
@@ -249,24 +249,24 @@ class Study:
                 yield batch, episodes
 
     def _play_here(self, batch: Batch, counts: bool = False) -> list[Episode]:
-        stage = self.stage_of(batch.condition)
+        runner = self.runner_of(batch.condition)
 
         def play(policy: IsolatedPolicy) -> list[Episode]:
             episodes = []
-            for episode in stage.play(policy, batch.jobs):
+            for episode in runner.play(policy, batch.jobs):
                 episodes.append(episode)
                 if counts:
                     self._advance(f"{batch.policy}: {episode.condition}", 1)
             return episodes
 
         with located(f"policy {batch.policy!r}"):
-            policy = self._isolate(batch.policy, stage)
+            policy = self._isolate(batch.policy, runner)
             return policy.supervise(partial(play, policy))
 
     def mark(self, condition: Condition) -> dict[str, str]:
         """Return the entry `start_problem` for a condition whose shifts spoil the start state, and otherwise none."""
         if condition.name not in self._start_problems:
-            self._start_problems[condition.name] = self.stage_of(condition).start_problem()
+            self._start_problems[condition.name] = self.runner_of(condition).start_problem()
         problem = self._start_problems[condition.name]
         return {"start_problem": problem} if problem else {}
 
@@ -297,8 +297,8 @@ class Study:
             "inputs": self._identity.inputs,
             "command": shlex.join(map(str, ["simshift", self.kind, *self._subjects(), *arguments])),
             "versions": self.inputs.versions,
-            "fast_path": all(stage.fast for stage in self._tasks.values()),
-            "sources": self.roster.sources,
+            "fast_path": all(runner.fast for runner in self._tasks.values()),
+            "sources": self.policy_set.sources,
             "warnings": self._notes,
             "start_problems": {name: problem for name, problem in self._start_problems.items() if problem},
             **findings,
@@ -313,8 +313,8 @@ class Study:
 
     def _subjects(self) -> list[str]:
         words = [os.fspath(self._task) if isinstance(self._task, str | os.PathLike) else "TASK_CARD.yaml"]
-        for method, runs in self.roster.methods.items():
-            for source in (self.roster.sources.get(name, "MODULE:ATTRIBUTE") for name in runs):
+        for method, runs in self.policy_set.methods.items():
+            for source in (self.policy_set.sources.get(name, "MODULE:ATTRIBUTE") for name in runs):
                 words += ["--policy", source if source == method else f"{method}={source}"]
         return words
 

@@ -11,10 +11,10 @@ from simshift.analysis.policies.sources import BUNDLED_TASK
 from simshift.analysis.statistics import confidence_interval, paired_difference
 from simshift.analysis.study.ranges import Ranges, ranges_for
 from simshift.analysis.study.study import Options, Study
+from simshift.core.arrays import Floats
 from simshift.formats.card import CardLike
 from simshift.formats.document import FilePath
 from simshift.formats.grid import FIRST_SEED, Condition
-from simshift.spec.arrays import Floats
 from simshift.spec.capacity import MOST_CONDITIONS, check_count
 from simshift.spec.validation import check_whole
 
@@ -55,7 +55,7 @@ def worst_case(
     check_count("conditions", 2 * budget, MOST_CONDITIONS)
     study = Study("worst-case", task, policy, seed, out, options)
     ranges = ranges_for(study, vary, "0.7:1.3")
-    study.check([ranges.at(f"corner_{end}", [end] * len(ranges.knobs)) for end in (0, 1)], quietly=True)
+    study.check([ranges.at(f"corner_{end}", [end] * len(ranges.swept_values)) for end in (0, 1)], quietly=True)
     with study.running({**settings, **ranges.settings}, len(study.played) * (2 * budget * episodes + 3 * rescore)):
         policies = {
             name: _Search(study, ranges, name, range(seed, seed + episodes)).run(budget, rescore)
@@ -73,7 +73,7 @@ class _Search:
     seeds: range
 
     def run(self, budget: int, rescore: int) -> dict[str, Any]:
-        count = len(self.ranges.knobs)
+        count = len(self.ranges.swept_values)
         at_random = self._score("random", 0, np.random.default_rng(self.study.seed).random((budget, count)))
         tried = {"cmaes": self._by_cmaes(budget), "random": at_random}
         finds = {method: min(own, key=lambda pair: pair[1]) for method, own in tried.items()}
@@ -98,7 +98,7 @@ class _Search:
         return {"nominal": confidence_interval(nominal).to_dict(), "searches": searches, "cmaes_lower_by": advantage}
 
     def _by_cmaes(self, budget: int) -> list[tuple[Condition, float]]:
-        count = len(self.ranges.knobs)
+        count = len(self.ranges.swept_values)
         bounds = np.tile([-_OVERSHOOT, 1 + _OVERSHOOT], (count, 1))
         optimizer = CMA(np.full(count, 0.5), 0.3, bounds, seed=self.study.seed % 2**32, population_size=_POPULATION)
         tried: list[tuple[Condition, float]] = []

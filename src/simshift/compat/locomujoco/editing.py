@@ -8,14 +8,15 @@ from weakref import WeakKeyDictionary
 import mujoco
 import numpy as np
 
-from simshift.adapters.mujoco.inertia import rotation_matrices
-from simshift.adapters.selection import Selection
+from simshift.adapters.as_backend import as_backend
+from simshift.backends.mujoco.inertia import rotation_matrices
+from simshift.backends.selection import Selection
 from simshift.compat.locomujoco.checks import failing_as_checks
 from simshift.compat.locomujoco.handles import Compiled, check_element, read_shifts
-from simshift.engine.driver import Driver
+from simshift.core.arrays import Floats
+from simshift.executors.host.executor import HostExecutor
 from simshift.formats.document import Document, FilePath
 from simshift.formats.locomujoco import sections
-from simshift.spec.arrays import Floats
 from simshift.spec.checked import check_shifts
 from simshift.spec.errors import ShiftError, warn
 from simshift.spec.shift import ShiftSpec
@@ -84,11 +85,11 @@ def _redraw(handle: Any, shifts: list[ShiftSpec], seed: int | None) -> None:
     """Write new draws into a handle. An error leaves it as it was."""
     with _without_draws(handle):
         compiled = Compiled(handle, shifts, as_written=True)
-    driver = Driver(compiled.adapter, check_shifts(shifts, seed), check_seed(seed))
-    for warning in driver.warnings:
+    executor = HostExecutor(as_backend(compiled.adapter), check_shifts(shifts, seed), check_seed(seed))
+    for warning in executor.warnings:
         warn(warning)
-    driver.begin(np.arange(1))
-    writes = [write for active in driver.plan.parameters for write in _drawn(handle, compiled, active.selection)]
+    executor.begin(np.arange(1))
+    writes = [write for bound in executor.plan.parameters for write in _drawn(handle, compiled, bound.selection)]
     for element, name, value in writes:
         edits = _EDITS.setdefault(element, {})
         original = edits[name].original if name in edits else _get(element, name)

@@ -12,8 +12,8 @@ import mujoco
 
 from simshift.compat.locomujoco.checks import failing_as_checks
 from simshift.compat.locomujoco.handles import Compiled, check_element, read_shifts
-from simshift.engine.randomizer import Randomizer
 from simshift.formats.document import FilePath
+from simshift.randomizer import Randomizer
 from simshift.spec.errors import ShiftError, located
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed, check_whole

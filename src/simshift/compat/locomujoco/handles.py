@@ -5,7 +5,7 @@ from typing import Any
 
 import mujoco
 
-from simshift.adapters.mujoco.adapter import MujocoDynamicsAdapter
+from simshift.adapters.mujoco import MujocoDynamicsAdapter
 from simshift.formats import kinds
 from simshift.formats.document import FilePath
 from simshift.formats.locomujoco import sections

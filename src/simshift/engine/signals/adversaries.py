@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from simshift.core.arrays import Floats
+from simshift.engine.arrays import ShiftState
 from simshift.engine.signals.base import Moment, SignalShift, Task, view_for
 from simshift.spec import signal_params as modes
-from simshift.spec.arrays import Floats
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError, UnsupportedError, import_extra
 
@@ -37,8 +38,8 @@ class ActionAdversary(SignalShift):
             )
         self.warn_if_never_on()
 
-    def __call__(self, values: Floats, moment: Moment) -> Floats:
-        amount = self.draws[moment.worlds, None] * self.strength(moment)
+    def apply(self, state: ShiftState, values: Floats, moment: Moment) -> Floats:
+        amount = state.draws[moment.worlds, None] * self.strength(moment)
         if (infinite := np.isinf(values)).any():
             # An infinite command has no direction, so it counts as the bound that it will be clipped to.
             values = np.where(infinite, values.clip(self.view.low, self.view.high), values)
@@ -70,9 +71,9 @@ class ObservationAttack(SignalShift):
         if self.actor is None:
             raise ShiftError(f"{self.shift.title} has no actor; call simshift.bind_actor(env, actor) before reset")
 
-    def __call__(self, values: Floats, moment: Moment) -> Floats:
+    def apply(self, state: ShiftState, values: Floats, moment: Moment) -> Floats:
         radius = np.maximum(self._params.eps * self.strength(moment), 0.0)
-        start = (2 * self.noise(moment).uniform(self.view.size) - 1) * radius
+        start = (2 * self.noise(state, moment).uniform(self.view.size) - 1) * radius
         attacked = (radius[:, 0] > 0).nonzero()[0]
         # One by one unless told otherwise: an actor need not take batches, and its rounding may depend on them.
         for rows in [attacked] if getattr(self.actor, "batched", False) else attacked[:, None]:

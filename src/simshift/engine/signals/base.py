@@ -6,11 +6,12 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from gymnasium import spaces
 
-from simshift.engine.active import ActiveShift, check_sequence_pins
+from simshift.core.arrays import Bools, Floats, Ints
+from simshift.core.streams import Stream, sequence_stream
+from simshift.engine.arrays import ShiftState
+from simshift.engine.bound_shift import BoundShift, check_sequence_pins
 from simshift.engine.clock import Clock
 from simshift.engine.signals.view import PartView, View, leaves_of
-from simshift.engine.streams import Stream, sequence_stream
-from simshift.spec.arrays import Bools, Floats, Ints
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEntityError, ShiftError, ShiftWarning, unknown
 from simshift.spec.signal_params import OnObservation
@@ -49,7 +50,7 @@ class Moment(NamedTuple):
         return self.clock.steps[self.worlds]
 
 
-class SignalShift(ActiveShift):
+class SignalShift(BoundShift):
     """A function from a signal's (worlds, size) values to new ones.
 
     Unless `declared` holds a number or a subclass draws something else, the draw is the number of the
@@ -59,29 +60,29 @@ class SignalShift(ActiveShift):
     def __init__(
         self, shift: Shift, task: Task, channel: Channel, view: View, declared: Floats | float | None = None
     ) -> None:
-        super().__init__(shift, task.num_worlds, np.shape(declared) if declared is not None else ())
+        super().__init__(shift, np.shape(declared) if declared is not None else ())
         self.channel, self.view, self._declared = channel, view, declared
 
     @abstractmethod
-    def __call__(self, values: Floats, moment: Moment) -> Floats:
+    def apply(self, state: ShiftState, values: Floats, moment: Moment) -> Floats:
         """Return the shifted values."""
 
     def before_step(self) -> None:
         """Note whatever must be known of the task as it is before the step."""
         return
 
-    def draw(self, clock: Clock, worlds: Ints) -> Floats:
+    def draw(self, state: ShiftState, clock: Clock, worlds: Ints) -> Floats:
         if self._declared is not None:
             return np.asarray(self._declared)
-        return clock.stream(self.shift, worlds).sequence_numbers()
+        return clock.stream(self.shift, worlds).whole_numbers()
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
         if self._declared is None:
             check_sequence_pins(pins)
 
-    def noise(self, moment: Moment) -> Stream:
+    def noise(self, state: ShiftState, moment: Moment) -> Stream:
         """Return this step's random numbers."""
-        return sequence_stream(self.draws[moment.worlds], moment.steps)
+        return sequence_stream(state.draws[moment.worlds], moment.steps)
 
     def strength(self, moment: Moment) -> Floats:
         """Return the schedule's (worlds, 1) multipliers."""

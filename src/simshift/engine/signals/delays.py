@@ -8,12 +8,15 @@ from abc import abstractmethod
 import numpy as np
 from gymnasium import spaces
 
-from simshift.engine.active import check_whole_pins
+from simshift.core.arrays import Floats, Ints
+from simshift.core.formulas import interpolate
+from simshift.core.streams import whole_number_below
+from simshift.engine.arrays import ShiftState
+from simshift.engine.bound_shift import check_whole_pins
 from simshift.engine.clock import Clock
 from simshift.engine.signals.base import Moment, SignalShift, Task, view_for
 from simshift.engine.signals.view import View, leaves_of
 from simshift.spec import signal_params as modes
-from simshift.spec.arrays import Floats, Ints
 from simshift.spec.capacity import MOST_DELAY, check_memory
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning
@@ -41,23 +44,23 @@ class DrawnDelay(SignalShift):
     _each_step: bool
 
     @abstractmethod
-    def _delay(self, u: Floats) -> Floats:
+    def delay_for(self, u: Floats) -> Floats:
         """Turn (worlds, 1) uniform numbers into delays."""
 
     def quantiles(self, shares: Floats) -> Floats:
         """Return the episodes' delays below which those shares lie; none if there is one for each step."""
-        return np.zeros(0) if self._each_step else self._delay(shares[:, None] * (1 - 1e-12))
+        return np.zeros(0) if self._each_step else self.delay_for(shares[:, None] * (1 - 1e-12))
 
-    def draw(self, clock: Clock, worlds: Ints) -> Floats:
+    def draw(self, state: ShiftState, clock: Clock, worlds: Ints) -> Floats:
         return (
-            super().draw(clock, worlds) if self._each_step else self._delay(clock.stream(self.shift, worlds).uniform(1))
+            super().draw(state, clock, worlds)
+            if self._each_step
+            else self.delay_for(clock.stream(self.shift, worlds).uniform(1))
         )
 
 
 class ActionDelay(DrawnDelay):
     """`fixed` and `buffer`. Delays are in steps."""
-
-    STATE = ("draws", "history", "delays")
 
     def __init__(self, shift: Shift, task: Task) -> None:
         params = shift.params
@@ -67,12 +70,14 @@ class ActionDelay(DrawnDelay):
         self._least, self._most = (params.steps, params.steps) if fixed else (params.low, params.high)  # type: ignore[union-attr]
         self._each_step = isinstance(params, modes.Buffer) and params.resample == "step"
         _check_room(task, (self._most + 1) * self.view.size)
-        self.history = np.zeros((task.num_worlds, self._most + 1, self.view.size))
-        self.delays = np.zeros(task.num_worlds, dtype=np.int64)
         self.warn_of_ignored_schedule()
 
-    def _delay(self, u: Floats) -> Floats:
-        return self._least + np.floor(u[:, 0] * (self._most - self._least + 1))
+    def new_state(self, num_worlds: int) -> ShiftState:
+        history = np.zeros((num_worlds, self._most + 1, self.view.size))
+        return super().new_state(num_worlds).add(history=history, delays=np.zeros(num_worlds, dtype=np.int64))
+
+    def delay_for(self, u: Floats) -> Floats:
+        return self._least + whole_number_below(u[:, 0], self._most - self._least + 1)
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
         if self._each_step:
@@ -80,32 +85,26 @@ class ActionDelay(DrawnDelay):
         else:
             check_whole_pins(pins, "a delay in steps", self._most + 1)
 
-    def __call__(self, values: Floats, moment: Moment) -> Floats:
+    def apply(self, state: ShiftState, values: Floats, moment: Moment) -> Floats:
         worlds, steps = moment.worlds, moment.steps
         if self._each_step:
             # A delay grows by one step at most, so that no command is carried out after a newer one.
-            drawn = self._delay(self.noise(moment).uniform(1))
-            self.delays[worlds] = np.where(steps > 0, np.minimum(drawn, self.delays[worlds] + 1), drawn)
+            drawn = self.delay_for(self.noise(state, moment).uniform(1))
+            state.delays[worlds] = np.where(steps > 0, np.minimum(drawn, state.delays[worlds] + 1), drawn)
         else:
-            self.delays[worlds] = self.draws[worlds]
-        self.history[worlds, steps % (self._most + 1)] = values
-        return self.history[worlds, np.maximum(steps - self.delays[worlds], 0) % (self._most + 1)]
+            state.delays[worlds] = state.draws[worlds]
+        state.history[worlds, steps % (self._most + 1)] = values
+        return state.history[worlds, np.maximum(steps - state.delays[worlds], 0) % (self._most + 1)]
 
 
 class ObservationDelay(DrawnDelay):
     """`interp`. Delays are in seconds."""
-
-    STATE = ("draws", "history", "delays")
-    RESIZABLE = ("history",)
 
     def __init__(self, shift: Shift, task: Task) -> None:
         assert isinstance(shift.params, modes.Interp)
         super().__init__(shift, task, "observation", _whole_view(task.observation_space))
         self._params, self._task = shift.params, task
         self._each_step = self._params.resample == "step"
-        # Newest first. It grows to the longest delay that comes up.
-        self.history = np.zeros((task.num_worlds, 2, self.view.size))
-        self.delays = np.zeros(task.num_worlds)
         self._lengths = self._step_lengths()
         self._most_strength = max(extremes_of(shift.schedule))
         self._check_length(self._params.high)
@@ -115,6 +114,12 @@ class ObservationDelay(DrawnDelay):
             self.warn_of_frozen_schedule("add resample: step, or use clock: training")
         self.warn_if_never_on()
         self._warn_of_step_length()
+
+    def new_state(self, num_worlds: int) -> ShiftState:
+        # The history has the newest observation first. It grows to the longest delay that occurs.
+        state = super().new_state(num_worlds)
+        state.growing = ("history",)
+        return state.add(history=np.zeros((num_worlds, 2, self.view.size)), delays=np.zeros(num_worlds))
 
     def _warn_of_step_length(self) -> None:
         given = "control_dt" in self._params.model_fields_set
@@ -136,7 +141,7 @@ class ObservationDelay(DrawnDelay):
 
     def _step_lengths(self) -> Floats:
         lengths = self._task.control_steps(infer="control_dt" not in self._params.model_fields_set)
-        return np.full(len(self.delays), self._params.control_dt) if lengths is None else lengths
+        return np.full(self._task.num_worlds, self._params.control_dt) if lengths is None else lengths
 
     def before_step(self) -> None:
         # Now, because a same-step autoreset may bring another episode's length before the last observation.
@@ -148,8 +153,8 @@ class ObservationDelay(DrawnDelay):
         # Each step makes two copies.
         _check_room(self._task, 3 * seconds * self._most_strength / self._step_lengths().min() * self.view.size)
 
-    def _delay(self, u: Floats) -> Floats:
-        return self._params.low + (self._params.high - self._params.low) * u[:, 0]
+    def delay_for(self, u: Floats) -> Floats:
+        return interpolate(self._params.low, self._params.high, u[:, 0])
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
         if self._each_step:
@@ -159,30 +164,30 @@ class ObservationDelay(DrawnDelay):
         else:
             self._check_length(pins.max())
 
-    def __call__(self, values: Floats, moment: Moment) -> Floats:
+    def apply(self, state: ShiftState, values: Floats, moment: Moment) -> Floats:
         worlds, lengths = moment.worlds, self._lengths[moment.worlds]
         starting = moment.steps == 0
-        longest = (self._params.high if self._each_step else self.draws[worlds]) * self._most_strength
-        missing = int(np.max(longest / lengths)) + 2 - self.history.shape[1]
+        longest = (self._params.high if self._each_step else state.draws[worlds]) * self._most_strength
+        missing = int(np.max(longest / lengths)) + 2 - state.history.shape[1]
         if missing > 0:
-            self.history = np.pad(self.history, [(0, 0), (0, missing), (0, 0)], mode="edge")
-        history = np.concatenate([values[:, None], self.history[worlds, :-1]], axis=1)
+            state.history = np.pad(state.history, [(0, 0), (0, missing), (0, 0)], mode="edge")
+        history = np.concatenate([values[:, None], state.history[worlds, :-1]], axis=1)
         history[starting] = values[starting, None]
-        self.history[worlds] = history
+        state.history[worlds] = history
 
-        age = np.maximum(self.delays[worlds] / lengths * ~starting, 0.0)
+        age = np.maximum(state.delays[worlds] / lengths * ~starting, 0.0)
         whole = np.minimum(age.astype(np.intp), history.shape[1] - 2)
         newer, older = (history[np.arange(len(worlds)), whole + back] for back in (0, 1))
         share = (age - whole)[:, None]
         with np.errstate(invalid="ignore", over="ignore"):
-            blended = newer + (older - newer) * share
+            blended = interpolate(newer, older, share)
         # Categories, infinities and NaN have no values in between, and keep the last one that had arrived.
         delayed = np.where(self.view.numeric & np.isfinite(blended), blended, np.where(share > _ROUNDING, older, newer))
 
         # The next step's delay, drawn now: like an action, it follows the schedule as it stands before that step.
-        drawn = self._delay(self.noise(moment).uniform(1)) if self._each_step else self.draws[worlds]
-        self.delays[worlds] = np.where(
-            starting | self._each_step, drawn * self.strength(moment)[:, 0], self.delays[worlds]
+        drawn = self.delay_for(self.noise(state, moment).uniform(1)) if self._each_step else state.draws[worlds]
+        state.delays[worlds] = np.where(
+            starting | self._each_step, drawn * self.strength(moment)[:, 0], state.delays[worlds]
         )
         return delayed
 
@@ -190,14 +195,12 @@ class ObservationDelay(DrawnDelay):
 class RewardDelay(SignalShift):
     """Pays rewards late, and all that is owed when the episode ends. The draw is the delay in steps."""
 
-    STATE = ("draws", "owed")
-
     def __init__(self, shift: Shift, task: Task) -> None:
         assert isinstance(shift.params, modes.RewardDelay)
         self._params = shift.params
         super().__init__(shift, task, "reward", view_for(shift, task, "reward"), float(self._params.steps))
-        _check_room(task, self._params.steps if self._params.release == "shift" else 1)
-        self.owed = np.zeros((task.num_worlds, self._params.steps if self._params.release == "shift" else 1))
+        self._num_slots = self._params.steps if self._params.release == "shift" else 1
+        _check_room(task, self._num_slots)
         if self._params.release == "interval" and self._params.steps == 1:
             self.warnings.append(NoEffectWarning("every step is paid at once. Raise 'steps', or use release: shift"))
         self.warn_of_ignored_schedule()
@@ -206,20 +209,23 @@ class RewardDelay(SignalShift):
         if (pins != self._params.steps).any():
             raise ShiftError(f"this delay is always {self._params.steps}, and cannot be pinned to another")
 
-    def begin(self, clock: Clock, worlds: Ints, pins: Floats | None) -> None:
-        super().begin(clock, worlds, pins)
-        self.owed[worlds] = 0.0
+    def new_state(self, num_worlds: int) -> ShiftState:
+        return super().new_state(num_worlds).add(owed=np.zeros((num_worlds, self._num_slots)))
 
-    def __call__(self, values: Floats, moment: Moment) -> Floats:
+    def begin(self, state: ShiftState, clock: Clock, worlds: Ints, supplied: Floats | None = None) -> None:
+        super().begin(state, clock, worlds, supplied)
+        state.owed[worlds] = 0.0
+
+    def apply(self, state: ShiftState, values: Floats, moment: Moment) -> Floats:
         worlds, slots = moment.worlds, moment.steps % self._params.steps
         if self._params.release == "shift":
-            paid = self.owed[worlds, slots]
-            self.owed[worlds, slots] = values[:, 0]
+            paid = state.owed[worlds, slots]
+            state.owed[worlds, slots] = values[:, 0]
             settled = moment.ended
         else:
             paid = np.zeros(len(worlds))
-            self.owed[worlds] += values
+            state.owed[worlds] += values
             settled = moment.ended | (slots == 0)
-        paid[settled] += self.owed[worlds[settled]].sum(axis=1)
-        self.owed[worlds[settled]] = 0.0
+        paid[settled] += state.owed[worlds[settled]].sum(axis=1)
+        state.owed[worlds[settled]] = 0.0
         return paid[:, None]

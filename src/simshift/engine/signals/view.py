@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from simshift.spec.arrays import Floats, Ints
+from simshift.core.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)

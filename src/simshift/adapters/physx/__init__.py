@@ -1,1 +1,0 @@
-"""PhysX, through SAPIEN on the CPU."""

@@ -1,0 +1,1 @@
+"""One package for each batched simulator. A backend knows where a parameter is stored and how to write it."""

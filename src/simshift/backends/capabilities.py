@@ -1,0 +1,186 @@
+"""The optional parts of a `Backend`. Each is a small interface that a backend offers as a property."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from simshift.backends.selection import Prepared, Selection, ValueRange, Write
+from simshift.core.arrays import Floats, Ints
+from simshift.spec.errors import ShiftError
+
+
+class Pushes(Protocol):
+    """Holds forces on bodies."""
+
+    def select_bodies(self, index: Any) -> Selection:
+        """Resolve the bodies of a push."""
+
+    def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:
+        """Say why forces along `directions` (n, 3) cannot move the bodies, or return `None` if they can."""
+
+    def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
+        """Hold `forces` (worlds, 3), in N, on the bodies. They replace the forces that `source` gave before.
+
+        Forces from different sources add up. With `applied`, the simulator's restored state may already contain these
+        forces, so they are only recorded.
+        """
+
+
+class Kicks(Protocol):
+    """Changes the velocity of bodies at once."""
+
+    def select_kicked(self, index: Any) -> Selection:
+        """Resolve the bodies of a kick."""
+
+    def diagnose_kick(self, bodies: Selection, directions: Floats) -> str | None:
+        """Say why kicks along `directions` (n, 3) cannot move the bodies, or return `None` if they can."""
+
+    def kick(self, worlds: Ints, bodies: Selection, velocities: Floats) -> None:
+        """Add `velocities` (worlds, 3), in m/s in the world's frame, to the bodies and to all that they carry."""
+
+
+class Noise(Protocol):
+    """The random numbers of some worlds for one step."""
+
+    def normal(self, size: int, lane: int = 0) -> Floats:
+        """Return (worlds, size) standard normal numbers. Each `lane` is an independent substream."""
+
+    def generator(self) -> np.random.Generator:
+        """Return a NumPy generator for the first world."""
+
+
+class StateNoise(Protocol):
+    """Adds noise to positions and velocities."""
+
+    def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
+        """Add Gaussian noise to the state of some worlds. Each world has its own standard deviations."""
+
+
+class Substeps(Protocol):
+    """Changes the number of physics steps in a control step."""
+
+    def substeps(self) -> int:
+        """Return the nominal number."""
+
+    def set_substeps(self, worlds: Ints, counts: Ints) -> None:
+        """Set the number in some worlds."""
+
+
+class Prefetch(Protocol):
+    """Prepares the writes of many future episodes at once, so that a reset only copies rows."""
+
+    def write_ahead(self, worlds: Ints, writes: Sequence[Write]) -> Prepared | None:
+        """Return the prepared writes, or `None` if that is not possible. `worlds` lists all worlds, once per episode."""
+
+
+class StartPose(Protocol):
+    """The pose in which episodes start, on a copy of the model."""
+
+    def value_of(self, selection: Selection) -> Floats:
+        """Return the (1, entities, components) values from which a shift of the selection starts."""
+
+    def problem(self, writes: Sequence[Write]) -> str | None:
+        """Say how these values make the pose implausible, or return `None`."""
+
+
+class Review(Protocol):
+    """Answers the questions about a list of shifts that need detailed knowledge of the model."""
+
+    @property
+    def task_sets_parameters(self) -> bool:
+        """Whether a value that differs after the task's reset was set by the task, so that a factor starts from it."""
+
+    def coordinate(self, selections: Sequence[Selection]) -> None:
+        """Learn which selections are written together. This is called before any of them is written."""
+
+    def why_fixed_in_episodes(self, selection: Selection) -> str | None:
+        """Say why a change in the middle of an episode has no effect, or return `None`."""
+
+    def moves_geometry(self, selection: Selection) -> bool:
+        """Return whether a write can make a pose implausible."""
+
+    def start_pose(self) -> StartPose | None:
+        """Return the pose in which episodes start, or `None` if only the task's reset knows it."""
+
+    def likely_cause(self, selection: Selection) -> str | None:
+        """Explain a shift that was measured to have no effect. The model alone does not prove this cause."""
+
+    def open_source(self) -> Any:
+        """Return a private copy of the model's MJCF as an `MjSpec`, or `None` if it is unknown or out of date."""
+
+
+class Diagnostics:
+    """Judges a list of shifts at build, and writes nothing. This base class finds no fault."""
+
+    def diagnose(self, value_ranges: Sequence[ValueRange], /) -> list[str | None]:
+        """For each shift, say why it cannot change the simulation, or give `None` if it can."""
+        return [None] * len(value_ranges)
+
+    def caution(self, value_ranges: Sequence[ValueRange], independent: Sequence[bool] = (), /) -> list[list[str]]:
+        """For each shift, say how its effect differs from what it declares. `independent` ones draw per entity."""
+        return [[] for _ in value_ranges]
+
+    def reserve(self, demands: Sequence[tuple[Selection, float, bool]]) -> None:
+        """Raise `ShiftError` if the simulator cannot hold so many different values.
+
+        Each shift gives its selection, how many values one entity can get, and whether entities draw independently.
+        """
+        return
+
+    def rehearse(self, worlds: Ints, writes: Sequence[Write]) -> None:
+        """Raise `ShiftError` if the writes are invalid together."""
+        return
+
+    def shown_colours(self, selection: Selection) -> Floats:
+        """Return the (entities, 4) colours that a selection of `geom_rgba` shows in the nominal model."""
+        return selection.nominal_rows[0]
+
+
+class TaskHooks:
+    """Follows the task that steps the simulator. This base class is for a task that does nothing special."""
+
+    def has_diverged(self) -> bool:
+        """Return whether a single world has failed since `clear_divergence`, even if its numbers look valid."""
+        return False
+
+    def has_overflowed(self) -> bool:
+        """Return whether the simulator's own state is infinite. This is asked only when an observation is."""
+        return False
+
+    def clear_divergence(self) -> None:
+        """Forget an earlier divergence. This is called before a reset."""
+        return
+
+    def current_model(self) -> object:
+        """Return an object whose identity changes when the task compiles a new model."""
+        return None
+
+    def rebuilder(self) -> tuple[Any, str] | None:
+        """Return the object and the name of the method that compile a new model during a reset, if any do."""
+        return None
+
+    def observe(self) -> Any:
+        """Return the task's observation of its current state, or `None` if its `_get_obs` method gives that."""
+        return None
+
+    def check_state(self, state: Any) -> None:
+        """Raise `ShiftError` unless `Randomizer.resample` can reset this state. `None` asks for no reset."""
+        if state is not None:
+            raise ShiftError("'state' is for Newton; reset this simulator's state yourself")
+
+
+class Snapshots:
+    """Carries the shifted simulator into a copy or a pickle of its environment. This base class carries nothing."""
+
+    def snapshot(self) -> Any:
+        """Return what a copy of the environment needs and the environment itself does not pickle."""
+        return None
+
+    def unshift(self, snapshot: Any) -> None:
+        """Restore nominal values in a copied environment. Otherwise it would record shifted values as nominal."""
+        return
+
+    def load_snapshot(self, snapshot: Any) -> None:
+        """Take over the `snapshot` of an equal simulator."""
+        return

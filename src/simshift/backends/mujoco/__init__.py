@@ -1,0 +1,1 @@
+"""The backend for an `MjModel` and for a `mujoco.batch.Batch`."""

@@ -1,0 +1,125 @@
+"""Finds the numbers that the compiler derived once, from attributes that a compiled model does not keep.
+
+The MJCF says for certain which those are. Without it, the numbers themselves tell: a person types a few digits, and
+the compiler fills all sixteen.
+"""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from simshift.backends.mujoco.edit import Record
+from simshift.backends.mujoco.entities import actuator_targets
+from simshift.backends.mujoco.source import Source
+from simshift.core.arrays import Bools, Floats
+
+_SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO3))
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Which entities have a derived number.
+
+    Attributes:
+        damping_ratio: The servos whose velocity gain comes from `dampratio`.
+        maybe_damping_ratio: The servos for which only the MJCF could tell that.
+        inherited_range: Each actuator's `inheritrange`, or 0.
+        length_range: The muscles whose `lengthrange` the compiler has measured.
+        spring_damper: The joints whose stiffness and damping come from `springdamper`.
+        rest_length: The tendons whose rest length the compiler has measured.
+    """
+
+    damping_ratio: Bools
+    maybe_damping_ratio: Bools
+    inherited_range: Floats
+    length_range: Bools
+    spring_damper: Bools
+    rest_length: Bools
+
+
+def looks_typed(values: Floats, digits: int = 9) -> Bools:
+    """Return which numbers have at most so many significant digits, apart from rounding error."""
+    rounded = np.array([float(f"{value:.{digits}g}") for value in np.ravel(values)]).reshape(np.shape(values))
+    return np.abs(rounded - values) <= 1e-13 * np.abs(values)
+
+
+def conventions_of(model: mujoco.MjModel, record: Record, source: Source | None) -> Conventions:
+    """Return a model's conventions. The first call must come before the first write."""
+    key = "conventions" if source is None else "declared conventions"
+    if key not in record.derived:
+        declared = _declared(model, source) if source else None
+        record.derived[key] = declared or record.derived.get("conventions") or _inferred(model, record)
+    return record.derived[key]
+
+
+def _muscles(model: mujoco.MjModel) -> Bools:
+    return model.actuator_gaintype == int(mujoco.mjtGain.mjGAIN_MUSCLE)
+
+
+def _declared(model: mujoco.MjModel, source: Source) -> Conventions | None:
+    ratio, measured = np.zeros((2, model.nactuator), dtype=bool)
+    inherited, tuned, resting = np.zeros(model.nactuator), np.zeros(model.njnt, bool), np.zeros(model.ntendon, bool)
+    spec = source.parse()
+    if spec is None:
+        return None
+    # Only a compiled spec has the entities' positions, and compiling a model with meshes takes long.
+    if (
+        any(actuator.biasprm[2] > 0 or actuator.inheritrange for actuator in spec.actuators)
+        or any(joint.springdamper.any() for joint in spec.joints)
+        or model.ntendon
+        or _muscles(model).any()
+    ):
+        opened = source.open(model)
+        if opened is None:
+            return None
+        spec, compiled = opened
+        for actuator in spec.actuators:
+            # The spec holds a damping ratio as a positive number, which the compiler replaces by minus the gain.
+            ratio[actuator.id] = actuator.biasprm[2] > 0 > compiled.actuator_biasprm[actuator.id, 2]
+            inherited[actuator.id] = actuator.inheritrange
+            measured[actuator.id] = not (spec.compiler.LRopt.useexisting and actuator.lengthrange.any())
+        for joint in spec.joints:
+            tuned[joint.id] = (joint.springdamper > 0).all()
+        for tendon in spec.tendons:
+            resting[tendon.id] = (tendon.springlength == -1).all()
+    return Conventions(ratio, np.zeros_like(ratio), inherited, measured & _muscles(model), tuned, resting)
+
+
+def _inferred(model: mujoco.MjModel, record: Record) -> Conventions:
+    kp, kd = -record.nominal["actuator_biasprm"][0, :, 1:3].T
+    gears = record.nominal["actuator_gear"][0, model.actuator_outadr, 0]
+    joints, tendons = actuator_targets(model, "joint"), actuator_targets(model, "tendon")
+    inverse_mass = np.zeros(model.nactuator)
+    inverse_mass[joints >= 0] = model.dof_invweight0[model.jnt_dofadr[joints[joints >= 0]]]
+    inverse_mass[tendons >= 0] = model.tendon_invweight0[tendons[tendons >= 0]]
+    servos = np.isin(model.actuator_biastype, _SERVO_BIASES) & (kp > 0) & (kd > 0) & (inverse_mass * gears != 0)
+    ratios = kd / 2 * np.abs(gears) * np.sqrt(inverse_mass / np.where(servos, kp, 1.0))
+    fits = servos & looks_typed(ratios, 4)
+
+    # The time constant of `springdamper` is twice the inertia over the damping.
+    dofs = model.jnt_dofadr
+    rates = record.nominal["dof_damping"][0, dofs, 0] * model.dof_invweight0[dofs]
+    tuned = (rates > 0) & (record.nominal["jnt_stiffness"][0, :, 0] > 0)
+    tuned &= looks_typed(2 / np.where(tuned, rates, 1.0), 4) & ~looks_typed(record.nominal["dof_damping"][0, dofs, 0])
+
+    lengths = record.nominal["actuator_lengthrange"][0, model.actuator_outadr]
+    return Conventions(
+        damping_ratio=fits & ~looks_typed(kd),
+        maybe_damping_ratio=fits & looks_typed(kd),
+        inherited_range=np.zeros(model.nactuator),
+        length_range=_muscles(model) & ~looks_typed(lengths).all(axis=1),
+        spring_damper=tuned,
+        rest_length=_rest_at_spring_pose(model, record),
+    )
+
+
+def _rest_at_spring_pose(model: mujoco.MjModel, record: Record) -> Bools:
+    if not model.ntendon:
+        return np.zeros(0, dtype=bool)
+    data = mujoco.MjData(model)
+    data.qpos[:] = model.qpos_spring
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_tendon(model, data)
+    return (record.nominal["tendon_lengthspring"][0] == data.ten_length[:, None]).all(axis=1)

@@ -1,0 +1,131 @@
+"""A geom's pose and colour, where the compiled field is not the number that a user means."""
+
+import mujoco
+import numpy as np
+
+from simshift.backends.mujoco.binding import Binding
+from simshift.backends.mujoco.edit import Edit, Tables
+from simshift.backends.mujoco.inertia import rotation_matrices
+from simshift.backends.mujoco.linked import Orientation
+from simshift.core.arrays import Bools, Floats, Ints
+
+# MuJoCo's default colour. A geom that has exactly this one shows its material's colour.
+NO_COLOUR = (0.5, 0.5, 0.5, 1.0)
+_MESHES = (int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_SDF))
+_CONJUGATE = np.array([1.0, -1.0, -1.0, -1.0])
+# Smaller numbers are what rounding leaves of a declared 0.
+_ROUNDING = 1e-14
+
+
+def _is_mesh(model: mujoco.MjModel, geoms: Ints) -> Bools:
+    shapes = model.geom_type[geoms]
+    return (shapes == _MESHES[0]) | (shapes == _MESHES[1])
+
+
+def _product(first: Floats, second: Floats) -> Floats:
+    """Multiply (..., 4) quaternions."""
+    (a, u), (b, v) = ((own[..., :1], own[..., 1:]) for own in np.broadcast_arrays(first, second))
+    return np.concatenate([a * b - (u * v).sum(axis=-1, keepdims=True), a * v + b * u + np.cross(u, v)], axis=-1)
+
+
+def _cleaned(values: Floats) -> Floats:
+    return np.where(np.abs(values) < _ROUNDING, 0.0, values)
+
+
+def _declared_orientations(model: mujoco.MjModel, tables: Tables, meshes: Ints) -> Floats:
+    return _cleaned(_product(tables("geom_quat")[:, meshes], model.mesh_quat[model.geom_dataid[meshes]] * _CONJUGATE))
+
+
+def _mesh_centres(model: mujoco.MjModel, tables: Tables, meshes: Ints) -> Floats:
+    """Return where the meshes' centres lie in their bodies' frames, from their geoms' declared positions."""
+    axes = rotation_matrices(_declared_orientations(model, tables, meshes))
+    return (axes @ model.mesh_pos[model.geom_dataid[meshes], :, None])[..., 0]
+
+
+def _declared_positions(model: mujoco.MjModel, tables: Tables, meshes: Ints) -> Floats:
+    return _cleaned(tables("geom_pos")[:, meshes] - _mesh_centres(model, tables, meshes))
+
+
+def _positions_so_far(edit: Edit, meshes: Ints) -> Floats:
+    """Return the meshes' declared positions, without the rounding that earlier writes have left in the model."""
+    nominal, live = (_declared_positions(edit.model, tables, meshes) for tables in (edit.nominal, edit.current))
+    positions = np.where(np.abs(live - nominal) < _ROUNDING, nominal, live)
+    written = edit.notes.get("mesh positions")
+    return positions if written is None else np.where(np.isnan(written[:, meshes]), positions, written[:, meshes])
+
+
+def _compiled_positions(edit: Edit, meshes: Ints, declared: Floats) -> Floats:
+    """Return `geom_pos` for declared positions. It is a change from the nominal, so a null shift changes no bit."""
+    model = edit.model
+    turned = _mesh_centres(model, edit.current, meshes) - _mesh_centres(model, edit.nominal, meshes)
+    return edit.nominal("geom_pos")[:, meshes] + (declared - _declared_positions(model, edit.nominal, meshes)) + turned
+
+
+class GeomPosition(Binding):
+    """A geom's `pos` as the MJCF gives it. For a mesh, the compiled field also holds the offset of its centre."""
+
+    def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
+        positions, is_mesh = super().get(model, tables, entities), _is_mesh(model, entities)
+        if is_mesh.any():
+            declared = _declared_positions(model, tables, entities[is_mesh])
+            positions = np.broadcast_to(positions, (len(declared), *positions.shape[1:])).copy()
+            positions[:, is_mesh] = declared
+        return positions
+
+    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
+        is_mesh = _is_mesh(edit.model, entities)
+        super().put(edit, entities[~is_mesh], components, values[:, ~is_mesh])
+        if is_mesh.any():
+            meshes = entities[is_mesh]
+            declared = _positions_so_far(edit, meshes)
+            declared[..., components] = values[:, is_mesh]
+            written = edit.notes.setdefault("mesh positions", np.full_like(edit.current(self.field), np.nan))
+            written[:, meshes[:, None], components] = values[:, is_mesh]
+            super().put(edit, meshes, components, _compiled_positions(edit, meshes, declared)[..., components])
+
+
+class GeomOrientation(Orientation):
+    """A geom's `quat` as the MJCF gives it. For a mesh, the compiled field also holds its principal axes."""
+
+    def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
+        quaternions, is_mesh = super().get(model, tables, entities), _is_mesh(model, entities)
+        if is_mesh.any():
+            quaternions[:, is_mesh] = _declared_orientations(model, tables, entities[is_mesh])
+        return quaternions
+
+    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
+        model, is_mesh = edit.model, _is_mesh(edit.model, entities)
+        super().put(edit, entities[~is_mesh], components, values[:, ~is_mesh])
+        if is_mesh.any():
+            meshes = entities[is_mesh]
+            positions, nominal = _positions_so_far(edit, meshes), _declared_orientations(model, edit.nominal, meshes)
+            declared = self.completed(nominal, components, values[:, is_mesh])
+            compiled = _product(declared, model.mesh_quat[model.geom_dataid[meshes]])
+            is_nominal = (declared == nominal).all(axis=-1, keepdims=True)
+            edit.set(self.field, meshes, np.where(is_nominal, edit.nominal(self.field)[:, meshes], compiled))
+            # The mesh turns about the geom's declared origin, so its centre moves.
+            edit.follow("geom_pos", meshes, _compiled_positions(edit, meshes, positions))
+
+
+class GeomColour(Binding):
+    """The colour that a geom shows: its own, or else its material's."""
+
+    def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
+        own, materials = tables(self.field)[:, entities], model.geom_matid[entities]
+        inherits = ((materials >= 0) & (own == NO_COLOUR).all(axis=-1))[..., None]
+        return np.where(inherits, tables("mat_rgba")[:, materials], own) if inherits.any() else own
+
+    def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
+        has_material = edit.model.geom_matid[entities] >= 0
+        super().put(edit, entities[~has_material], components, values[:, ~has_material])
+        if has_material.any():
+            geoms = entities[has_material]
+            own, nominal = edit.current(self.field)[:, geoms], self.get(edit.model, edit.nominal, geoms)
+            colours = np.where((own == NO_COLOUR).all(axis=-1, keepdims=True), nominal, own)
+            colours[..., components] = values[:, has_material]
+            is_nominal = (colours == nominal).all(axis=-1, keepdims=True)
+            # A geom that is meant to be exactly this grey would show its material.
+            colours[(colours == NO_COLOUR).all(axis=-1), 0] += np.finfo(np.float32).eps
+            colours = np.where(is_nominal, edit.nominal(self.field)[:, geoms], colours)
+            edit.follow(self.field, geoms, colours)
+            edit.set(self.field, geoms, colours[..., components], components)

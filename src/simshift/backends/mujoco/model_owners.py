@@ -1,0 +1,116 @@
+"""Where each family of environments keeps its MuJoCo model, and the little else that we need of it."""
+
+from functools import cached_property
+from typing import Any
+
+import mujoco
+
+from simshift.backends.mujoco.stability import Watch
+
+
+class ModelOwner:
+    """An object with `model` and `data`, as Gymnasium's tasks and Gymnasium-Robotics' robots are.
+
+    Attributes:
+        task: The object that owns the model.
+        rebuilder: The object and the method that compile a new model during a reset, if any do.
+        splits_steps: Whether a step starts from what the step before computed, and so misses a write between them.
+        starts_from_model: Whether a reset starts near the model's own pose, as far as is known.
+    """
+
+    rebuilder: tuple[Any, str] | None = None
+    splits_steps = False
+    starts_from_model = True
+
+    def __init__(self, env: Any) -> None:
+        self.env = self.task = env
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        return self.task.model
+
+    @property
+    def data(self) -> mujoco.MjData | None:
+        return self.task.data
+
+    @cached_property
+    def watch(self) -> Watch:
+        """What tells whether `data` has diverged."""
+        return Watch()
+
+    @property
+    def substeps_attribute(self) -> str | None:
+        """The task's attribute that holds the number of physics steps in a control step."""
+        return next((name for name in ("frame_skip", "n_substeps", "_n_sub_steps") if hasattr(self.task, name)), None)
+
+    def observe(self) -> Any:
+        """Return the environment's observation of the present state, where `_get_obs()` is not the way."""
+        return None
+
+
+class Maze(ModelOwner):
+    """Gymnasium-Robotics' mazes, which hold the task that moves."""
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.task = env, getattr(env, "point_env", None) or env.ant_env
+
+    def observe(self) -> Any:
+        inner = self.task._get_obs()
+        return self.env._get_obs(inner[0] if isinstance(inner, tuple) else inner)
+
+
+class DmControl(ModelOwner):
+    """A dm_control environment, bare or inside Shimmy's."""
+
+    splits_steps = True
+    starts_from_model = False
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.task = env, vars(env).get("_env", env)
+        if hasattr(self.task, "_recompile_physics_and_update_observables"):
+            self.rebuilder = (self.task, "_recompile_physics_and_update_observables")
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        return self.task.physics.model.ptr
+
+    @property
+    def data(self) -> mujoco.MjData:
+        return self.task.physics.data.ptr
+
+    def observe(self) -> Any:
+        if self.rebuilder:
+            self.task._observation_updater.reset(self.task.physics, self.task.random_state)
+            return dict(self.task._observation_updater.get_observation())
+        return None if self.task._flat_observation else dict(self.task.task.get_observation(self.task.physics))
+
+
+class Robosuite(ModelOwner):
+    """robosuite, whose `sim.model` and `sim.data` wrap MuJoCo's."""
+
+    starts_from_model = False
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        if hasattr(env, "_initialize_sim"):
+            self.rebuilder = (env, "_initialize_sim")
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        return getattr(self.task.sim.model, "_model", self.task.sim.model)
+
+    @property
+    def data(self) -> mujoco.MjData:
+        return getattr(self.task.sim.data, "_data", self.task.sim.data)
+
+
+def find_owner(env: Any) -> ModelOwner | None:
+    """Return the host that finds a MuJoCo model in an unwrapped environment, if one does."""
+    for kind in (Robosuite, Maze, ModelOwner, DmControl):
+        try:
+            host = kind(env)
+            if isinstance(host.model, mujoco.MjModel) and isinstance(host.data, mujoco.MjData):
+                return host
+        except (AttributeError, TypeError):
+            continue
+    return None

@@ -1,0 +1,156 @@
+"""One MuJoCo simulation as the backend and its capabilities share it: its fields, nominal values, task and MJCF."""
+
+import os
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import mujoco
+import numpy as np
+
+from simshift.backends.bundled import find_parameter
+from simshift.backends.mujoco import mocap_gain, selecting, state
+from simshift.backends.mujoco.binding import Details
+from simshift.backends.mujoco.conventions import conventions_of
+from simshift.backends.mujoco.edit import RECORDS, Edit, Record, record_of, take_nominals
+from simshift.backends.mujoco.entities import unique_names
+from simshift.backends.mujoco.field_store import BatchStore, FieldStore, ModelStore
+from simshift.backends.mujoco.model_owners import ModelOwner, find_owner
+from simshift.backends.mujoco.source import Source, replace_model, simple_body_error
+from simshift.backends.mujoco.table import BINDINGS, FIELDS, LACKING, binding_of, stage
+from simshift.backends.mujoco.versions import Batch
+from simshift.backends.selection import Selection, Write
+from simshift.core.arrays import Floats, Ints
+from simshift.spec.errors import ShiftError, UnknownParameterError, located
+from simshift.spec.validation import plain
+from simshift.spec.vocabulary import Parameter
+
+Mjcf: TypeAlias = str | os.PathLike[str] | mujoco.MjSpec
+
+
+def is_mujoco(sim: Any) -> bool:
+    """Return whether `sim` is a MuJoCo simulation, or holds one."""
+    if isinstance(sim, mujoco.MjModel | Batch) or isinstance(getattr(sim, "batch", None), Batch):
+        return True
+    return find_owner(sim) is not None
+
+
+def find_simulation(sim: Any, data: mujoco.MjData | None, mjcf: Mjcf | None) -> "Simulation":
+    """Return the simulation in an `MjModel`, a `Batch` or an unwrapped environment."""
+    if not is_mujoco(sim):
+        raise ShiftError(f"expected an MjModel, a Batch or an environment with one, got {type(sim).__name__}")
+    if data is not None and not (isinstance(sim, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
+        raise ShiftError("data must be an MjData, and goes only with an MjModel")
+    if isinstance(sim, mujoco.MjModel):
+        return Simulation(ModelStore(ModelOwner(SimpleNamespace(model=sim, data=data))), mjcf)
+    if isinstance(sim, Batch):
+        return Simulation(BatchStore(sim), mjcf)
+    if isinstance(getattr(sim, "batch", None), Batch):
+        return Simulation(BatchStore(sim.batch), mjcf, sim, getattr(sim, "template", None))
+    owner = find_owner(sim)
+    assert owner
+    return Simulation(ModelStore(owner), mjcf, owner.task, owner.task)
+
+
+class Simulation:
+    """A model's fields, with what is known about where the model came from.
+
+    Args:
+        mjcf: The model's source. By default it is taken from `template`.
+        task: The object that steps the model, or `None` if the user's own loop does.
+        template: The single environment that loaded the model, if there is one.
+
+    Attributes:
+        task_pose: The pose that the task's reset starts from, if the task keeps one.
+    """
+
+    def __init__(self, store: FieldStore, mjcf: Mjcf | None, task: Any = None, template: Any = None) -> None:
+        self.store, self.task = store, task
+        origin = mjcf or getattr(template, "fullpath", None)
+        self.source = None if origin is None else Source(origin)
+        poses: Iterator[Any] = (getattr(template, name, None) for name in ("init_qpos", "initial_qpos"))
+        self.task_pose: Floats | None = next((pose for pose in poses if np.shape(pose) == (store.model.nq,)), None)
+        self.task_places_bodies = self.task_pose is not None
+        gain = mocap_gain.nominal_gain(template) if template is not None and not store.model.nactuator else None
+        record = self.record
+        if gain is not None:
+            record.derived.setdefault(mocap_gain.NAME, gain)
+
+    def __getstate__(self) -> dict[str, Any]:
+        owner = self.store.owner
+        return {**vars(self), "shared": (self.record, owner and owner.data and state.LEDGERS.get(owner.data))}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        record, ledgers = vars(self).pop("shared")
+        RECORDS.setdefault(self.store.parameter_holder, record)
+        take_nominals(self.record, self.store, FIELDS)
+        if ledgers:
+            state.LEDGERS.setdefault(self.store.state_holder, ledgers)
+
+    @property
+    def record(self) -> Record:
+        """The nominal values of the current model. A model that the task has compiled anew has a record of its own."""
+        return record_of(self.store, FIELDS)
+
+    @property
+    def has_state(self) -> bool:
+        """Whether there is an `MjData` or a batch of states beside the model."""
+        return self.store.owner is None or self.store.owner.data is not None
+
+    @property
+    def is_on_warp(self) -> bool:
+        """Whether MuJoCo Warp simulates the model."""
+        return not isinstance(self.store, ModelStore | BatchStore)
+
+    def parameter(self, param: str) -> Parameter:
+        """Return the vocabulary's row for a parameter, or raise `UnknownParameterError`."""
+        if isinstance(param, str) and param in LACKING:
+            raise UnknownParameterError(f"param: MuJoCo has no {param!r}; {LACKING[param]}")
+        if param == "actuator_gear" and mocap_gain.NAME in self.record.derived:
+            return mocap_gain.PARAMETER
+        return find_parameter(param, list(BINDINGS))
+
+    def resolve(self, param: str, index: Any, component: Any, *, for_writing: bool) -> Selection:
+        """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
+        parameter, model, record = self.parameter(param), self.store.model, self.record
+        binding = binding_of(parameter)
+        binding.install(model, record, self.store.num_worlds, self.source)
+        conventions = conventions_of(model, record, self.source)
+        fixed_damping = np.zeros(model.nactuator, dtype=bool)
+        if for_writing and param in ("actuator_kp", "joint_kp") and conventions.damping_ratio.any():
+            fixed_damping = selecting.edited_damping(record, self.store.table("actuator_biasprm"), conventions)
+        with located(param):
+            return selecting.select(
+                model,
+                record,
+                parameter,
+                binding,
+                plain(index),
+                component,
+                for_writing=for_writing,
+                source=self.source,
+                details=Details(np.zeros(0, dtype=bool), conventions, fixed_damping, not self.is_on_warp),
+            )
+
+    def select_bodies(self, index: Any) -> Selection:
+        """Resolve the bodies of a push or a kick."""
+        try:
+            return self.resolve("body_pos", index, None, for_writing=False)
+        except ShiftError as error:
+            raise ShiftError(str(error).replace("body_pos: index", "params.body", 1)) from None
+
+    def edit(self, worlds: Ints, writes: Sequence[Write] = ()) -> Edit:
+        """Return an edit of some worlds with the writes staged. The simulator is unchanged until its `commit`."""
+        edit = Edit(self.store, self.record, worlds)
+        return stage(edit, writes) if writes else edit
+
+    def recompile_as_general(self, bodies: Ints) -> None:
+        """Compile the task's model again without MuJoCo's 'simple body' shortcut for these bodies."""
+        task, model, record = self.store.owner and self.task, self.store.model, self.record
+        # A task's model can be replaced. One that the user holds cannot, because they would not notice.
+        general = self.source and hasattr(task, "fullpath") and self.source.without_simple_bodies(model, bodies)
+        if not general:
+            raise simple_body_error([unique_names(model, "body")[body] for body in bodies])
+        replace_model(task, general)
+        RECORDS[general] = record

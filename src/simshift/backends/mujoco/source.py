@@ -1,0 +1,140 @@
+"""The MJCF behind a model, for the things that a compiled model cannot tell or do."""
+
+import copy
+import os
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from simshift.core.arrays import Bools, Floats, Ints
+from simshift.spec.errors import ShiftError
+
+
+class DeclaredMasses(NamedTuple):
+    """What the compiler has made the bodies' masses from.
+
+    Attributes:
+        masses: Each geom's declared mass; NaN if it has none, and 0 if the compiler ignores the geom.
+        densities: Each geom's declared density, likewise.
+        shells: The geoms whose mass lies on their surface.
+        explicit: The bodies that take their mass from an <inertial> element.
+        bounds: The compiler's `boundmass` and `boundinertia`.
+    """
+
+    masses: Floats
+    densities: Floats
+    shells: Bools
+    explicit: Bools
+    bounds: tuple[float, float]
+
+
+class Source:
+    """An MJCF file or an `MjSpec`."""
+
+    def __init__(self, origin: str | os.PathLike[str] | mujoco.MjSpec) -> None:
+        self._origin = origin
+
+    def parse(self) -> mujoco.MjSpec | None:
+        """Return a private spec that is not compiled yet, or `None` if the file can no longer be read."""
+        try:
+            if isinstance(self._origin, mujoco.MjSpec):
+                return self._origin.copy()
+            return mujoco.MjSpec.from_file(os.fspath(self._origin))
+        except ValueError:
+            return None
+
+    def open(self, model: mujoco.MjModel) -> tuple[mujoco.MjSpec, mujoco.MjModel] | None:
+        """Return a private spec and its model, unless they no longer describe `model`."""
+        spec = self.parse()
+        if spec is None:
+            return None
+        try:
+            compiled = spec.compile()
+        except ValueError:
+            return None
+        same = all(getattr(compiled, size) == getattr(model, size) for size in ("nq", "nu", "nbody", "ngeom", "names"))
+        return (spec, compiled) if same else None
+
+    def declared_masses(self, model: mujoco.MjModel) -> DeclaredMasses | None:
+        """Return what the MJCF says about each geom's mass."""
+        opened = self.open(model)
+        if opened is None:
+            return None
+        spec, compiler = opened[0], opened[0].compiler
+        masses, densities, shells = np.zeros(model.ngeom), np.zeros(model.ngeom), np.zeros(model.ngeom, dtype=bool)
+        first, last = compiler.inertiagrouprange
+        explicit = _explicit_inertials(spec)
+        for geom in spec.geoms:
+            if first <= geom.group <= last and not explicit[model.geom_bodyid[geom.id]]:
+                masses[geom.id], densities[geom.id] = geom.mass, geom.density
+            shells[geom.id] = geom.typeinertia == mujoco.mjtGeomInertia.mjINERTIA_SHELL
+        return DeclaredMasses(masses, densities, shells, explicit, (compiler.boundmass, compiler.boundinertia))
+
+    def explicit_inertials(self, model: mujoco.MjModel) -> Bools | None:
+        """Return which bodies take their mass from an <inertial> element."""
+        opened = self.open(model)
+        return None if opened is None else _explicit_inertials(opened[0])
+
+    def without_simple_bodies(self, model: mujoco.MjModel, bodies: Ints) -> mujoco.MjModel | None:
+        """Compile `model` again with `simple="false"` on `bodies`, keeping every edit made since."""
+        opened = self.open(model)
+        if opened is None:
+            return None
+        spec, original = opened
+        relaxed = (original.body_simple > 0) & (model.body_simple == 0)
+        relaxed[bodies] = True
+        for body in spec.bodies:
+            if relaxed[body.id]:
+                body.simple = False
+        fresh = spec.compile()
+        edited = {}
+        for field in dir(model):
+            value = None if field.startswith("_") else getattr(model, field)
+            differs = isinstance(value, np.ndarray) and not np.array_equal(value, getattr(original, field))
+            if differs and not field.startswith(("body_simple", "dof_simplenum", "M_", "map")):
+                getattr(fresh, field)[...] = edited[field] = value
+        for field in dir(model.opt):
+            if not field.startswith("_") and not callable(getattr(model.opt, field)):
+                setattr(fresh.opt, field, getattr(model.opt, field))
+        fresh.vis.global_.offwidth = model.vis.global_.offwidth
+        fresh.vis.global_.offheight = model.vis.global_.offheight
+        mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
+        # The refresh has overwritten the constants that the task set by hand.
+        for field in edited.keys() & mujoco.MjModel._setconst_outputs:
+            getattr(fresh, field)[...] = edited[field]
+        return fresh
+
+
+def _explicit_inertials(spec: mujoco.MjSpec) -> Bools:
+    overruled = spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
+    explicit = np.zeros(len(spec.bodies), dtype=bool)
+    for body in spec.bodies:
+        # A body that was built in code has a centre of mass of its own, but not always the flag.
+        declared = body.explicitinertial or not np.isnan(body.ipos[0])
+        explicit[body.id] = declared and not (overruled and body.geoms)
+    return explicit
+
+
+def replace_model(task: Any, model: mujoco.MjModel) -> None:
+    """Put a model of the same robot in a Gymnasium task's place, keeping the state."""
+    kind = mujoco.mjtState.mjSTATE_INTEGRATION
+    state = np.empty(mujoco.mj_stateSize(task.model, kind))
+    mujoco.mj_getState(task.model, task.data, state, kind)
+    task.model, task.data = model, mujoco.MjData(model)
+    mujoco.mj_setState(model, task.data, state, kind)
+    mujoco.mj_forward(model, task.data)
+    renderer = getattr(task, "mujoco_renderer", None)
+    if renderer is not None:
+        renderer.close()
+        task.mujoco_renderer = renderer = copy.copy(renderer)
+        renderer.model, renderer.data, renderer.viewer, renderer._viewers = model, task.data, None, {}
+
+
+def simple_body_error(names: list[str]) -> ShiftError:
+    """The error for moving the inertial frame of bodies that were compiled with it fixed."""
+    return ShiftError(
+        f"MuJoCo compiled {', '.join(map(repr, names))} as 'simple', which ties the centre of mass and the "
+        'axes of inertia to the body\'s frame. Add simple="false" to that <body> in the MJCF '
+        "(in an MjSpec: body.simple = False)."
+    )

@@ -1,0 +1,87 @@
+"""Writes to the state: external forces, kicks and noise."""
+
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import mujoco
+import numpy as np
+
+from simshift.backends.kicks import kick_gains
+from simshift.backends.mujoco.field_store import FieldStore
+from simshift.backends.selection import Selection
+from simshift.core.arrays import Floats, Ints
+
+_QUATERNION_OFFSETS = {int(mujoco.mjtJoint.mjJNT_FREE): 3, int(mujoco.mjtJoint.mjJNT_BALL): 0}
+
+
+@dataclass
+class _Ledger:
+    """The forces on one body in each world, so that pushes add to each other and to the task's own."""
+
+    own: Floats
+    written: Floats
+    pushes: dict[str, Floats] = field(default_factory=dict)
+
+
+LEDGERS: WeakKeyDictionary[object, dict[int, _Ledger]] = WeakKeyDictionary()
+
+
+def hold_force(store: FieldStore, worlds: Ints, body: int, forces: Floats, source: str, applied: bool) -> None:
+    """Replace the force that `source` holds on a body. With `applied`, a restored state may hold it already."""
+    live = store.state("xfrc_applied")[:, body, :3]
+    ledgers = LEDGERS.setdefault(store.state_holder, {})
+    if body not in ledgers:
+        ledgers[body] = _Ledger(np.zeros(live.shape), np.zeros(live.shape))
+    ledger = ledgers[body]
+    if source not in ledger.pushes:
+        ledger.pushes[source] = np.zeros(live.shape)
+    ledger.pushes[source][worlds] = forces
+    # Whatever differs from our last write is the task's doing: a force of its own, a reset, a restored state.
+    intact = live[worlds] == ledger.written[worlds]
+    if not applied:
+        ledger.own[worlds] = np.where(intact, ledger.own[worlds], live[worlds])
+    pushed = sum(ledger.pushes[key][worlds] for key in sorted(ledger.pushes))
+    ledger.written[worlds] = ledger.own[worlds] + pushed
+    restored = applied and ~intact
+    live[worlds] = np.where(restored, live[worlds], ledger.written[worlds])
+
+
+def kicked_dofs(model: mujoco.MjModel, bodies: Selection) -> tuple[Ints, Floats]:
+    """Return the dofs by which the bodies move through the world, and the (dofs, 3) gains of a kick on them."""
+    data, jacobian = mujoco.MjData(model), np.zeros((3, model.nv))
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    turning = np.zeros_like(jacobian)
+    dofs, gains = [], []
+    for body, name in zip(bodies.entities, bodies.names, strict=True):
+        mujoco.mj_jacBody(model, data, jacobian, turning, body)
+        # An axis that follows a turning dof has no fixed direction in the world.
+        sliding = (jacobian.any(axis=0) & ~np.logical_or.accumulate(turning.any(axis=0))).nonzero()[0]
+        gains.append(kick_gains(jacobian[:, sliding].T, name))
+        dofs.append(sliding)
+    # Bodies of one robot share its dofs, and it is kicked once.
+    unique, first = np.unique(np.concatenate(dofs), return_index=True)
+    return unique, np.concatenate(gains)[first]
+
+
+def quaternion_columns(model: mujoco.MjModel) -> Ints:
+    """Return the (n, 4) addresses of the quaternions in `qpos`."""
+    firsts = [model.jnt_qposadr[model.jnt_type == kind] + offset for kind, offset in _QUATERNION_OFFSETS.items()]
+    return np.concatenate(firsts)[:, None] + np.arange(4)
+
+
+def perturb(store: FieldStore, worlds: Ints, positions: Floats | None, velocities: Floats | None) -> None:
+    """Add (worlds, nq) and (worlds, nv) noise to the state. Quaternions stay unit."""
+    model = store.model
+    if positions is not None:
+        qpos = store.state("qpos")[worlds] + positions
+        noisy = np.reshape(positions.any(axis=1), (-1, 1, 1))
+        columns = quaternion_columns(model)
+        if columns.size:
+            quaternions = np.ascontiguousarray(qpos[:, columns])
+            qpos[:, columns] /= np.where(noisy, np.linalg.norm(quaternions, axis=-1, keepdims=True), 1.0)
+        store.state("qpos")[worlds] = qpos
+    if velocities is not None:
+        store.state("qvel")[worlds] += velocities
+    if positions is not None or velocities is not None:
+        store.forward(worlds)

@@ -1,0 +1,141 @@
+"""Where each parameter of the vocabulary lives in a MuJoCo model."""
+
+from collections.abc import Iterable
+
+import mujoco
+import numpy as np
+
+from simshift.backends.mujoco import mocap_gain, rules
+from simshift.backends.mujoco.actuators import TOTAL_FORCE_RANGES, ForceLimit, Gear, ServoGain
+from simshift.backends.mujoco.binding import Binding
+from simshift.backends.mujoco.contact_spring import ContactSpring
+from simshift.backends.mujoco.drives import DriveGain, driven_dof, driven_joint
+from simshift.backends.mujoco.edit import Edit, Tables
+from simshift.backends.mujoco.geom_mass import GeomMass, massive_geom
+from simshift.backends.mujoco.geoms import GeomColour, GeomOrientation, GeomPosition
+from simshift.backends.mujoco.inertia import INERTIAL_FIELDS
+from simshift.backends.mujoco.linked import (
+    BodyPosition,
+    FreePosition,
+    InverseMass,
+    Limit,
+    MassWithInertia,
+    Orientation,
+    PairFriction,
+    RestLength,
+)
+from simshift.backends.mujoco.reshaping import SCALED_FIELDS, BodyScale, PseudoInertia
+from simshift.backends.selection import Selection, Write
+from simshift.core.arrays import Floats
+from simshift.spec.vocabulary import Parameter
+
+_POSES = ("qpos0", "qpos_spring", "key_qpos", "key_mpos")
+_INHERITED = ("actuator_ctrlrange", "actuator_actrange")
+_KP = ServoGain("actuator_biasprm", 1, rules.position_servo, also=("actuator_gainprm",))
+_KD = ServoGain("actuator_biasprm", 2, rules.servo, also=("actuator_gainprm",))
+
+BINDINGS: dict[str, Binding] = {
+    "gravity": Binding("opt.gravity"),
+    "wind": Binding("opt.wind"),
+    "body_mass": Binding("body_mass", rule=rules.massive_body),
+    "dof_damping": Binding("dof_damping"),
+    "dof_frictionloss": Binding("dof_frictionloss"),
+    "geom_friction": Binding("geom_friction"),
+    "actuator_gear": Gear("actuator_gear", rows="actuator_outadr", also=("actuator_lengthrange",)),
+    "geom_size": Binding("geom_size", rule=rules.resizable_geom),
+    "geom_size_xyz": Binding("geom_size", rule=rules.resizable_geom),
+    "body_pos": BodyPosition("body_pos", rule=rules.real_body, also=_POSES),
+    "body_inertia": Binding("body_inertia", rule=rules.massive_body),
+    "body_pos_xyz": BodyPosition("body_pos", rule=rules.real_body, also=_POSES),
+    "geom_rgba": GeomColour("geom_rgba", also=("mat_rgba",)),
+    "mat_rgba": Binding("mat_rgba"),
+    "light_diffuse": Binding("light_diffuse"),
+    "light_ambient": Binding("light_ambient"),
+    "light_pos": Binding("light_pos"),
+    "cam_pos": Binding("cam_pos"),
+    "cam_quat": Orientation("cam_quat"),
+    "cam_fovy": Binding("cam_fovy"),
+    "freejoint_pos": FreePosition("qpos0", rule=rules.free_body),
+    "air_density": Binding("opt.density"),
+    "viscosity": Binding("opt.viscosity"),
+    "timestep": Binding("opt.timestep"),
+    "body_mass_inertia": MassWithInertia("body_mass", rule=rules.massive_body, also=("body_inertia",)),
+    "body_inverse_mass": InverseMass("body_mass", rule=rules.massive_body, also=("body_inertia",)),
+    "body_inertia_xyz": Binding("body_inertia", rule=rules.massive_body),
+    "body_com": Binding("body_ipos", rule=rules.movable_centre),
+    "body_pseudo_inertia": PseudoInertia("body_pseudo_inertia", rule=rules.rigid_body, also=INERTIAL_FIELDS),
+    "body_scale": BodyScale("body_scale", rule=rules.scalable_body, also=(*SCALED_FIELDS, "eq_data")),
+    "geom_friction_spin": Binding("geom_friction", 1),
+    "geom_friction_roll": Binding("geom_friction", 2),
+    "geom_mass": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS),
+    "geom_density": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS, as_density=True),
+    "geom_pos": GeomPosition("geom_pos", also=("geom_quat",)),
+    "geom_quat": GeomOrientation("geom_quat", also=("geom_pos",)),
+    "geom_margin": Binding("geom_margin"),
+    "geom_gap": Binding("geom_gap"),
+    "geom_adhesion": Binding("geom_adhesion"),
+    "geom_solref": Binding("geom_solref"),
+    "geom_solimp": Binding("geom_solimp"),
+    "geom_stiffness": ContactSpring("geom_solref", 0),
+    "geom_damping": ContactSpring("geom_solref", 1),
+    "pair_friction": PairFriction("pair_friction"),
+    "site_pos": Binding("site_pos"),
+    "dof_armature": Binding("dof_armature"),
+    "joint_stiffness": Binding("jnt_stiffness"),
+    "joint_spring_ref": Binding("qpos_spring", rule=rules.scalar_joint, rows="jnt_qposadr"),
+    "joint_limit_lower": Limit("jnt_range", 0, rules.limited_scalar_joint, also=_INHERITED),
+    "joint_limit_upper": Limit("jnt_range", 1, rules.limited_joint, also=_INHERITED),
+    "actuator_kp": _KP,
+    "actuator_kd": _KD,
+    "joint_kp": DriveGain("jnt_stiffness", rule=driven_joint, also=_KP.fields, servo=_KP),
+    "dof_kd": DriveGain("dof_damping", rule=driven_dof, also=_KD.fields, servo=_KD),
+    "actuator_force_limit": ForceLimit(
+        "actuator_forcerange", also=("actuator_forcelimited", *TOTAL_FORCE_RANGES.values())
+    ),
+    "tendon_stiffness": Binding("tendon_stiffness"),
+    "tendon_damping": Binding("tendon_damping"),
+    "tendon_rest_length": RestLength("tendon_lengthspring"),
+    "tendon_limit_lower": Limit("tendon_range", 0, rules.limited_tendon, also=_INHERITED, kind="tendon"),
+    "tendon_limit_upper": Limit("tendon_range", 1, rules.limited_tendon, also=_INHERITED, kind="tendon"),
+}
+
+_MOCAP_GAIN = mocap_gain.MocapGain(mocap_gain.NAME)
+
+
+def binding_of(parameter: Parameter) -> Binding:
+    """Return where a parameter lives."""
+    return _MOCAP_GAIN if parameter.name == mocap_gain.NAME else BINDINGS[parameter.name]
+
+
+def read(model: mujoco.MjModel, tables: Tables, selection: Selection) -> Floats:
+    """Return a selection's (worlds, entities, components) values."""
+    rows = binding_of(selection.parameter).get(model, tables, selection.entities)
+    return rows.take(selection.components, axis=-1).astype(np.float64, copy=False)
+
+
+def stage(edit: Edit, writes: Iterable[Write]) -> Edit:
+    """Add the writes to an edit in their order, and return it."""
+    for selection, values in writes:
+        if len(selection.entities):
+            values = np.broadcast_to(values, (edit.num_worlds, *selection.shape))
+            binding_of(selection.parameter).stage(edit, selection, values)
+    return edit
+
+
+# Whether these change the motion depends on which poses a robot reaches and what its task reads.
+SITUATIONAL = frozenset(
+    {"body_inertia", "site_pos", "actuator_force_limit", "tendon_rest_length"}
+    | {name for name in BINDINGS if "_limit_" in name}
+    | {name for name in BINDINGS if name.startswith(("geom_", "pair_")) and name not in ("geom_mass", "geom_density")}
+)
+
+FIELDS = sorted({field for binding in BINDINGS.values() for field in binding.fields})
+
+# The names of the vocabulary that MuJoCo cannot express, and what comes nearest.
+LACKING = {
+    "body_kinematic": "declare the body with mocap='true' in the MJCF",
+    "geom_restitution": "contacts bounce more as the 'dampratio' component of 'geom_solref' falls below 1",
+    "geom_compliance": "contacts yield more as 'geom_stiffness' falls",
+    "dof_velocity_limit": "'dof_damping' slows a joint",
+    "dof_friction_load": "'dof_frictionloss' is a friction that does not depend on the load",
+}

@@ -1,0 +1,182 @@
+"""A MuJoCo Warp model and its data behind the calls of the MuJoCo adapter's back ends."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import mujoco
+import mujoco_warp
+import numpy as np
+import warp as wp
+
+from simshift.backends.mujoco.field_store import model_field
+from simshift.backends.warp.arrays import downloaded, flat, refuse_in_capture
+from simshift.core.arrays import Ints
+from simshift.spec.errors import ShiftWarning, warn
+
+_STATE_FIELDS = ("qpos",)
+# Tasks edit this field at run time, such as to remove a weld's offset, and `set_const` writes it too.
+_EQUALITIES = "eq_data"
+# How far single precision may leave a derived number from the compiler's.
+_ROUNDING = wp.constant(1e-5)
+
+
+def _per_world(fields_of: type) -> set[str]:
+    return {field.name for field in dataclasses.fields(fields_of) if getattr(field.type, "shape", ())[:1] == ("*",)}
+
+
+# The fields that may have a value for each world, and those of them that `set_const` writes.
+PER_WORLD = frozenset(_per_world(mujoco_warp.Model) | {f"opt.{name}" for name in _per_world(mujoco_warp.Option)})
+DERIVED = tuple(
+    field for field in mujoco.MjModel._setconst_outputs if field in PER_WORLD and field != "tree_sleep_policy"
+)
+
+
+@wp.kernel(enable_backward=False)
+def _restore_others(changed: wp.array[wp.bool], before: wp.array2d[wp.float32], live: wp.array2d[wp.float32]) -> None:
+    world, position = wp.tid()
+    if not changed[world]:
+        live[world, position] = before[world, position]
+
+
+@wp.kernel(enable_backward=False)
+def _keep_edited_rows(
+    width: wp.int32, before: wp.array2d[wp.float32], derived: wp.array2d[wp.float32], live: wp.array2d[wp.float32]
+) -> None:
+    """Put back each row that was not what `set_const` had last derived, since the task has set it at run time."""
+    world, row = wp.tid()
+    is_edited = wp.bool(False)
+    for at in range(row * width, (row + 1) * width):
+        if wp.abs(before[world, at] - derived[world, at]) > _ROUNDING * (1.0 + wp.abs(derived[world, at])):
+            is_edited = True
+    for at in range(row * width, (row + 1) * width):
+        derived[world, at] = live[world, at]
+        if is_edited:
+            live[world, at] = before[world, at]
+
+
+class WarpStore:
+    """Fields get a row for each world when they are first needed. `model` is the `MjModel` that names things."""
+
+    owner = None
+    splits_steps = sleeps = False
+    constants = None
+
+    def __init__(self, model: Any, data: Any, original: mujoco.MjModel) -> None:
+        self.parameter_holder, self.state_holder = model.body_parentid, data.qpos
+        self.warp_model, self.data, self.model = model, data, copy.copy(original)
+        self.num_worlds: int = data.nworld
+        self.device = data.qpos.device
+        # Whether a graph is known to hold the model's present arrays and switches.
+        self.is_captured = False
+        self._scratch: Any = None
+        self._derived_equalities: wp.array | None = None
+        self._before: dict[str, wp.array] = {}
+        # A graph that was captured too early still points at these. It must not find freed memory there.
+        self._retired: list[wp.array] = vars(model).setdefault("_simshift_retired", [])
+
+    def _place(self, field: str) -> tuple[Any, str]:
+        if field in _STATE_FIELDS:
+            return self.data, field
+        return (self.warp_model.opt, field[4:]) if field.startswith("opt.") else (self.warp_model, field)
+
+    def array(self, field: str) -> wp.array:
+        """Return a field as the simulator holds it now."""
+        return getattr(*self._place(field))
+
+    def width(self, field: str) -> int:
+        """Return how many numbers a row of a field has on the device, which may be fewer than in the `MjModel`."""
+        return int(wp.types.type_size(self.array(field).dtype))
+
+    def expand(self, field: str) -> None:
+        """Give a field a row for each world, with the values that the worlds have now."""
+        array = self.array(field)
+        if len(array) != self.num_worlds:
+            refuse_in_capture(self.device, f"giving each world its own {field} allocates")
+            self.outdate_graphs(f"each world now has its own {field}, in a new array")
+            rows = array.numpy()[np.arange(self.num_worlds) % len(array)]
+            expanded = wp.array(rows, dtype=array.dtype, shape=(self.num_worlds, *array.shape[1:]), device=self.device)
+            # MuJoCo Warp's bridge to JAX goes by this mark.
+            expanded._is_batched = True
+            self._retired.append(array)
+            setattr(*self._place(field), expanded)
+
+    def outdate_graphs(self, change: str) -> None:
+        """Warn, if a graph has been captured, that it will not see a change to the model."""
+        if self.is_captured:
+            self.is_captured = False
+            warn(ShiftWarning(f"{change}, which the graphs captured so far do not see. Capture them again."))
+
+    def expand_derived(self) -> None:
+        """Make ready for `refresh_constants`."""
+        if self._scratch is None:
+            for field in (field for field in DERIVED if self.array(field).size):
+                self.expand(field)
+                self._before[field] = wp.empty_like(self._by_world(field))
+            with wp.ScopedDevice(self.device):
+                self._scratch = mujoco_warp.make_data(self.model, nworld=self.num_worlds, nconmax=1, njmax=1)
+            if _EQUALITIES in self._before:
+                self._derived_equalities = wp.zeros_like(self._before[_EQUALITIES])
+                # With no world marked, this only learns what `set_const` derives from the present model.
+                self.refresh_constants(wp.zeros(self.num_worlds, dtype=wp.bool, device=self.device))
+
+    def _by_world(self, field: str) -> wp.array:
+        return flat(self.array(field)).reshape((self.num_worlds, -1))
+
+    def refresh_constants(self, changed: wp.array) -> None:
+        """Derive the constants anew in the masked worlds. The others, and the state, keep every bit."""
+        for field, before in self._before.items():
+            wp.copy(before, self._by_world(field))
+        try:
+            with wp.ScopedDevice(self.device):
+                mujoco_warp.set_const(self.warp_model, self._scratch, restore=False)
+        except BaseException:
+            for field, before in self._before.items():
+                wp.copy(self._by_world(field), before)
+            raise
+        if self._derived_equalities is not None:
+            tables = [self._before[_EQUALITIES], self._derived_equalities, self._by_world(_EQUALITIES)]
+            wp.launch(
+                _keep_edited_rows, self.array(_EQUALITIES).shape, [self.width(_EQUALITIES), *tables], device=self.device
+            )
+        # It has no mask, and it rounds otherwise than the compiler did.
+        for field, before in self._before.items():
+            wp.launch(_restore_others, before.shape, [changed, before, self._by_world(field)], device=self.device)
+
+    def state(self, field: str) -> np.ndarray:
+        """Return a copy of a state field."""
+        return downloaded(getattr(self.data, field)).copy()
+
+    def table(self, field: str) -> np.ndarray:
+        """Return a copy of a field. Its world axis may have length 1 for all worlds."""
+        refuse_in_capture(self.device, "reading the model needs the host")
+        if field in _STATE_FIELDS:
+            return self.state(field)[..., None].astype(np.float64)
+        compiled = model_field(self.model, field)
+        if field not in PER_WORLD or not compiled.size:
+            return compiled
+        live = self.array(field).numpy()
+        live = live.reshape(len(live), -1, self.width(field))[
+            np.arange(self.num_worlds if len(live) > 1 else 1) % len(live)
+        ]
+        table = compiled.repeat(len(live), axis=0)
+        held = table[..., : live.shape[-1]]
+        # Where the device holds the compiled number, rounded, the compiled one is meant.
+        np.copyto(held, live, where=held.astype(np.float32) != live)
+        return table
+
+    def save(self, field: str, worlds: Ints, values: np.ndarray) -> None:
+        """Write whole rows of a field."""
+        self.expand(field)
+        array = self.array(field)
+        live = array.numpy().copy()
+        live[worlds] = values[..., : self.width(field)].reshape(len(worlds), *live.shape[1:])
+        array.assign(live)
+
+    def set_const(self, worlds: Ints) -> None:
+        """Refresh the derived constants and leave the state alone."""
+        self.expand_derived()
+        self.refresh_constants(wp.array(np.isin(np.arange(self.num_worlds), worlds), device=self.device))
+
+    def forward(self, worlds: Ints) -> None:
+        """Leave what follows from the state to the next step, since MuJoCo Warp would recompute all worlds."""

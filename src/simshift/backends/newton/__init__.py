@@ -1,0 +1,1 @@
+"""The backend for Newton's solvers."""

@@ -1,0 +1,158 @@
+"""A Newton model's parameter arrays and their nominal values, which all adapters on the model share."""
+
+from collections.abc import Collection
+from typing import Any
+from weakref import WeakKeyDictionary, proxy
+
+import numpy as np
+import warp as wp
+
+from simshift.backends.newton import followers
+from simshift.backends.newton.layout import Layout
+from simshift.backends.warp.arrays import downloaded, uploaded
+from simshift.backends.warp.scatter import SIZES
+from simshift.core.arrays import Floats, Ints
+
+# Parameters that the model has no array for. We keep one, and each stands for the model's array beside it.
+MOMENTS, KINEMATIC, ORIENTATION, SCALE = "our:moments", "our:kinematic", "our:orientation", SIZES
+_STANDS_FOR = {MOMENTS: "body_inertia", KINEMATIC: "body_flags", ORIENTATION: "shape_transform", SCALE: "body_mass"}
+
+_STORES: WeakKeyDictionary[Any, "Store"] = WeakKeyDictionary()
+# For each model, the values that it had before `prepare` changed some for the sake of the solver's construction.
+_DISPLACED: WeakKeyDictionary[Any, list[tuple[str, Ints, Floats]]] = WeakKeyDictionary()
+
+
+def model_array(model: Any, name: str) -> wp.array | None:
+    """Return a model's array, or `None` if it has none. A custom attribute is called `"namespace:name"`."""
+    namespace, _, attribute = name.rpartition(":")
+    return getattr(getattr(model, namespace, None) if namespace else model, attribute, None)
+
+
+def as_table(array: wp.array) -> np.ndarray:
+    """Copy an array to the host, as (rows, columns)."""
+    return downloaded(array).reshape(len(array), wp.types.type_size(array.dtype)).copy()
+
+
+def displace(model: Any, name: str, rows: Ints, value: float) -> None:
+    """Change some rows of a model array, but not what counts as their nominal values."""
+    array = model_array(model, name)
+    assert array is not None
+    table = array.numpy().copy()
+    _DISPLACED.setdefault(model, []).append((name, rows, table[rows].copy()))
+    table[rows] = value
+    array.assign(table)
+
+
+def store_of(model: Any, names: Collection[str]) -> "Store":
+    """Return the model's store, taking the nominal values of the named arrays if this is the first call."""
+    if model not in _STORES:
+        _STORES[model] = Store(proxy(model), names, _DISPLACED.pop(model, []))
+    return _STORES[model]
+
+
+class Store:
+    """The arrays that shifts write, by name.
+
+    Attributes:
+        nominal: Each as (rows, columns), before the first write.
+        positive_at_first: The arrays with a number above 0 when the first adapter was made, soon after the solver.
+        axes: (bodies, 3, 3): the principal axes of the nominal inertias, as columns.
+        touched: The positions in each flattened array that have been written.
+    """
+
+    def __init__(
+        self, model: Any, names: Collection[str], displaced: Collection[tuple[str, Ints, Floats]] = ()
+    ) -> None:
+        self.model, self.device, self.layout = model, model.device, Layout(model)
+        arrays = {name: model_array(model, name) for name in {*names, *_STANDS_FOR.values(), "body_inv_inertia"}}
+        self.nominal = {name: as_table(array) for name, array in arrays.items() if array is not None}
+        kinematic = self._kinematic_now()
+        self.positive_at_first = {name for name, table in self.nominal.items() if (table > 0).any()}
+        for name, rows, values in reversed(list(displaced)):
+            self.nominal[name][rows, 0] = values
+        moments, self.axes = _principal(self.nominal["body_inertia"].reshape(-1, 3, 3).astype(np.float64))
+        self.nominal[MOMENTS] = moments.astype(np.float32)
+        self.nominal[KINEMATIC] = (self.nominal["body_flags"] & followers.KINEMATIC != 0).astype(np.float32)
+        self.nominal[ORIENTATION] = self.nominal["shape_transform"][:, [6, 3, 4, 5]]
+        self.nominal[SCALE] = np.ones_like(self.nominal["body_mass"])
+        self.touched: dict[str, np.ndarray] = {}
+
+        def upload(name: str, dtype: Any) -> wp.array:
+            return uploaded(self.nominal[name].reshape(-1, *getattr(dtype, "_shape_", ())), dtype, self.device)
+
+        self._extra_arrays = {
+            MOMENTS: upload(MOMENTS, wp.vec3),
+            KINEMATIC: uploaded(kinematic, wp.float32, self.device),
+            ORIENTATION: upload(ORIENTATION, wp.vec4),
+            SCALE: upload(SCALE, wp.float32),
+        }
+        inertias = [upload(name, wp.mat33) for name in ("body_inertia", "body_inv_inertia")]
+        bounds = ["shape_type", "shape_collision_radius", "shape_collision_aabb_lower", "shape_collision_aabb_upper"]
+        # Each kernel with its constant inputs, and the names of the model's arrays that it gets after those.
+        self._followers = {
+            MOMENTS: (
+                followers.follow_moments,
+                [upload(MOMENTS, wp.vec3), uploaded(self.axes, wp.mat33, self.device), *inertias],
+                ["body_inertia", "body_inv_inertia"],
+            ),
+            KINEMATIC: (followers.follow_kinematic, [], ["body_flags"]),
+            ORIENTATION: (followers.follow_orientation, [upload(ORIENTATION, wp.vec4)], ["shape_transform"]),
+            "shape_scale": (
+                followers.follow_size,
+                [upload("shape_scale", wp.vec3), wp.clone(self.model.shape_collision_radius)],
+                bounds,
+            ),
+        }
+        self._applied = {name: wp.clone(self.find(name)) for name in self._followers}
+
+    def _kinematic_now(self) -> Floats:
+        return (self.layout.ints("body_flags") & followers.KINEMATIC != 0).astype(np.float64)
+
+    def find(self, name: str) -> wp.array:
+        """Return an array as it is now."""
+        return self._extra_arrays[name] if name in self._extra_arrays else model_array(self.model, name)
+
+    def table(self, name: str) -> np.ndarray:
+        """Return (rows, columns) values as the model holds them now."""
+        if name == MOMENTS:
+            return self.moments_of(self.table("body_inertia").reshape(-1, 3, 3))
+        if name == ORIENTATION:
+            return self.table("shape_transform")[:, [6, 3, 4, 5]]
+        return self._kinematic_now()[:, None] if name == KINEMATIC else as_table(self.find(name))
+
+    def moments_of(self, inertias: np.ndarray) -> np.ndarray:
+        """Return the moments of (bodies, 3, 3) tensors about the nominal principal axes."""
+        moments = np.einsum("bij,bik,bkj->bj", self.axes, inertias, self.axes)
+        # Turning a tensor there and back rounds.
+        held = as_table(self._extra_arrays[MOMENTS])
+        return np.where(np.abs(moments - held) <= 1e-6 * held.max(axis=-1, keepdims=True), held, moments)
+
+    @staticmethod
+    def model_name(name: str) -> str:
+        """Return the name of the model's array that an array is, or stands for."""
+        return _STANDS_FOR.get(name, name)
+
+    def flags(self, names: Collection[str]) -> int:
+        """Return the union of the notification flags that writes to these arrays call for."""
+        flags = 0
+        for name in names:
+            flags |= int(self.model.get_attribute_notify_flags(self.model_name(name)))
+        return flags
+
+    def follow(self, names: Collection[str]) -> None:
+        """Bring in line whatever follows these arrays."""
+        for name, (kernel, constants, outputs) in self._followers.items():
+            if name in names:
+                arguments = [self.find(name), self._applied[name], *constants, *map(self.find, outputs)]
+                wp.launch(kernel, len(arguments[0]), arguments, device=self.device)
+
+
+def _principal(inertias: Floats) -> tuple[Floats, Floats]:
+    """Return moments and axes: x, y and z for a diagonal tensor, and otherwise the largest moment first."""
+    moments, axes = np.linalg.eigh(inertias)
+    diagonals = np.einsum("bii->bi", inertias)
+    skew = np.abs(inertias - diagonals[:, :, None] * np.eye(3)).max(axis=(1, 2), initial=0.0)
+    plain = skew <= 1e-7 * diagonals.max(axis=-1, initial=0.0)
+    return np.where(plain[:, None], diagonals, moments[:, ::-1]), np.where(
+        plain[:, None, None], np.eye(3), axes[..., ::-1]
+    )

@@ -1,0 +1,152 @@
+"""`Backend`: what the engine needs from a simulator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from simshift.backends.capabilities import (
+    Diagnostics,
+    Kicks,
+    Prefetch,
+    Pushes,
+    Review,
+    Snapshots,
+    StateNoise,
+    Substeps,
+    TaskHooks,
+)
+from simshift.backends.limits import Limits
+from simshift.backends.selection import Selection, ValueRange, Write
+from simshift.backends.stepper import Stepper
+from simshift.core.arrays import Floats, Ints
+from simshift.spec.errors import ShiftError, ShiftWarning, UnsupportedError
+
+
+class Backend(ABC):
+    """Reads and writes the parameters of all worlds of one simulator.
+
+    The first eight methods are enough for every mode that shifts a parameter. The properties after them are the
+    capabilities, which `capabilities.py` describes. They are optional, and the engine looks them up once, at build.
+
+    Attributes:
+        can_read: Whether `read_selection` shows what the simulator uses, and not only what was last written.
+        knows_overlaps: Whether `footprint` notices two parameter names that write the same number.
+        may_lack_model: Whether the simulator may build its model only in its first reset.
+    """
+
+    num_worlds: int
+    can_read = True
+    knows_overlaps = True
+    may_lack_model = False
+
+    @abstractmethod
+    def list_params(self) -> list[str]:
+        """Return the names of the parameters that this simulator has."""
+
+    @abstractmethod
+    def select(self, param: str, index: Any = None, component: Any = None) -> Selection:
+        """Resolve an address to the numbers that a shift may write."""
+
+    def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
+        """Return the valid values of a selection. With `outright`, the values do not derive from the nominal ones."""
+        return Limits.of(selection)
+
+    @abstractmethod
+    def footprint(self, selection: Selection) -> set[Hashable]:
+        """Name the numbers that a write changes, so that the engine recognises overlapping shifts."""
+
+    def prepare(self, value_ranges: Sequence[ValueRange]) -> None:
+        """Make the simulator ready for these values, or raise `ShiftError`. This is the last call of a build."""
+        return
+
+    @abstractmethod
+    def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
+        """Carry out the writes in order, then refresh the derived values once. If one write fails, undo all."""
+
+    @abstractmethod
+    def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
+        """Return the values in use, as (worlds, entities, components)."""
+
+    def refresh_state(self) -> None:
+        """Recompute what follows from the state, after a write to the model."""
+        return
+
+    @property
+    def pushes(self) -> Pushes | None:
+        return None
+
+    @property
+    def kicks(self) -> Kicks | None:
+        return None
+
+    @property
+    def state_noise(self) -> StateNoise | None:
+        return None
+
+    @property
+    def substeps(self) -> Substeps | None:
+        return None
+
+    @property
+    def prefetch(self) -> Prefetch | None:
+        return None
+
+    @property
+    def review(self) -> Review | None:
+        return None
+
+    @property
+    def snapshots(self) -> Snapshots:
+        return Snapshots()
+
+    @property
+    def scatter(self) -> Any:
+        """The `WarpBackend` through which kernels write the parameters, or `None` if the simulator is not on Warp."""
+        return None
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return Diagnostics()
+
+    @property
+    def task(self) -> TaskHooks:
+        return TaskHooks()
+
+    def require(self, capability: str) -> Any:
+        """Return the capability of this name, or raise the error of `why_missing`. `"can_read"` is valid too."""
+        found = getattr(self, capability)
+        if not found:
+            raise self.why_missing(capability)
+        return found
+
+    def why_missing(self, capability: str) -> ShiftError:
+        """Return the error for a shift that needs a capability which is `None`."""
+        return UnsupportedError(f"this simulator has no support for {capability.replace('_', ' ')}; remove the shift")
+
+    def warnings_for(self, used: Collection[str]) -> list[ShiftWarning]:
+        """Return what the user should know, given that shifts use `"parameters"` or the capabilities named."""
+        return []
+
+    def stepper(self, timestep: float) -> Stepper:
+        """Return an object that steps this simulator for `check`. `timestep` is used if it has none of its own."""
+        raise UnsupportedError("simshift cannot step this simulator; give a Gymnasium environment that has it instead")
+
+    def select_for(self, value: Any, param: str, index: Any = None, component: Any = None) -> Selection:
+        """As `select`, but if `value` is a whole vector for a single entity, all components are selected."""
+        return select_for_value(self.select, value, param, index, component)
+
+    def nominal_of(self, param: str, index: Any = None) -> Floats:
+        """Return a parameter's nominal values for all entities that `index` addresses."""
+        return self.select(param, index).nominal
+
+
+def select_for_value(select: Any, value: Any, param: str, index: Any, component: Any) -> Selection:
+    """Carry out `Backend.select_for` with a given `select` function."""
+    selection: Selection = select(param, index, component)
+    parameter = selection.parameter
+    # On a global vector, RobustRLlib's index has already picked the components.
+    is_picked = component is not None or (parameter.kind == "world" and index is not None)
+    is_whole = isinstance(value, list | tuple | np.ndarray) and np.size(value) == parameter.width > 1
+    return select(param, index, "all") if is_whole and selection.single and not is_picked else selection

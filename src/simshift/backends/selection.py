@@ -1,0 +1,118 @@
+"""What the engine and an adapter hand each other: addressed numbers, and values for them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from simshift.core.arrays import Bools, Floats, Ints
+from simshift.spec.errors import ShiftError, ShiftWarning
+from simshift.spec.vocabulary import Parameter
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Some components of some entities of one parameter.
+
+    Values for it have the shape (worlds, entities, components). An axis of length 1 broadcasts.
+
+    Attributes:
+        entities: Positions in the simulator.
+        names: One for each entity, unique within its kind.
+        nominal_rows: Nominal values with all of the parameter's components, selected or not.
+        single: Whether the index stood for one entity, so that users' values have no entity axis.
+        kept: Which of the addressed entities can be shifted, and so are among `entities`.
+        warnings: What the user should know about the others.
+        handle: Anything else that the adapter needs in order to find these numbers again.
+        groups: Under "body" and "joint", the name of the one that each entity belongs to, where that is known.
+    """
+
+    parameter: Parameter
+    entities: Ints
+    names: tuple[str, ...]
+    components: Ints
+    nominal_rows: Floats
+    single: bool
+    kept: Bools
+    warnings: tuple[ShiftWarning, ...] = ()
+    handle: Any = None
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of entities and of components."""
+        return len(self.entities), len(self.components)
+
+    @cached_property
+    def nominal(self) -> Floats:
+        """The nominal values. The world axis has length 1 where all worlds agree."""
+        return self.nominal_rows[..., self.components]
+
+    def nominal_in(self, worlds: Ints) -> Floats:
+        """The nominal values, fit to broadcast against values for `worlds`."""
+        return self.nominal if len(self.nominal) == 1 else self.nominal[worlds]
+
+    def fit(self, value: Any, field: str) -> Floats:
+        """Shape a user's number or list to (1, entities or 1, components or 1)."""
+        try:
+            array = np.array(value, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise ShiftError(f"{field}: expected a number or a list of numbers, got {value!r}") from None
+        entities, components = self.shape
+        if array.size == 1:
+            return array.reshape(1, 1, 1)
+        if array.shape == (components,):
+            return array.reshape(1, 1, components)
+        if array.shape in ((len(self.kept),), (len(self.kept), components)):
+            array = array[self.kept]
+        if array.shape in ((entities,), (entities, components)):
+            return array.reshape(1, entities, components if array.ndim == 2 else 1)
+        accepted = ["one number"]
+        accepted += [f"{components} (one per component)"] if components > 1 else []
+        accepted += [f"{len(self.kept)} (one per {self.parameter.kind})"] if len(self.kept) > 1 else []
+        raise ShiftError(f"{field}: got values of shape {array.shape}; give {' or '.join(accepted)}")
+
+    def present(self, values: Floats) -> Floats:
+        """Drop the entity and component axes that the user did not ask for."""
+        if len(self.components) == 1:
+            values = values[..., 0]
+        return values[:, 0] if self.single else values
+
+
+class Write(NamedTuple):
+    """Values for a selection."""
+
+    selection: Selection
+    values: Floats
+
+
+class Prepared(Protocol):
+    """Writes that an adapter has worked out ahead, one for each row."""
+
+    def write(self, worlds: Ints, rows: Ints) -> bool:
+        """Give each world its row; or return `False`, and change nothing, if the rows are out of date."""
+
+    def is_intact(self, worlds: Ints) -> bool:
+        """Whether the simulator still has what was last written."""
+
+    def last_written(self, worlds: Ints, selection: Selection) -> Floats:
+        """Return what a selection read right after the last write."""
+
+
+class ValueRange(NamedTuple):
+    """The least and greatest values that a shift gives a selection, each (entities, components)."""
+
+    selection: Selection
+    low: Floats
+    high: Floats
+
+    @property
+    def changed(self) -> Bools:
+        """Where the values can differ from the nominal ones."""
+        return (self.low != self.selection.nominal) | (self.high != self.selection.nominal)
+
+    @property
+    def changed_rows(self) -> Bools:
+        """For each entity, whether any of its values can differ from the nominal ones."""
+        return np.asarray(self.changed.any(axis=(0, 2)))

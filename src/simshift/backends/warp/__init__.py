@@ -1,0 +1,1 @@
+"""The kernels that the MuJoCo Warp and Newton backends share."""

@@ -1,0 +1,1 @@
+"""Curricula change the ranges of shifts during training, according to the results of episodes."""

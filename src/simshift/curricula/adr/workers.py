@@ -1,0 +1,118 @@
+"""ADR's `Planner`. It gives each episode a role and draws, and passes its result on to the ranges."""
+
+import math
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from simshift.core.arrays import Floats, Ints, Keys
+from simshift.core.streams import Stream, as_keys, derive_key, text_key
+from simshift.curricula.adr.draws import RangeUser
+from simshift.curricula.adr.ranges import Ranges
+from simshift.spec import pickles
+
+ROLLOUT, UNCOUNTED = -1, -2
+
+
+class Workers:
+    """A worker is a world. A boundary worker tests one bound of one range, and a rollout worker draws from all ranges.
+
+    A plan is a pure function of the seed, the world's last reset seed, the episodes since, and the ranges.
+
+    Attributes:
+        roles: For each world's running episode, the bound that it tests, `ROLLOUT` or `UNCOUNTED`.
+        planned: The planned (worlds, *draw_shape) draws by label.
+        values: The running episodes' values for the task's own code, by name.
+        version: Counts the changes to the plans.
+    """
+
+    def __init__(
+        self,
+        ranges: Ranges,
+        sources: Sequence[RangeUser],
+        num_worlds: int,
+        shapes: Mapping[str, tuple[int, ...]],
+        seed: int | None,
+    ) -> None:
+        self._ranges = ranges
+        self.all_worlds = np.arange(num_worlds)
+        self._root = text_key(f"adr|{seed or 0}")
+        self.keys = self._keys_for(
+            [(secrets.randbits(64) if seed is None else seed) + world for world in range(num_worlds)]
+        )
+        self.episodes = np.zeros(num_worlds, dtype=np.int64)
+        self.roles, self._planned_roles = np.full((2, num_worlds), UNCOUNTED)
+        self._moves, self._planned_moves = np.zeros((2, num_worlds), dtype=np.int64)
+        self._plans = [(it, np.zeros((num_worlds, *(shapes[it.key] if it.shift else ())))) for it in sources]
+        self.planned = {source.key: plan for source, plan in self._plans if source.shift}
+        self.values = {source.key: np.full(num_worlds, np.nan) for source in sources if not source.shift}
+        self.version = 0
+        self.plan(self.all_worlds)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.versioned(vars(self) | {"_plans": [(tuple(source), plan) for source, plan in self._plans]})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = pickles.current("Workers", state)
+        vars(self).update(state, _plans=[(RangeUser(*source), plan) for source, plan in state["_plans"]])
+
+    def _keys_for(self, seeds: Sequence[int]) -> Keys:
+        return derive_key(as_keys(self._root), as_keys([seed % 2**64 for seed in seeds]))
+
+    @contextmanager
+    def reseeded(self, worlds: Ints, seeds: Sequence[int | None] | None) -> Iterator[None]:
+        """Start the streams anew in those of `worlds` that have a seed, unless the reset inside is refused.
+
+        `seeds` has an entry for every world.
+        """
+        seeded = {world: seed for world in worlds.tolist() if seeds and (seed := seeds[world]) is not None}
+        earlier = self.keys[worlds], self.episodes[worlds]
+        if seeded:
+            self.keys[list(seeded)], self.episodes[list(seeded)] = self._keys_for(list(seeded.values())), 0
+            self.plan(worlds)
+        try:
+            yield
+        except BaseException:
+            self.keys[worlds], self.episodes[worlds] = earlier
+            self.plan(worlds)
+            raise
+
+    def plan(self, worlds: Ints) -> None:
+        """Draw the next episode of each of `worlds` from the ranges as they stand."""
+        ranges, stream = self._ranges, Stream(self.keys[worlds]).at(self.episodes[worlds])
+        roles, movable = np.full(len(worlds), ROLLOUT), ranges.movable
+        if len(movable):
+            chance, choice = stream.uniform(2).T
+            roles = np.where(
+                chance < ranges.settings.boundary_fraction, movable[(choice * len(movable)).astype(int)], roles
+            )
+        self._planned_roles[worlds], self._planned_moves[worlds] = roles, ranges.moves[roles]
+        for source, plan in self._plans:
+            lower, shape = 2 * source.position, plan.shape[1:]
+            u = stream.at(text_key(source.stream)).uniform(math.prod(shape))
+            plan[worlds] = source.draw(u, *ranges.of(source.position)).reshape(len(worlds), *shape)
+            if (testing := roles // 2 == source.position).any():
+                ends = source.snap(np.array(source.ends(ranges.tested_at(lower), ranges.tested_at(lower + 1)), float))
+                plan[worlds[testing]] = ends[roles[testing] - lower].reshape(-1, *[1] * len(shape))
+        self.version += 1
+
+    def begin(self, worlds: Ints, pinned: Sequence[str] = ()) -> None:
+        """Note that the planned episodes run now. One in which the user has `pinned` our labels does not count."""
+        self.roles[worlds] = UNCOUNTED if self.planned.keys() & pinned else self._planned_roles[worlds]
+        self._moves[worlds] = self._planned_moves[worlds]
+        for source, plan in self._plans:
+            if source.shift is None:
+                self.values[source.key][worlds] = plan[worlds]
+        self.episodes[worlds] += 1
+
+    def finish(self, worlds: Ints, objectives: Floats) -> tuple[Floats, bool]:
+        """Count ended episodes, each once. Return the rollout workers' results, and whether a bound moved."""
+        roles = self.roles[worlds]
+        self.roles[worlds] = UNCOUNTED
+        counts = (roles >= 0) & (self._moves[worlds] == self._ranges.moves[roles])
+        stream = Stream(self.keys[worlds[:1]]).at(self.episodes[worlds[:1]]).at(0)
+        moved = bool(counts.any()) and self._ranges.add(roles[counts], objectives[counts], stream)
+        return objectives[roles == ROLLOUT], moved

@@ -1,0 +1,1 @@
+"""The shifts that act on a simulator, with one file for each kind."""

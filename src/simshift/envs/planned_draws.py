@@ -1,0 +1,51 @@
+"""Hands a curriculum's draws to the shifts of a vector environment, wherever in it those shifts run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from simshift.core.arrays import Floats
+from simshift.envs.layer import layers_of, shifts_of
+from simshift.envs.signal_tasks import VectorTask
+from simshift.spec.checked import Shift
+
+
+def shifts_by_member(envs: VectorEnv[Any, Any, Any]) -> list[list[Shift]]:
+    """Return all shifts that act on each single environment inside. Without such members, return one list."""
+    members: Sequence[list[Shift]] = VectorTask(envs).of_members("_all_shifts") or [[]]
+    return [[*inside, *shifts_of(envs)] for inside in members]
+
+
+def member_draw_shapes(envs: VectorEnv[Any, Any, Any]) -> dict[str, tuple[int, ...]]:
+    """Return the shape of one world's draw by label, for the shifts that run inside single environments."""
+    return {label: draws.shape[1:] for label, draws in (VectorTask(envs).of_members("_draws") or [{}])[0].items()}
+
+
+def draw_shapes(envs: VectorEnv[Any, Any, Any]) -> dict[str, tuple[int, ...]]:
+    """As `member_draw_shapes`, for all shifts."""
+    outside = {label: draws.shape[1:] for layer in layers_of(envs)[-1:] for label, draws in layer._draws.items()}
+    return member_draw_shapes(envs) | outside
+
+
+def sampled_labels(envs: VectorEnv[Any, Any, Any]) -> list[str]:
+    """Return the labels of the shifts that take external samples."""
+    outside = [label for layer in layers_of(envs)[-1:] for label in layer._sampled_labels]
+    return [*(VectorTask(envs).of_members("_sampled_labels") or [[]])[0], *outside]
+
+
+def claim_labels(envs: Any, labels: tuple[str, ...], in_members: Sequence[str]) -> None:
+    """Record that a curriculum draws for these labels. `in_members` are those that run inside single environments."""
+    for layer in layers_of(envs)[-1:]:
+        layer._curriculum_labels = labels
+    if in_members:
+        envs.unwrapped.set_attr("_curriculum_labels", [labels] * envs.num_envs)
+
+
+def plan_draws(envs: Any, values: Mapping[str, Floats], in_members: Sequence[str]) -> None:
+    """Give each world its row of `values` for its next episode."""
+    for layer in layers_of(envs)[-1:]:
+        layer._planned_draws = values
+    if in_members:
+        rows = [{label: values[label][[world]] for label in in_members} for world in range(envs.num_envs)]
+        envs.unwrapped.set_attr("_planned_draws", rows)

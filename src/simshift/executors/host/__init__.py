@@ -1,0 +1,1 @@
+"""The executors that compute with NumPy, on the host (the CPU)."""

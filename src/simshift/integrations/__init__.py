@@ -1,0 +1,1 @@
+"""Connections to training libraries. No module here imports another."""

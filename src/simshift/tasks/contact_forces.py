@@ -1,0 +1,43 @@
+"""`cfrc_ext` for the worlds of a batch, exactly as Gymnasium's tasks compute it after a step."""
+
+import mujoco
+import numpy as np
+
+from simshift.backends.mujoco.versions import Batch
+from simshift.core.arrays import Ints
+
+
+class ContactForces:
+    """Needs a persistent batch. Each world's whole `MjData` is copied out in turn, which is what takes the time.
+
+    Attributes:
+        values: (worlds, bodies, 6).
+    """
+
+    def __init__(self, batch: Batch, model: mujoco.MjModel) -> None:
+        self._batch, self._model, self._data = batch, model, mujoco.MjData(model)
+        # The anchors of equality constraints are the only per-world values that these forces read.
+        self._own_model = batch.get_model(0) if model.neq else None
+        self._sensed = batch.bind("cfrc_ext") if model.nsensor else None
+        self._contacts, self._applied = batch.bind("ncon").reshape(-1), batch.bind("xfrc_applied")
+        only_contacts = (model.wrap_type == int(mujoco.mjtWrap.mjWRAP_JOINT)).all() and not (model.neq or model.nflex)
+        self._skips_airborne = bool(only_contacts)
+        self.values = np.zeros((batch.nsim, model.nbody, 6))
+
+    def begin(self, worlds: Ints) -> None:
+        """Take the values that a reset leaves."""
+        self.values[worlds] = 0.0 if self._sensed is None else self._sensed[worlds]
+
+    def update(self, worlds: Ints) -> None:
+        """Compute them after a step."""
+        if self._skips_airborne:
+            loaded = self._contacts[worlds] > 0
+            if self._applied.any():
+                loaded |= self._applied[worlds].any(axis=(1, 2))
+            self.values[worlds[~loaded]], worlds = 0.0, worlds[loaded]
+        model, forces = self._own_model or self._model, self._data.cfrc_ext
+        for world in worlds.tolist():
+            if self._own_model is not None:
+                self._batch.get_model(world, model)
+            mujoco.mj_rnePostConstraint(model, self._batch.get_data(world, self._data))
+            self.values[world] = forces

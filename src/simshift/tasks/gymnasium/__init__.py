@@ -1,0 +1,37 @@
+"""Gymnasium's v5 MuJoCo tasks, written over arrays. Tests hold each to its original within 1e-9."""
+
+from typing import Any
+
+import gymnasium
+
+from simshift.tasks.gymnasium.arms import Pusher, Reacher
+from simshift.tasks.gymnasium.base import GymnasiumTask
+from simshift.tasks.gymnasium.humanoids import Humanoid, HumanoidStandup
+from simshift.tasks.gymnasium.pendulums import InvertedDoublePendulum, InvertedPendulum
+from simshift.tasks.gymnasium.runners import Ant, HalfCheetah, Hopper, Swimmer, Walker2d
+from simshift.tasks.stock_wrappers import TRANSPARENT
+
+_TASKS: dict[str, type[GymnasiumTask]] = {
+    "ant_v5": Ant,
+    "half_cheetah_v5": HalfCheetah,
+    "hopper_v5": Hopper,
+    "humanoid_v5": Humanoid,
+    "humanoidstandup_v5": HumanoidStandup,
+    "inverted_double_pendulum_v5": InvertedDoublePendulum,
+    "inverted_pendulum_v5": InvertedPendulum,
+    "pusher_v5": Pusher,
+    "reacher_v5": Reacher,
+    "swimmer_v5": Swimmer,
+    "walker2d_v5": Walker2d,
+}
+
+
+def batched_task_for(env: gymnasium.Env[Any, Any]) -> GymnasiumTask | None:
+    """Return the batched form of a stock task, or `None` if a wrapper or a window makes it another task."""
+    twin = _TASKS.get(type(env.unwrapped).__module__.removeprefix("gymnasium.envs.mujoco."))
+    layer = env
+    while isinstance(layer, gymnasium.Wrapper):
+        if type(layer) not in TRANSPARENT:
+            return None
+        layer = layer.env
+    return twin(env) if twin and env.render_mode != "human" else None

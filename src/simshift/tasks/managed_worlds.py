@@ -1,0 +1,72 @@
+"""The calls with which the vector environment resets, steps and saves its worlds. A task does not use them."""
+
+from typing import Any
+
+import mujoco
+
+from simshift.backends.mujoco.versions import SimulationError
+from simshift.core.arrays import Bools, Ints
+from simshift.tasks.batched_task import BatchedTask, WorldRandom
+from simshift.tasks.worlds import Worlds
+
+
+class ManagedWorlds(Worlds):
+    """`Worlds` as the vector environment sees them."""
+
+    def clear(self, worlds: Ints) -> None:
+        """Give some worlds the model's default state."""
+        batch = self.batch
+        # Copying a row is all that a reset comes to, unless a world has more to lose or a start of its own.
+        if self._resets_by_copy and batch.expanded("qpos0") is None and not batch.warning.take(worlds, 0).any():
+            batch.state[worlds] = self._default_state
+        else:
+            batch.reset(worlds, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+
+    def reset_task(self, task: BatchedTask, worlds: Ints, random: WorldRandom) -> None:
+        """Call the task's `reset`. A derived field that it reads is computed anew, not left from the last episode."""
+        hidden = {field: vars(self).pop(field) for field in self._outputs}
+        self._resetting = worlds
+        try:
+            task.reset(self, worlds, random)
+        finally:
+            vars(self).update(hidden, _resetting=None)
+
+    def start(self, worlds: Ints) -> None:
+        """Compute the derived fields of worlds whose start state has been written."""
+        # A task that reads a derived field for the first time has it computed then.
+        if self._outputs or self._forces or self._is_shared:
+            self.batch.forward(worlds)
+        if self._forces:
+            self._forces.begin(worlds)
+
+    def step(self, worlds: Ints) -> Bools:
+        """Step some worlds. Return which of all worlds have diverged since their reset."""
+        batch, counts = self.batch, self.frame_skip
+        if counts.tobytes() == counts[:1].tobytes() * len(counts):
+            groups = [(None if len(worlds) == len(counts) else worlds, counts.item(0))]
+        else:
+            groups = [(worlds[counts[worlds] == count], count) for count in set(counts[worlds].tolist())]
+        for group, count in groups:
+            try:
+                batch.step(group, count)
+            except SimulationError as error:
+                # The other worlds have completed their step.
+                if not self._watch.diverged()[error.ids].all():
+                    raise
+        diverged = self._watch.diverged()
+        if self._forces:
+            self._forces.update(worlds[~diverged[worlds]])
+        return diverged
+
+    def save(self) -> dict[str, Any]:
+        """Return the state and the derived fields in use, for a pickle."""
+        derived = [*self._outputs, "cfrc_ext"] if self._forces else self._outputs
+        return {
+            "state": self.batch.state.copy(),
+            "derived": {field: getattr(self, field).copy() for field in derived},
+        }
+
+    def load(self, saved: dict[str, Any]) -> None:
+        """Take over what `save` returned."""
+        self.batch.state[...] = saved["state"]
+        self._forward_keeping(saved["derived"])

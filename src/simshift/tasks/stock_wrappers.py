@@ -1,0 +1,6 @@
+"""The wrappers that `gymnasium.make` adds to every task."""
+
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+# They pass observations and actions on unchanged.
+TRANSPARENT = (TimeLimit, OrderEnforcing, PassiveEnvChecker)

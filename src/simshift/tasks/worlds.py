@@ -1,0 +1,112 @@
+"""`Worlds`: a `mujoco.batch.Batch` as a task sees it."""
+
+import mujoco
+import numpy as np
+
+from simshift.backends.mujoco.stability import BatchWatch
+from simshift.backends.mujoco.versions import DATA_FIELDS, Batch
+from simshift.core.arrays import Floats, Ints
+from simshift.spec.capacity import check_memory
+from simshift.spec.errors import ShiftError, unknown
+from simshift.tasks import forks
+from simshift.tasks.contact_forces import ContactForces
+
+_NEEDS_OWN_DATA = mujoco.mjtEnableBit.mjENBL_SLEEP | mujoco.mjtEnableBit.mjENBL_IPC
+# Bytes for each world, as measured: its generator, clocks and draws; and an MjData apart from its arrays.
+_BOOKKEEPING, _OWN_DATA = 3_000, 170_000
+# MuJoCo fills these only in mj_rnePostConstraint, which a Batch does not run.
+_POST_CONSTRAINT = ("cfrc_ext", "cfrc_int", "cacc")
+
+
+def _keeps_data(model: mujoco.MjModel, contact_forces: bool) -> bool:
+    """Whether each world needs a whole `MjData` of its own."""
+    return contact_forces or bool(model.opt.enableflags & _NEEDS_OWN_DATA) or model.nplugin > 0
+
+
+def check_room(model: mujoco.MjModel, count: int, contact_forces: bool) -> None:
+    """Refuse more worlds than memory can hold."""
+    each = _BOOKKEEPING + 8 * mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
+    if _keeps_data(model, contact_forces):
+        each += _OWN_DATA + mujoco.MjData(model).nbuffer
+    check_memory(f"{count:,} worlds", count * each, "use fewer")
+
+
+class Worlds:
+    """`MjData`'s fields as attributes, each with a leading world axis.
+
+    State fields such as `qpos` and `ctrl` can be written. As after `mj_step`, derived fields such as
+    `xpos` describe the state before the last physics step. In a task's `reset`, they follow what it has written.
+    """
+
+    # The worlds that the task's `reset` is working on, while it runs.
+    _resetting: Ints | None = None
+
+    def __init__(
+        self, model: mujoco.MjModel, count: int, threads: int | None, frame_skip: int, contact_forces: bool
+    ) -> None:
+        try:
+            self.batch = Batch(model, count, threads or 0, _keeps_data(model, contact_forces))
+        except (MemoryError, mujoco.FatalError) as error:
+            raise ShiftError(f"MuJoCo has no memory for {count:,} worlds ({error}); use fewer") from None
+        forks.watch(self.batch)
+        self.model = self.batch.get_model(0)
+        self.frame_skip = np.full(count, frame_skip)
+        self._outputs: list[str] = []
+        self._watch = BatchWatch(self.batch)
+        self._forces = ContactForces(self.batch, self.model) if contact_forces else None
+        if self._forces:
+            self.cfrc_ext = self._forces.values
+        self.batch.reset()
+        self._default_state = self.batch.state[0].copy()
+        self._resets_by_copy = not (self.batch.persistent or model.nmocap or model.nplastic)
+        self._constants: dict[str, np.ndarray] = {}
+
+    @property
+    def _is_shared(self) -> bool:
+        """Whether anyone else reads derived fields from the batch."""
+        return self.batch.persistent or bool(getattr(self.batch, "_bound", True))
+
+    def __getattr__(self, field: str) -> np.ndarray:
+        if field in _POST_CONSTRAINT:
+            raise ShiftError(
+                f"a Batch leaves {field!r} at zero. For 'cfrc_ext', set needs_contact_forces = True "
+                "on the task; otherwise add a sensor to the model"
+            )
+        if field not in DATA_FIELDS:
+            raise AttributeError(unknown("MjData field", field, sorted(DATA_FIELDS)))
+        values = self.batch.bind(field)
+        if not values.flags.writeable:
+            if self._resetting is not None:
+                self.batch.forward(self._resetting)
+                return values
+            # A derived field is all zeros until the batch next runs. Those that are in use must not move on by that.
+            self._forward_keeping({name: getattr(self, name).copy() for name in self._outputs})
+            self._outputs.append(field)
+        vars(self)[field] = values
+        return values
+
+    @property
+    def dt(self) -> Floats:
+        """The length of a control step in each world, in seconds."""
+        return self.parameter("opt.timestep") * self.frame_skip
+
+    def parameter(self, field: str) -> np.ndarray:
+        """Return a model field's values in each world, such as `"body_mass"` or `"opt.gravity"`."""
+        values = self.batch.expanded(field)
+        if values is not None:
+            return values
+        if field not in self._constants:
+            holder, name = (self.model.opt, field[4:]) if field.startswith("opt.") else (self.model, field)
+            shared = np.asarray(getattr(holder, name))
+            self._constants[field] = np.broadcast_to(shared, (self.batch.nsim, *shared.shape))
+        return self._constants[field]
+
+    def _forward_keeping(self, derived: dict[str, np.ndarray]) -> None:
+        """Compute the derived fields of all worlds, but give some of them these values."""
+        arrays = {field: getattr(self, field) for field in derived}
+        self.batch.forward()
+        # Derived fields lag the state by a physics step, so they cannot be recomputed from it.
+        for field, array in arrays.items():
+            writeable, array.flags.writeable = array.flags.writeable, True
+            array[...] = derived[field]
+            array.flags.writeable = writeable
