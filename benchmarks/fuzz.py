@@ -14,7 +14,7 @@ from pathlib import Path
 
 import atheris
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
 with atheris.instrument_imports(include=["simshift"]):
     from simshift import ShiftError
     from simshift.policies import load_policy

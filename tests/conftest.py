@@ -9,6 +9,13 @@ if ctypes.util.find_library("OSMesa"):
     os.environ.setdefault("MUJOCO_GL", "osmesa")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
+if find_spec("warp"):
+    import warp
+
+    # The tests' scenes are tiny, so compiling the simulators' kernels takes far longer than running them.
+    if not warp.is_cuda_available():
+        warp.config.optimization_level = 0
+
 # A test file uses Warp if it imports a function or a class from one of these.
 WARP_HELPERS = ("on_warp", "newton_scene")
 

@@ -2,7 +2,7 @@
 
     python tests/released/scenarios.py FILE
 
-writes the record that `tests/test_released_runs.py` compares with. `runs.pkl.xz` is the record of release 263f508.
+writes the record that `test_released_runs.py` compares with. `runs.pkl.xz` is the record of release 263f508.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""`EpisodeRunner`: plays episodes on any task or simulator, through the same few calls. `check` and studies share it."""
+"""`EpisodeRunner`: plays episodes on any task or simulator with a few calls. `check` and studies share it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

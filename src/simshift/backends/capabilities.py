@@ -71,7 +71,7 @@ class Prefetch(Protocol):
     """Prepares the writes of many future episodes at once, so that a reset only copies rows."""
 
     def write_ahead(self, worlds: Ints, writes: Sequence[Write]) -> Prepared | None:
-        """Return the prepared writes, or `None` if that is not possible. `worlds` lists all worlds, once per episode."""
+        """Return the prepared writes, or `None` if it cannot. `worlds` lists all worlds, once per episode."""
 
 
 class StartPose(Protocol):

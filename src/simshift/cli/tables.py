@@ -20,7 +20,7 @@ _MOST_ENTITIES = 8
 def print_study(results: Mapping[str, Any], out: Path) -> None:
     """Print a study's main table, and then its conclusions, which so stay on the screen."""
     from simshift.analysis.report.command import describe
-    from simshift.analysis.study.folder import EPISODES, REPORT, RESULTS
+    from simshift.analysis.stored_files import EPISODES, REPORT, RESULTS
 
     section = describe(results)
     tables = {table.name: table for table in section.tables}

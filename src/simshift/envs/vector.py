@@ -65,7 +65,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         self._was_reset = np.zeros(num_envs, dtype=bool)
         self._tracker = AutoresetTracker.for_new(autoreset_mode, num_envs)
         self._diverged = np.zeros(num_envs, dtype=bool)
-        # False where the episode's first observation holds NaN, or infinity outside the space. Such values are then normal.
+        # False where an episode's first observation has NaN, or infinity outside the space. Such values are normal.
         self._observes_finite = np.ones(num_envs, dtype=bool)
         self._build()
         for warning in self._executor.warnings:

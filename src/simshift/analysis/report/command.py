@@ -14,8 +14,8 @@ from simshift.analysis.files import make_folder, write_atomically
 from simshift.analysis.report import evaluation, searches
 from simshift.analysis.report.export import as_csv, as_latex
 from simshift.analysis.report.parts import Section
-from simshift.analysis.study.folder import PLOT, REPORT
-from simshift.analysis.study.results import load_results
+from simshift.analysis.results import load_results
+from simshift.analysis.stored_files import PLOT, REPORT
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
+from simshift.analysis.comparison import compare
 from simshift.analysis.metrics import threshold
 from simshift.analysis.report.grids import Axis, Layout
 from simshift.analysis.report.parts import (
@@ -17,7 +18,6 @@ from simshift.analysis.report.parts import (
     with_interval,
 )
 from simshift.analysis.report.starts import MARK, start_cautions, start_problems, start_tables
-from simshift.analysis.study.comparison import compare
 
 Results = Mapping[str, Any]
 # A policy holds where it keeps this share of its nominal return.

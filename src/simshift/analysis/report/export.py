@@ -5,7 +5,7 @@ import io
 import re
 
 from simshift.analysis.report.parts import Table
-from simshift.analysis.study.results import as_text
+from simshift.analysis.results import as_text
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 
 import gymnasium
 
+from simshift.analysis.episode import Episode
 from simshift.analysis.study.batches import Batch
 from simshift.analysis.study.condition_runner import ConditionRunner
-from simshift.analysis.study.rollouts import Episode
 from simshift.formats.card import Card
 from simshift.spec.errors import ShiftError, import_extra
 

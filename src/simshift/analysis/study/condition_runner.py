@@ -9,6 +9,7 @@ from typing import Any
 
 from gymnasium.wrappers import TimeLimit
 
+from simshift.analysis.episode import Episode
 from simshift.analysis.observations import numbers_of
 from simshift.analysis.policies.actor import Actor
 from simshift.analysis.policies.isolation import IsolatedPolicy
@@ -17,7 +18,7 @@ from simshift.analysis.runners import runner_for
 from simshift.analysis.start_state import start_problem
 from simshift.analysis.study.batches import Job, shifts_of_jobs
 from simshift.analysis.study.inputs import Inputs, model_digest
-from simshift.analysis.study.rollouts import GIVE_A_LIMIT, Episode, Watcher, play_episodes
+from simshift.analysis.study.rollouts import GIVE_A_LIMIT, Watcher, play_episodes
 from simshift.envs.layer import stack_of
 from simshift.envs.make import bind_actor
 from simshift.envs.task_factory import CardFactory

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
+from simshift.analysis import results as tables
+from simshift.analysis.comparison import compare
 from simshift.analysis.metrics import REFERENCE_RETURNS
 from simshift.analysis.policies.sources import BUNDLED_TASK
-from simshift.analysis.study import results as tables
-from simshift.analysis.study.comparison import compare
-from simshift.analysis.study.folder import RESULTS
+from simshift.analysis.stored_files import RESULTS
 from simshift.analysis.study.study import Options, Study, why_no_attack
 from simshift.formats.card import CardLike
 from simshift.formats.document import Document, FilePath

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simshift.analysis.files import make_folder, write_atomically
+from simshift.analysis.stored_files import EPISODES, JOURNAL, PLOT, REPORT, RESULTS
 from simshift.analysis.study.journal import Journal
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError
-
-RESULTS, EPISODES, PLOT, REPORT, JOURNAL = "results.json", "episodes.csv", "returns.png", "report.html", "study.db"
 
 
 class Identity(NamedTuple):

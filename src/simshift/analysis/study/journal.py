@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from simshift.analysis.episode import Episode
 from simshift.analysis.study.batches import Batch
-from simshift.analysis.study.rollouts import Episode
 from simshift.formats.document import check_format
 from simshift.spec.errors import ShiftError, located
 

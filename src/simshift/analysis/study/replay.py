@@ -5,15 +5,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from simshift.analysis.episode import Episode
 from simshift.analysis.policies.isolation import IsolatedPolicy
 from simshift.analysis.policies.sources import BUNDLED, PolicySet
 from simshift.analysis.progress import progress_bar
+from simshift.analysis.results import load_results
 from simshift.analysis.study.batches import Batch, Job
 from simshift.analysis.study.condition_runner import ConditionRunner
 from simshift.analysis.study.folder import JOURNAL
 from simshift.analysis.study.journal import Journal
-from simshift.analysis.study.results import load_results
-from simshift.analysis.study.rollouts import Episode
 from simshift.analysis.study.study import NOMINAL
 from simshift.analysis.video import Film, check_video_path, off_screen, write_side_by_side
 from simshift.formats.card import load_card

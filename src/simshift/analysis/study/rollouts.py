@@ -4,10 +4,11 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from simshift.analysis.episode import Episode
 from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.actor import Actor
 from simshift.analysis.runners import EpisodeRunner, SingleRunner
@@ -21,19 +22,6 @@ GIVE_A_LIMIT = "give 'max_episode_steps' in the task card or under env_kwargs"
 
 # Sees an episode after its reset and after each step: its job's position, and a function that renders it.
 Watcher = Callable[[int, Callable[[], Any]], None]
-
-
-class Episode(NamedTuple):
-    """What one episode came to. `success` is `None` where the task reports no such flag."""
-
-    condition: str
-    seed: int
-    total_reward: float
-    length: int
-    terminated: bool
-    success: bool | None
-    diverged: bool
-    draws: dict[str, Any]
 
 
 class _Group:

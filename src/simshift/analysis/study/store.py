@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
+from simshift.analysis.episode import Episode
 from simshift.analysis.study.batches import Batch
 from simshift.analysis.study.folder import ResultFolder
 from simshift.analysis.study.journal import Journal
-from simshift.analysis.study.rollouts import Episode
 
 
 class EpisodeStore:

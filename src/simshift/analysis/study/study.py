@@ -14,16 +14,17 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from simshift.analysis import results as tables
+from simshift.analysis.episode import Episode
 from simshift.analysis.policies.isolation import IsolatedPolicy
 from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, PolicySet, anchored
 from simshift.analysis.progress import progress_bar
-from simshift.analysis.study import results as tables
+from simshift.analysis.stored_files import EPISODES
 from simshift.analysis.study.batches import Batch, Family, families_of, task_key
 from simshift.analysis.study.cluster import Cluster
 from simshift.analysis.study.condition_runner import ConditionRunner
-from simshift.analysis.study.folder import EPISODES, Identity, ResultFolder
+from simshift.analysis.study.folder import Identity, ResultFolder
 from simshift.analysis.study.inputs import Inputs
-from simshift.analysis.study.rollouts import Episode
 from simshift.analysis.study.store import EpisodeStore
 from simshift.envs.layer import check_pins
 from simshift.formats.card import CardLike, load_card

@@ -64,7 +64,7 @@ class MujocoBackend(BundledBackend):
                 self._recompile_if_needed(self._trial_edit(selection, values))
 
     def _recompile_if_needed(self, edit: Edit) -> None:
-        """MuJoCo assumes that the inertial frame of a 'simple' body never moves, so such a body must be compiled again."""
+        """Compile the model again if the edit moves the inertial frame of a body that MuJoCo treats as 'simple'."""
         bodies = constrained_bodies(edit)
         if len(bodies):
             self.simulation.recompile_as_general(bodies)

@@ -79,6 +79,8 @@ class DmControl(ModelOwner):
         return self.task.physics.data.ptr
 
     def observe(self) -> Any:
+        # dm_control computes the sensors of an episode's first observation with the actuators switched off.
+        self.task.physics.after_reset()
         if self.rebuilder:
             self.task._observation_updater.reset(self.task.physics, self.task.random_state)
             return dict(self.task._observation_updater.get_observation())

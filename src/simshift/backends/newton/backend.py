@@ -194,7 +194,7 @@ class NewtonBackend(WarpBackend):
         self._notify(set(self._store.touched), self.mask_of(self.all_worlds))
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
-        refuse_in_capture(self.device, "reading copies values to the host")
+        refuse_in_capture(self.device, "this call reads the simulator on the host")
         readers = private.READERS[self._kind]
 
         def in_use(array: str) -> np.ndarray:

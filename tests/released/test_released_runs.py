@@ -1,17 +1,17 @@
 """Draws, rollouts, checkpoints and pickles of every mode, against those that a release recorded."""
 
+import io
 import json
 import lzma
 import pickle
-import sys
 from functools import cache
 
 import numpy as np
 import pytest
+import scenarios
 from support import ROOT
 
-sys.path.append(str(ROOT / "tests" / "released"))
-import scenarios
+import simshift
 
 pytestmark = pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
 with lzma.open(ROOT / "tests" / "released" / "runs.pkl.xz") as file:
@@ -57,3 +57,27 @@ def test_a_checkpoint_goes_on(name):
     run = scenarios.SCENARIOS[name]()
     run.parts["subject"].load_state_dict(released)
     np.testing.assert_allclose(scenarios.numbers(run.next_draws()), RELEASED[name]["next_draws"], rtol=1e-12)
+
+
+class NamesClasses(pickle.Unpickler):
+    named = set()
+
+    def find_class(self, module, name):
+        self.named.add((module, name))
+        return super().find_class(module, name)
+
+
+def test_a_pickle_names_no_class_of_the_engine():
+    for name in having("pickle"):
+        if name.partition("-")[0] not in scenarios.NEEDS:
+            NamesClasses(io.BytesIO(recorded_now(name)["pickle"])).load()
+    modules = {module for module, _ in NamesClasses.named}
+    assert "simshift.envs.wrapper" in modules
+    engine = ("simshift.core", "simshift.engine", "simshift.executors", "simshift.spec.params", "simshift.spec.signal")
+    assert [module for module in modules if module.startswith(engine)] == []
+
+
+def test_a_pickle_of_a_later_format_is_refused():
+    env = simshift.make_robust("Hopper-v5")
+    with pytest.raises(simshift.ShiftError, match="format 3.*upgrade simshift"):
+        env.__setstate__(env.__getstate__() | {"_pickle_format": 3})

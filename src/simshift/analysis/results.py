@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from simshift.analysis.episode import Episode
 from simshift.analysis.metrics import condition_metrics, normalize, summary_metrics
-from simshift.analysis.study.folder import RESULTS
-from simshift.analysis.study.rollouts import Episode
+from simshift.analysis.stored_files import RESULTS
 from simshift.formats.document import FilePath, check_format, read_bytes
 from simshift.formats.grid import LABELS, Condition
 from simshift.spec.capacity import MOST_POLICY_BYTES

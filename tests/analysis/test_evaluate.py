@@ -13,6 +13,7 @@ from support import shift
 import simshift
 from simshift import NoEffectWarning, ShiftError, evaluate, make_robust
 from simshift.analysis import drawing, metrics
+from simshift.analysis.study import condition_runner
 from simshift.policies import MlpPolicy, load_policy
 
 RANDOM = [
@@ -57,7 +58,7 @@ def plain_loop(task, policy, shifts, episodes, **arguments):
 @pytest.mark.filterwarnings("ignore:.*out of date")
 @pytest.mark.parametrize("task", ["Hopper-v5", "Hopper-v4"])
 def test_returns_equal_a_plain_loops(task, monkeypatch):
-    monkeypatch.setattr(stage, "_MOST_WORLDS", 3)
+    monkeypatch.setattr(condition_runner, "_MOST_WORLDS", 3)
     policy = load_policy("hopper-nominal")
     results = evaluate(task, policy, GRID[3:], episodes=5)
     assert results["fast_path"] == (task == "Hopper-v5")

@@ -82,7 +82,7 @@ def test_noise_and_statistics_depend_on_neither_the_order_nor_the_batches(monkey
     ]
     grid = [{"name": f"g{at}", "shifts": [*noisy, shift("scale", "gravity", factor=at)]} for at in (0.5, 1.0, 2.0)]
     whole = evaluate(HOPPER, "hopper-nominal", grid, 5, num_threads=2)
-    monkeypatch.setattr(stage, "_MOST_WORLDS", 3)
+    monkeypatch.setattr(condition_runner, "_MOST_WORLDS", 3)
     part = evaluate(HOPPER, "hopper-nominal", grid[:0:-1], 5, num_threads=1)
     for key in ("policies", "methods"):
         assert part[key]["hopper-nominal"]["conditions"].items() <= whole[key]["hopper-nominal"]["conditions"].items()

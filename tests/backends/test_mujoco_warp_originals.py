@@ -62,7 +62,7 @@ def test_the_original_is_recorded_in_either_order_of_imports(imports):
     program = f"""
 import {imports}, mujoco
 original = mujoco.MjModel.from_xml_string("<mujoco/>")
-assert simshift._originals.recorded_original(mujoco_warp.put_model(original)) is original
+assert simshift.backends.mujoco_warp.put_model_hook.recorded_original(mujoco_warp.put_model(original)) is original
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -88,7 +88,7 @@ def test_importing_and_declaring_load_no_simulator_plotting_or_learning_library(
         "from simshift import ShiftSpec, Randomizer, load_shifts;"
         "print(*sys.modules)",
     ).split()
-    assert "simshift.engine.randomizer" in loaded
+    assert "simshift.randomizer" in loaded
     assert not {"mujoco", "gymnasium", "matplotlib", "torch", "stable_baselines3"} & set(loaded)
 
 

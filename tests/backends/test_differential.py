@@ -19,6 +19,7 @@ from support import GYMNASIUM_ASSETS, arrays, differing, shared_file, shift
 
 from simshift import Randomizer, ShiftError
 from simshift.adapters import MujocoDynamicsAdapter
+from simshift.randomizer import loop_of
 
 SUITE = "acrobot ball_in_cup cartpole cheetah dog finger fish hopper humanoid humanoid_CMU manipulator pendulum"
 SUITE += " point_mass quadruped reacher stacker walker"
@@ -133,7 +134,7 @@ def test_every_parameter_equals_a_fresh_compile_or_says_what_stays(name, tmp_pat
     for param, edit in EDITS.items():
         weighs = param in ("geom_mass", "geom_density")
         adapter, spec = adapters[weighs], specs[weighs].copy()
-        model, entity = adapter._backend.model, None
+        model, entity = adapter.backend.simulation.store.model, None
         try:
             if adapter.parameter(param).kind != "world":
                 entity = str(random.choice(adapter.entity_names(param)[param.startswith("body") :] or [""]))
@@ -147,7 +148,7 @@ def test_every_parameter_equals_a_fresh_compile_or_says_what_stays(name, tmp_pat
                 randomizer = Randomizer(adapter, [shift("set", param, index=entity, value=value.tolist())])
         except ShiftError:
             continue
-        if not len(randomizer._driver.plan.parameters[0].selection.entities):
+        if not len(loop_of(randomizer).executor.plan.parameters[0].selection.entities):
             continue
         for actuator in spec.actuators if param not in ("actuator_kp", "joint_kp") else ():
             # A servo's gains do not follow its load.

@@ -186,7 +186,9 @@ def test_read_gives_what_the_solver_uses(solver):
     sim = Sim(solver)
     adapter = get_adapter(sim.solver)
     for array, reader in private.READERS[adapter._kind].items():
-        assert reader(sim.solver, adapter._store).shape[0] >= len(adapter._store.nominal[array]) - 1, array
+        assert reader(sim.solver, adapter.backend._store).shape[0] >= len(adapter.backend._store.nominal[array]) - 1, (
+            array
+        )
     cached = {"body_inv_mass" if solver == XPBD else "body_mass": ("body_mass", "lower")}
     if solver in (STEEL, MUJOCO):
         cached |= {"shape_material_mu": ("geom_friction", "floor"), "joint_damping": ("dof_damping", "elbow")}
@@ -203,7 +205,7 @@ def test_steels_construction_is_still_told_by_the_same_attributes():
     assert not any(
         has(sim.solver) for has in (private.has_angular_rows, private.has_load_pass, private.has_sparse_factors)
     )
-    assert not private.prescribed_joints(sim.solver, get_adapter(sim.solver)._store).any()
+    assert not private.prescribed_joints(sim.solver, get_adapter(sim.solver).backend._store).any()
     del sim.solver._shape_mu
     with pytest.raises(ShiftError, match="has no '_shape_mu' in this release of Newton"):
         get_adapter(sim.solver).read("geom_friction", "floor")

@@ -13,7 +13,7 @@ import pytest
 
 from simshift import ShiftSpec
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 WORKSHOP = ROOT / "tests" / "models" / "workshop.xml"
 GYMNASIUM_ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 TASKS = [
@@ -121,7 +121,7 @@ def signal(target, mode, *, schedule=None, name=None, **params):
 
 def command(*arguments, **options):
     """Run Python in a new process that finds the tests' modules."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests" / "support")}
     return subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, text=True, **options)
 
 

@@ -184,7 +184,7 @@ def test_a_card_joins_a_dict_observation_outside_the_shifts():
     observation = env.reset(seed=0)[0]
     noisy, goal = expected["observation"] + 1, expected["desired_goal"]
     assert observation in env.observation_space
-    np.testing.assert_allclose(observation, np.concatenate([noisy, goal, goal - noisy[:3]]), rtol=1e-6)
+    np.testing.assert_allclose(observation, np.concatenate([noisy, goal - noisy[:3]]), rtol=1e-6)
 
 
 class RobosuiteLayout(gymnasium.Env):

@@ -7,6 +7,7 @@ import pytest
 from support import shift, signal
 
 from simshift import ShiftError, evaluate
+from simshift.analysis.study import condition_runner
 from simshift.analysis.study.batches import families_of
 from simshift.formats.grid import load_grid, standard_grid
 
@@ -58,7 +59,7 @@ def test_a_shared_batch_changes_no_number(task):
 
 
 def test_factors_on_different_parameters_share_a_batch_unless_one_could_undo_another(monkeypatch, tmp_path):
-    monkeypatch.setattr(stage, "_MOST_WORLDS", 7)
+    monkeypatch.setattr(condition_runner, "_MOST_WORLDS", 7)
     sweeps = ["gravity=0.5,2", "body_mass_inertia[foot]=3", "body_mass_inertia=2", "body_mass=2", "actuator_gear=0.3"]
     conditions = load_grid({"sweeps": sweeps}).conditions
     assert [len(family.members) for family in families_of(conditions)] == [5, 1, 1]

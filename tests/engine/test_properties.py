@@ -139,3 +139,50 @@ def test_draws_follow_their_distributions(mode, low, width, seed):
     factors = batch.expanded("body_mass")[:, -1] / hopper().body_mass[-1]
     # Of thirty honest samples, one falls below this bound once in 30,000 runs.
     assert stats.kstest(factors, expected[mode].cdf).pvalue > 1e-6
+
+
+POSITIVE = st.floats(0.01, 0.2)
+
+
+@st.composite
+def valid_declaration(draw):
+    """A shift of Hopper that keeps to every rule, with a random choice of the optional keys."""
+    low, width = draw(st.floats(0.5, 1)), draw(POSITIVE)
+    mode, params = draw(
+        st.sampled_from(
+            [
+                ("uniform", {"low": low, "high": low + width}),
+                ("loguniform", {"low": low, "high": low + width}),
+                ("gauss", {"mu": low, "sigma": width}),
+                ("choice", {"values": [low, low + width], "weights": [width, 1]}),
+            ]
+        )
+    )
+    optional = {
+        "per_entity": st.booleans(),
+        "buckets": st.integers(1, 9),
+        "clip": st.just([low, low + width]),
+        "saturate": st.booleans(),
+        "resample": st.sampled_from(["episode", "once", 3]),
+        "scheduled": st.sampled_from(["value", "range"]),
+    }
+    params = params | draw(st.fixed_dictionaries({}, optional=optional))
+    param = draw(
+        st.sampled_from(["body_mass_inertia", "dof_damping", "dof_armature", "actuator_gear", "geom_friction"])
+    )
+    ramp = {"type": "linear", "start": 0.5, "end": 1, "t1": 4, "clock": "training"}
+    params |= {"param": param, "index": "all"}
+    return {"target": "dynamics", "mode": mode, "params": params, "schedule": draw(st.sampled_from([None, ramp]))}
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(valid_declaration())
+def test_a_valid_declaration_builds_without_a_warning_and_changes_the_model(declaration):
+    shifted, plain = make_robust("Hopper-v5", [declaration], 0), make_robust("Hopper-v5", [], 0)
+    for env in (shifted, plain):
+        (draws,) = env.reset()[1]["shifts"].values() or [1.0]
+        assert np.all(np.greater(draws, 0))
+    before, after = arrays(plain.unwrapped.model), arrays(shifted.unwrapped.model)
+    is_neutral = np.all(shifted.reset(seed=0)[1]["shifts"].popitem()[1] == 1)
+    assert is_neutral == all(np.array_equal(before[name], after[name]) for name in before)
+    assert np.isfinite(shifted.step(np.ones(3, np.float32))[0]).all()
