@@ -12,6 +12,7 @@ from simshift.backends.mujoco.table import BINDINGS
 from simshift.backends.newton import table as newton
 from simshift.backends.newton.solvers import SOLVERS
 from simshift.backends.physx.table import TABLE as PHYSX
+from simshift.curricula.base import Curriculum
 from simshift.formats.card import Card
 from simshift.formats.grid import Condition, Header
 from simshift.formats.sweeps import Sweep
@@ -121,6 +122,11 @@ def call(name: str, function: Any) -> str:
     return re.sub(r"<function (\w+) at \w+>", r"\1", f"`{name}{inspect.Signature(bare)}`")
 
 
+def members_of(kind: type) -> dict[str, Any]:
+    """A curriculum's calls are defined in its base class, which has no entry of its own."""
+    return {**(vars(Curriculum) if issubclass(kind, Curriculum) else {}), **vars(kind)}
+
+
 def entry(name: str, value: Any, in_full: bool) -> str:
     if not callable(value):
         return f"- `{name}`\n"
@@ -131,7 +137,7 @@ def entry(name: str, value: Any, in_full: bool) -> str:
     members = [
         f"- {call(own, getattr(value, own)) if inspect.isroutine(member) else f'`{own}`'}: "
         + member.__doc__.splitlines()[0]
-        for own, member in (vars(value).items() if inspect.isclass(value) else ())
+        for own, member in (members_of(value).items() if inspect.isclass(value) else ())
         if (inspect.isroutine(member) or isinstance(member, property))
         and member.__doc__
         and not own.startswith("_")

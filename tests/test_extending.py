@@ -130,14 +130,15 @@ def test_a_new_distribution_is_checked(laplace):
 
 @pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
 @pytest.mark.parametrize(
-    ("search", "budget"), [(limits, {}), (sensitivity, {"samples": 8}), (worst_case, {"budget": 12})]
+    ("search", "budget"), [(limits, {"episodes": 2}), (sensitivity, {"samples": 8}), (worst_case, {"budget": 12})]
 )
 def test_a_new_distribution_is_searched(laplace, search, budget):
     task = {"env_id": "Hopper-v5", "max_episode_steps": 5}
-    found = search(task, "random", vary=[laplace("gravity")], episodes=2, **budget)
+    found = search(task, "random", vary=[laplace("gravity")], **budget)
+    searched = found["parameters"][0]
     # A search covers two spreads to each side of the centre.
     spread = stats.laplace(0, 0.1).ppf(stats.norm.cdf(1))
-    assert found["ranges"]["drawn"] == pytest.approx([1 - 2 * spread, 1 + 2 * spread])
+    assert (searched["low"], searched["high"]) == pytest.approx((1 - 2 * spread, 1 + 2 * spread))
 
 
 def test_a_new_distribution_is_drawn_in_a_captured_kernel(laplace):

@@ -23,7 +23,7 @@ def private_names(tree):
             defined.add(node.id)
         elif isinstance(node, ast.Attribute):
             is_own = isinstance(node.value, ast.Name) and node.value.id == "self"
-            (defined if is_own and isinstance(node.ctx, ast.Store) else used).add(node.attr)
+            (defined if is_own else used).add(node.attr)
         elif isinstance(node, ast.ImportFrom) and node.module != "simshift":
             used.update(alias.name for alias in node.names)
     return set(filter(is_private, defined)), set(filter(is_private, used))

@@ -246,7 +246,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         """Free the worlds and stop their threads."""
         if self.template is not None:
             self.template.close()
-        for name in ("_sim", "_episodes", "batch"):
+        for name in ("_sim", "_executor", "batch"):
             vars(self).pop(name, None)
 
     def _reset_worlds(self, worlds: Ints, seeds: Sequence[int | None] | None = None, pins: Any = None) -> None:

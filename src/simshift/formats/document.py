@@ -16,7 +16,7 @@ from simshift.formats.parsing import decoded, parse
 from simshift.spec.capacity import MOST_FILE_BYTES
 from simshift.spec.checked import check_shift
 from simshift.spec.errors import ShiftError, ShiftWarning, located, warn
-from simshift.spec.shift import ShiftSpec
+from simshift.spec.shift import ShiftSpec, set_origin
 
 FilePath = str | os.PathLike[str]
 
@@ -85,7 +85,7 @@ class Document:
             except ShiftError as error:
                 # The file has no list of shifts, nor their keys.
                 raise ShiftError(str(error).partition("): ")[2] or str(error)) from None
-        spec._origin = self.place(*keys)
+        set_origin(spec, self.place(*keys))
         return spec
 
 

@@ -66,3 +66,13 @@ class ShiftSpec:
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as plain data, without the attributes that are `None`."""
         return {key: plain(value) for key, value in vars(self).items() if value is not None and key != "_origin"}
+
+
+def origin_of(spec: ShiftSpec) -> str:
+    """Return the file and line that a shift was loaded from, or an empty text."""
+    return spec._origin
+
+
+def set_origin(spec: ShiftSpec, origin: str) -> None:
+    """Record the file and line that a shift was loaded from, for messages."""
+    spec._origin = origin

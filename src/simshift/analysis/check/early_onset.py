@@ -7,7 +7,7 @@ import numpy as np
 
 from simshift.spec.checked import Shift
 from simshift.spec.schedule import Schedule
-from simshift.spec.shift import ShiftSpec
+from simshift.spec.shift import ShiftSpec, origin_of, set_origin
 from simshift.spec.validation import fold_keys
 
 # The longest episode whose steps are gone through one by one.
@@ -21,7 +21,7 @@ def with_early_onset(shift: Shift, horizon: int | None) -> list[ShiftSpec]:
     """
     params = _at_every_chance(shift.spec.params)
     spec = replace(shift.spec, params=params, name=shift.label)
-    spec._origin = shift.spec._origin
+    set_origin(spec, origin_of(shift.spec))
     if shift.schedule is None or shift.schedule.type == "constant":
         return [spec]
     first = float(shift.schedule(0))
