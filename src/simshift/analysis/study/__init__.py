@@ -1,1 +1,1 @@
-"""Robustness studies: frozen policies under conditions that a grid lists or a search picks."""
+"""Robustness studies. They score frozen policies under conditions that come from a grid or from a search."""

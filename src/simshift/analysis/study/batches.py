@@ -1,4 +1,4 @@
-"""Deals the episodes of many conditions into batches. Conditions that differ only in fixed numbers share one."""
+"""Groups the episodes of many conditions into batches. Conditions that differ only in fixed numbers share a batch."""
 
 import hashlib
 import json
@@ -16,8 +16,8 @@ from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import fold_keys
 from simshift.spec.vocabulary import VOCABULARY
 
-# No two of these write the same number, so a factor of 1 on one undoes nothing of another.
-_SEPARATE = (
+# These parameters write disjoint values in the simulator. So a factor of 1 on one parameter never undoes another shift.
+_DISJOINT_PARAMETERS = (
     "gravity",
     "body_pos_xyz",
     "body_mass_inertia",
@@ -29,7 +29,10 @@ _SEPARATE = (
 
 
 class Job(NamedTuple):
-    """One episode. `pins` are its condition's numbers. A factor that only other jobs pin is no part of it."""
+    """One episode to play.
+
+    `pins` holds the fixed numbers of its condition, by label. A factor that only other jobs pin does not apply to it.
+    """
 
     condition: str
     seed: int
@@ -40,7 +43,7 @@ class Job(NamedTuple):
 class Batch:
     """Episodes that one policy plays together, and that are stored together.
 
-    A condition's episodes come out the same whichever other conditions are in the batch.
+    The results of a condition do not depend on the other conditions in the batch.
     """
 
     policy: str
@@ -55,26 +58,26 @@ class Batch:
 
     @classmethod
     def from_text(cls, text: str) -> "Batch":
-        """Read what `text` gives."""
+        """Build a batch from the JSON that `text` returns."""
         fields = json.loads(text)
         condition = Condition.parse(fields["condition"], "a stored condition")
         return cls(fields["policy"], condition, [Job(*job) for job in fields["jobs"]])
 
     @property
     def key(self) -> str:
-        """What names it in a study's journal."""
+        """The key of this batch in a study's journal."""
         return hashlib.sha256(self.text.encode()).hexdigest()
 
     def only(self, condition: str) -> "Batch":
-        """Return the episodes of one condition, under that condition's own shifts."""
-        at = [position for position, job in enumerate(self.jobs) if job.condition == condition]
-        shifts = shifts_of_jobs(self.condition.shifts, self.jobs)[at[0]]
-        jobs = [self.jobs[position]._replace(pins={}) for position in at]
+        """Return a batch with only the episodes of one condition, and with that condition's own shifts."""
+        positions = [position for position, job in enumerate(self.jobs) if job.condition == condition]
+        shifts = shifts_of_jobs(self.condition.shifts, self.jobs)[positions[0]]
+        jobs = [self.jobs[position]._replace(pins={}) for position in positions]
         return Batch(self.policy, self.condition.model_copy(update={"name": condition, "shifts": shifts}), jobs)
 
 
 def shifts_of_jobs(shared: Sequence[ShiftSpec], jobs: Sequence[Job]) -> list[list[ShiftSpec]]:
-    """Return each job's shifts as its condition declares them, from the shifts that their batch shares."""
+    """Rebuild the shifts of each job's condition from the batch's `shared` shifts and the job's pins."""
     shifts, pinned = check_shifts(shared), {label for job in jobs for label in job.pins}
     return [
         [
@@ -88,10 +91,12 @@ def shifts_of_jobs(shared: Sequence[ShiftSpec], jobs: Sequence[Job]) -> list[lis
 
 @dataclass
 class Family:
-    """Conditions that can run in one environment, each with its pins.
+    """Conditions that can run in one environment, because they differ only in their pins.
 
     Attributes:
-        factors: By parameter, the shifts of a family whose members each scale only some of them.
+        members: Each condition with its pins.
+        factors: The `scale` shifts of all members, by parameter. Each member may use only some of these shifts.
+            It is `None` if all members have the same shifts.
     """
 
     members: list[tuple[Condition, dict[str, float]]] = field(default_factory=list)
@@ -99,7 +104,7 @@ class Family:
 
     @property
     def head(self) -> Condition:
-        """What to build the shared environment from."""
+        """The condition from which the shared environment is built."""
         first = self.members[0][0]
         if not self.factors:
             return first
@@ -107,11 +112,11 @@ class Family:
 
     @property
     def extremes(self) -> list[Condition]:
-        """The members with the least and the greatest of each number."""
+        """The members that have the least or the greatest value of any pin."""
         found: dict[int, Condition] = {}
         for label in dict.fromkeys(label for _, pins in self.members for label in pins):
-            having = [(pins[label], at) for at, (_, pins) in enumerate(self.members) if label in pins]
-            found |= {at: self.members[at][0] for _, at in (min(having), max(having))}
+            pinned = [(pins[label], position) for position, (_, pins) in enumerate(self.members) if label in pins]
+            found |= {position: self.members[position][0] for _, position in (min(pinned), max(pinned))}
         return list(found.values())
 
     def split(self) -> list["Family"]:
@@ -119,17 +124,23 @@ class Family:
         return [Family([(condition, {})]) for condition, _ in self.members]
 
     def admits(self, factors: dict[str, Shift]) -> bool:
-        """Whether each of these shifts is one of the family's, or shares neither parameter nor label with any."""
-        own = self.factors or {}
-        labels = {shift.label: name for name, shift in own.items()}
+        """Whether a condition with these factors can join the family.
+
+        Each shift must equal a shift of the family apart from its number, or have both a new parameter and a new label.
+        """
+        existing = self.factors or {}
+        labels = {shift.label: name for name, shift in existing.items()}
         return all(
             labels.get(shift.label, name) == name
-            and _apart_from_number(own.get(name, shift)) == _apart_from_number(shift)
+            and _apart_from_number(existing.get(name, shift)) == _apart_from_number(shift)
             for name, shift in factors.items()
         )
 
     def batches(self, policy: str, seeds: Mapping[str, Sequence[int]], size: int) -> Iterator[Batch]:
-        """Yield the members' episodes in batches of up to `size`. Where a member is cut depends on itself alone."""
+        """Yield the members' episodes in batches of up to `size`.
+
+        The way in which a member's episodes are split does not depend on the other members.
+        """
         packed: list[list[Job]] = [[]]
         for condition, pins in self.members:
             for first in range(0, len(seeds[condition.name]), size):
@@ -145,20 +156,22 @@ class Family:
 
 
 def task_key(condition: Condition) -> str:
-    """Return what is equal for conditions that differ only in their shifts."""
+    """Return a key for a condition's task. Conditions that differ only in their shifts have the same key."""
     return digest_of([condition.env_id, condition.env_kwargs]) + repr(condition.env_kwargs)
 
 
 def families_of(conditions: Sequence[Condition], *, mix_factors: bool = True) -> list[Family]:
-    """Group conditions, in the order of each group's first.
+    """Group conditions into families. The families are in the order of their first members.
 
-    With `mix_factors`, conditions that scale different ones of the usual parameters are grouped too.
+    With `mix_factors`, conditions that scale different parameters of `_DISJOINT_PARAMETERS` can also share a family.
     """
     families: dict[str, Family] = {}
     for condition in conditions:
         shifts, task = check_shifts(condition.shifts), task_key(condition)
         pins = _pins(shifts)
-        factors = {vars(own.params)["param"]: own for own in shifts if own.label in pins and _is_plain_factor(own)}
+        factors = {
+            vars(shift.params)["param"]: shift for shift in shifts if shift.label in pins and _is_plain_factor(shift)
+        }
         if (
             mix_factors
             and len(factors) == len(shifts)
@@ -167,19 +180,20 @@ def families_of(conditions: Sequence[Condition], *, mix_factors: bool = True) ->
             family = families[task]
             family.factors = factors | (family.factors or {})
         else:
-            built_in = [_apart_from_number(own) if own.label in pins else own.spec.to_dict() for own in shifts]
+            built_in = [_apart_from_number(shift) if shift.label in pins else shift.spec.to_dict() for shift in shifts]
             family = families.setdefault(task + json.dumps(built_in, sort_keys=True, default=repr), Family())
         family.members.append((condition, pins))
     return list(families.values())
 
 
 def _pins(shifts: Sequence[Shift]) -> dict[str, float]:
-    """Return, by label, the numbers that can be given at a reset instead of at the build."""
+    """Return the numbers that can be pinned at a reset instead of being fixed at build time, by label."""
     names, pins = Counter(getattr(shift.params, "param", "") for shift in shifts), {}
     for shift in shifts:
         name = getattr(shift.params, "param", "")
         domain = getattr(VOCABULARY.get(name), "domain", None)
-        # What is valid for these depends on the other shifts' numbers, and so do the labels of namesakes.
+        # Do not pin a number whose valid range depends on the numbers of other shifts. Also do not pin shifts that
+        # share a parameter, because their labels depend on their numbers.
         is_tied = names[name] > 1 or (domain and len(shifts) > 1 and (domain.below or domain.above))
         if (number := _number_of(shift)) is not None and not is_tied:
             pins[shift.label] = number
@@ -209,7 +223,7 @@ def _with_number(spec: ShiftSpec, number: float) -> ShiftSpec:
 
 def _is_plain_factor(shift: Shift) -> bool:
     params: Any = shift.params
-    return shift.spec.mode == "scale" and params.param in _SEPARATE and not shift.schedule
+    return shift.spec.mode == "scale" and params.param in _DISJOINT_PARAMETERS and not shift.schedule
 
 
 def _apart_from_number(shift: Shift) -> list[Any]:

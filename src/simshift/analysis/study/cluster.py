@@ -1,4 +1,4 @@
-"""Spreads batches over a Ray cluster. Needs the extra `ray`."""
+"""Plays batches on a Ray cluster. This needs the extra `ray`."""
 
 import os
 import pickle
@@ -20,15 +20,18 @@ from simshift.analysis.study.condition_runner import ConditionRunner
 from simshift.formats.card import Card
 from simshift.spec.errors import ShiftError, import_extra
 
-# How often a batch whose worker has died is begun again.
+# The number of times that a batch is restarted after its worker has died.
 _RETRIES = 5
-# In seconds: for a cluster to answer, for one without any processor to get one, and between two looks at it.
+# In seconds: the wait for a connection, the wait for a cluster without CPUs to get a CPU, and the time between polls.
 _CONNECT_TIMEOUT, _EMPTY_TIMEOUT, _POLL_INTERVAL = 10, 300, 1
 
 
 class Cluster:
-    """Args:
-    address: A running cluster's, or `True` for the one that this program uses, or else a new local one.
+    """A connection to a Ray cluster.
+
+    Args:
+        address: The address of a running cluster, or `True` to start a local cluster. If this program is already
+            connected to a cluster, that cluster is used.
     """
 
     def __init__(self, address: str | bool, card: Card, seed: int, policies: Mapping[str, Any]) -> None:
@@ -53,8 +56,8 @@ class Cluster:
             while True:
                 processors = int(self._ray.cluster_resources().get("CPU", 0))
                 last_alive = time.monotonic() if processors else last_alive
-                room = 2 * max(processors, 1) - len(running)
-                running |= {self._submit(batch): batch for batch in islice(waiting, max(room, 0))}
+                free_slots = 2 * max(processors, 1) - len(running)
+                running |= {self._submit(batch): batch for batch in islice(waiting, max(free_slots, 0))}
                 if not running:
                     return
                 if time.monotonic() - last_alive > _EMPTY_TIMEOUT:
@@ -68,39 +71,39 @@ class Cluster:
                         raise ShiftError(outcome)
                     yield running.pop(done), outcome
         except self._ray.exceptions.RayError as error:
-            raise ShiftError(f"a batch failed on the cluster; the finished ones are kept. {error}") from None
+            raise ShiftError(f"a batch failed on the cluster; the finished batches are kept. {error}") from None
         finally:
             for unfinished in running:
                 self._ray.cancel(unfinished, force=True)
 
     def _submit(self, batch: Batch) -> Any:
         task = gymnasium.registry.get((batch.condition.env_id or self._card.env_id).rpartition(":")[2])
-        # As bytes, because a worker can load these only once it finds this program's modules.
+        # Send bytes, because a worker can unpickle these objects only after it has this program's import paths.
         work = self._ray.cloudpickle.dumps((self._card, self._seed, task, batch))
         paths = [os.path.abspath(path) for path in sys.path]
         return self._play.remote(os.getcwd(), paths, work, self._policies[batch.policy])
 
     def close(self) -> None:
-        """Leave the cluster, and stop it if it was started for this study."""
+        """Disconnect if this study made the connection. A cluster that this study started is also stopped."""
         if self._is_ours:
             self._ray.shutdown()
 
 
 def _start_local(ray: Any) -> None:
-    """Start a cluster that listens on the loopback interface alone. Ray has no public option for that."""
-    # Unless its clusters are switched off, Ray replaces a loopback address by the machine's outward one.
+    """Start a cluster that listens only on the loopback interface. Ray has no public option for that."""
+    # Unless multi-node clusters are disabled, Ray replaces a loopback address with the machine's external address.
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, settings))
-        # Ray's own processes read the variable. This process has read it already, when it imported Ray.
+        # The environment variable reaches only Ray's new processes. This process already read it when it imported Ray.
         stack.enter_context(patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # Even without a dashboard or usage statistics, the API server asks cloud providers' metadata services.
+        # Even without a dashboard or usage statistics, the API server queries cloud providers' metadata services.
         stack.enter_context(patch.object(ray._private.services, "start_api_server", return_value=(None, None)))
         ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="error")
 
 
 def _connect(ray: Any, address: str) -> None:
-    # Ray itself tries for many minutes to reach an address at which nothing listens.
+    # Test the port first. If nothing listens there, Ray itself keeps trying for many minutes.
     parts = urlsplit(address if "://" in address else f"//{address}")
     if parts.port is not None:
         socket.create_connection((parts.hostname, parts.port), _CONNECT_TIMEOUT).close()
@@ -108,7 +111,7 @@ def _connect(ray: Any, address: str) -> None:
 
 
 def _play(folder: str, paths: list[str], work: bytes, pickled_policy: bytes) -> list[Episode] | str:
-    """Play a batch in a worker, from the study's own working directory if this machine has it."""
+    """Play a batch in a worker. Use the study's working directory if it exists on this machine."""
     if os.path.isdir(folder):
         os.chdir(folder)
     sys.path += [path for path in paths if path not in sys.path]

@@ -1,4 +1,4 @@
-"""Plays a batch's episodes: all at once on the fast path, otherwise each in an environment of its own."""
+"""Plays the episodes of a batch. The fast path plays them all at once. Otherwise each has its own environment."""
 
 import copy
 import warnings
@@ -27,14 +27,17 @@ from simshift.formats.grid import Condition
 from simshift.spec.errors import ShiftError, silenced
 from simshift.spec.shift import ShiftSpec
 
-# Enough to keep the threads busy, and few enough that a kill loses under a minute.
+# Batch sizes on and off the fast path. They keep the threads busy, and a killed study loses under a minute of work.
 _MOST_WORLDS = 512
-_MOST_IN_TURN = 16
+_MOST_SEQUENTIAL_EPISODES = 16
 _DRY_RUN_STEPS = 4
 
 
 class ConditionRunner:
-    """A task under one condition. Each episode starts from `reset(seed=...)` in a new world, with the clocks at 0."""
+    """Plays a task under one condition.
+
+    Each episode starts from `reset(seed=...)` in a new world, with the clocks at 0.
+    """
 
     def __init__(self, card: Card, condition: Condition, seed: int, num_threads: int | None, **more: Any) -> None:
         self.env_id = condition.env_id or card.env_id
@@ -44,14 +47,14 @@ class ConditionRunner:
         self._shifts, self._seed, self._num_threads = condition.shifts, seed, num_threads
 
     def with_shifts(self, shifts: Sequence[ShiftSpec]) -> "ConditionRunner":
-        """Return the same task under other shifts, with what `dry_run` has learnt."""
+        """Return a runner for the same task with other shifts. It keeps the results of `dry_run`."""
         runner = copy.copy(self)
         runner._shifts = shifts
         return runner
 
     @property
     def plain_shifts(self) -> list[ShiftSpec]:
-        """The shifts without the attacks, whose actor comes later."""
+        """The shifts without the attacks (adversarial observation shifts). An attack gets its actor later."""
         return [spec for spec in self._shifts if (spec.target, spec.mode) != ("observation", "adversarial")]
 
     @property
@@ -60,11 +63,14 @@ class ConditionRunner:
         return len(self.plain_shifts) < len(self._shifts)
 
     def make_single(self, shifts: Sequence[ShiftSpec] | None = None) -> Any:
-        """Build one environment, by default without the attacks. This checks the condition, and issues its warnings."""
+        """Build one environment, by default with `plain_shifts`. This checks the condition and issues its warnings."""
         return self._factory.make_single(self.plain_shifts if shifts is None else shifts, self._seed)
 
     def dry_run(self) -> "ConditionRunner":
-        """Take a few steps, so that a wrong argument shows now, and learn the task's spaces and path."""
+        """Take a few steps, so that a wrong argument fails early.
+
+        This also records the task's action space, some observations, and whether the task runs on the fast path.
+        """
         with silenced(), seeded_globals(self._seed), closing(self.make_single([])) as env:
             self.action_space, self.frame_rate = copy.deepcopy(env.action_space), env.metadata.get("render_fps", 30)
             self.has_time_limit = any(isinstance(layer, TimeLimit) for layer in stack_of(env))
@@ -98,7 +104,7 @@ class ConditionRunner:
             inputs.add_task(self.unshifted, self.env_id, self._factory.arguments, first_steps)
 
     def unshifted(self) -> Any:
-        """Build the task without any shift. A task that draws from the global generators comes out the same."""
+        """Build the task without shifts. The global generators are seeded, in case the task draws from them."""
         with seeded_globals(self._seed):
             return self.make_single([])
 
@@ -108,26 +114,26 @@ class ConditionRunner:
             return model_digest(env)
 
     def compiles_anew(self, shifts: Sequence[ShiftSpec]) -> bool:
-        """Whether building these shifts already changes the model, which all worlds of a batch would then share."""
+        """Whether these shifts change the model at build time. Such a change would affect all worlds of a batch."""
         with _without_warnings(), closing(self.make_single(shifts)) as env:
             return model_digest(env) != self._unshifted_model
 
     def start_problem(self) -> str | None:
-        """Say what the shifts make implausible about the state in which episodes start, if anything."""
+        """Describe how the shifts make the start state implausible, or return `None` if they do not."""
         with _without_warnings(), seeded_globals(self._seed):
             return start_problem(self.unshifted, self.plain_shifts, self._seed)
 
     @property
     def batch_size(self) -> int:
-        """The most episodes in a batch."""
-        return _MOST_WORLDS if self.fast else _MOST_IN_TURN
+        """The maximum number of episodes in a batch."""
+        return _MOST_WORLDS if self.fast else _MOST_SEQUENTIAL_EPISODES
 
     def isolate(self, policy: Any) -> IsolatedPolicy:
-        """Find out what keeps a policy's episodes independent. Raise `ShiftError` unless it fits the task."""
+        """Wrap a policy so that its episodes are independent. Raise `ShiftError` unless it fits the task."""
         return IsolatedPolicy(policy, self.observations, self.action_space)
 
     def check_fit(self, policy: IsolatedPolicy) -> None:
-        """Raise `ShiftError` unless the policy fits the task, and the attacks suit both."""
+        """Raise `ShiftError` unless the policy and the attacks fit the task."""
         if self.attacks:
             with silenced():
                 self.make_single(self._shifts).close()
@@ -136,7 +142,7 @@ class ConditionRunner:
     def _actor(self, policy: IsolatedPolicy, seed: int) -> Actor:
         with seeded_globals(seed):
             actor = Actor(policy.for_episode(seed), self.observations[0], self.action_space)
-        # Finding out how to call the policy has left its traces in that copy.
+        # `Actor` has made trial calls, which may have changed the state of that copy of the policy.
         actor.policy = policy.for_episode(seed)
         return actor
 
@@ -146,7 +152,7 @@ class ConditionRunner:
         if self.fast and not policy.plays_alone:
             yield from self._play_in_new_worlds(actor, self._shifts, jobs, 0, watch)
             return
-        # A new environment for each episode, because a task's reset may leave something of the episode before.
+        # Build a new environment for each episode, because a task's reset may keep state from the previous episode.
         for position, (job, shifts) in enumerate(zip(jobs, shifts_of_jobs(self._shifts, jobs), strict=True)):
             actor.policy = policy.for_episode(job.seed)
             with seeded_globals(job.seed):
@@ -169,7 +175,7 @@ class ConditionRunner:
 
 @contextmanager
 def _without_warnings() -> Iterator[None]:
-    """Keep all warnings back, while building again what has been built and warned of."""
+    """Suppress all warnings. Use this to build an environment whose warnings were already issued."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield

@@ -1,4 +1,4 @@
-"""`evaluate`: frozen policies on a grid of conditions."""
+"""`evaluate`: scores frozen policies on a grid of conditions."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,15 +32,17 @@ def evaluate(
     """Score frozen policies under each condition of a grid. All input is checked before the first episode.
 
     Args:
-        task: A registered Gymnasium task, or a task card or its path.
-        policy: One policy, a list, or a mapping from names; by default the two bundled for Hopper-v5.
-            A list under one name is a method's training runs. A policy is what `load_policy` takes, `"random"`, a
-            callable from an observation to an action, or an object with `predict(observation, deterministic=True)`.
-        grid: A grid file, a mapping with its keys, or a list of conditions. Without it or sweeps, the standard 25.
-        episodes: For each condition; by default the grid's.
-        out: The folder for the report and the data, in which a stopped run resumes; by default nothing is written.
-        seed: Episode `i` of every condition starts from `reset(seed=seed + i)`; by default the grid's.
-        sweeps: Further conditions, as under a grid's key `sweeps`: `["gravity=0.6:1.4:9"]`.
+        task: A registered Gymnasium task, a task card, or the path of a task card.
+        policy: One policy, a list of policies, or a mapping from names to policies. The default is the two bundled
+            policies for Hopper-v5. A list under one name holds the training runs of one method. A policy is a source
+            for `load_policy`, `"random"`, a callable from an observation to an action, or an object with
+            `predict(observation, deterministic=True)`.
+        grid: A grid file, a mapping with the keys of a grid file, or a list of conditions. Without `grid` and `sweeps`,
+            the 25 standard conditions are used.
+        episodes: The number of episodes for each condition. The default comes from the grid.
+        out: The folder for the report and the data. A stopped run resumes from it. By default nothing is written.
+        seed: Episode `i` of every condition starts from `reset(seed=seed + i)`. The default comes from the grid.
+        sweeps: More conditions, in the format of a grid's key `sweeps`, such as `["gravity=0.6:1.4:9"]`.
         **options: `overwrite`, `num_threads`, `ray` and `progress`.
 
     Returns:
@@ -50,29 +52,37 @@ def evaluate(
         ShiftError: An input is invalid, a policy does not fit the task, or `out` holds a different run.
     """
     sweeps = [sweeps] if isinstance(sweeps, str) else list(sweeps)
-    used = standard_grid() if grid is None and not sweeps else load_grid({} if grid is None else grid, sweeps)
-    used = replace(used, episodes=used.episodes if episodes is None else check_whole("episodes", episodes, least=1))
-    study = Study("evaluate", task, policy, used.seed if seed is None else seed, out, options)
+    full_grid = standard_grid() if grid is None and not sweeps else load_grid({} if grid is None else grid, sweeps)
+    full_grid = replace(
+        full_grid, episodes=full_grid.episodes if episodes is None else check_whole("episodes", episodes, least=1)
+    )
+    study = Study("evaluate", task, policy, full_grid.seed if seed is None else seed, out, options)
     try:
-        study.check(used.conditions)
+        study.check(full_grid.conditions)
     except (UnknownParameterError, UnsupportedError) as error:
         if grid is not None or sweeps:
             raise
         raise ShiftError(
             f"the standard grid is for MuJoCo tasks; give another with --grid or --sweep. ({error})"
         ) from None
-    settings = {"episodes": used.episodes, "seed": study.seed, "grid": [own.to_dict() for own in used.conditions]}
-    with study.running(settings, len(study.played) * len(used.conditions) * used.episodes):
-        study.play(used.conditions, range(study.seed, study.seed + used.episodes))
-    baseline = _added_baseline(grid, used) if grid is not None or sweeps else None
-    policies = {name: _policy_result(study, used, name, baseline) for name in study.played}
+    settings = {
+        "episodes": full_grid.episodes,
+        "seed": study.seed,
+        "grid": [condition.to_dict() for condition in full_grid.conditions],
+    }
+    with study.running(settings, len(study.played) * len(full_grid.conditions) * full_grid.episodes):
+        study.play(full_grid.conditions, range(study.seed, study.seed + full_grid.episodes))
+    baseline = _added_baseline(grid, full_grid) if grid is not None or sweeps else None
+    policies = {name: _policy_result(study, full_grid, name, baseline) for name in study.played}
     statistics = compare(policies, study.policy_set.methods, baseline)
-    findings = {"name": used.name, "baseline": baseline, "policies": policies, **statistics}
-    return study.finish(findings, [*_grid_arguments(grid, sweeps), "--episodes", used.episodes, "--seed", study.seed])
+    findings = {"name": full_grid.name, "baseline": baseline, "policies": policies, **statistics}
+    return study.finish(
+        findings, [*_grid_arguments(grid, sweeps), "--episodes", full_grid.episodes, "--seed", study.seed]
+    )
 
 
-def _added_baseline(grid: GridLike | None, used: Grid) -> str | None:
-    """Return the name of the condition without shifts that sweeps have added, and that the user did not ask for."""
+def _added_baseline(grid: GridLike | None, full_grid: Grid) -> str | None:
+    """Return the name of the nominal condition if the sweeps added it and the user did not list it, or else `None`."""
     listed: Any = grid
     if isinstance(grid, str | os.PathLike):
         with silenced():
@@ -82,7 +92,7 @@ def _added_baseline(grid: GridLike | None, used: Grid) -> str | None:
         if "fingerprint" in keys and keys.get("baseline"):
             return str(keys["baseline"])
         listed = keys.get("grid")
-    first = used.conditions[0]
+    first = full_grid.conditions[0]
     is_listed = bool(listed) and Condition.parse(listed[0], "condition 1").name == first.name
     return first.name if first.is_nominal and not is_listed else None
 
@@ -92,8 +102,10 @@ def _grid_arguments(grid: GridLike | None, sweeps: Sequence[Any]) -> Iterator[st
     if sweeps and isinstance(sweeps[-1], dict) and "product" in sweeps[-1]:
         options[-1:] = [("--product", sweep) for sweep in sweeps[-1]["product"]]
     options += [] if grid is None else [("--grid", grid)]
-    # What no option can spell is in the results, which can be given as a grid.
-    for option in options if all(isinstance(own, str | os.PathLike) for _, own in options) else [("--grid", RESULTS)]:
+    # Python objects cannot be written as options. The command then uses the results file, which is also a valid grid.
+    for option in (
+        options if all(isinstance(value, str | os.PathLike) for _, value in options) else [("--grid", RESULTS)]
+    ):
         yield from map(os.fspath, option)
 
 

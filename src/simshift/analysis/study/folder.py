@@ -1,4 +1,4 @@
-"""The folder that holds one study, and never loses another's unasked."""
+"""The result folder of one study. The results of a different study are replaced only if the user asks for that."""
 
 import hashlib
 import json
@@ -16,11 +16,11 @@ from simshift.spec.errors import ShiftError
 
 
 class Identity(NamedTuple):
-    """What tells one study from another.
+    """The digests that identify a study.
 
     Attributes:
         request: A digest of its settings and of its policy files.
-        inputs: Digests of its models, code and other files, by how messages speak of them.
+        inputs: Digests of its models, code and other files. Each key describes its input in error messages.
     """
 
     request: str
@@ -28,26 +28,29 @@ class Identity(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """A digest of both."""
+        """A digest of `request` and `inputs`."""
         text = json.dumps([self.request, self.inputs], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest() if self.inputs else self.request
 
     def matches(self, stored: Mapping[str, Any]) -> bool:
-        """Whether stored results, or a journal's header, are this study's. Those without `inputs` may be."""
+        """Whether stored results, or a journal's header, belong to this study.
+
+        If `stored` has no key `inputs`, only the request is compared, so a match is not certain.
+        """
         return stored.get("fingerprint") == (self.fingerprint if "inputs" in stored else self.request)
 
 
 class ResultFolder:
-    """Where a study goes. Building one checks that it can, and writes nothing.
+    """The folder for a study's results. The constructor checks that the folder can be used, and writes nothing.
 
     Attributes:
-        finished: This study's earlier results, if the folder has them and they are not to be replaced.
+        finished: This study's earlier results, or `None` if the folder has none or they will be replaced.
     """
 
     def __init__(self, path: FilePath, identity: Identity, overwrite: bool) -> None:
         self.path, self._identity = Path(path).expanduser(), identity
         header = None if overwrite else self._journal_header()
-        # A stopped study that was allowed to replace the folder's results still is.
+        # A study that was started with `overwrite` may still replace the same results when it resumes.
         self._replaces = overwrite or (header is not None and header.get("replaces") == self._results_digest())
         self.finished = None if self._replaces else self._earlier_results()
         if header is not None and not identity.matches(header):
@@ -61,7 +64,7 @@ class ResultFolder:
 
     @property
     def lacks_inputs(self) -> bool:
-        """Whether the finished study is from a release that kept no digests of this study's models and code."""
+        """Whether the finished study was written by a release that stored no digests of its models and code."""
         return self.finished is not None and self.finished["fingerprint"] != self._identity.fingerprint
 
     def _results_digest(self) -> str:
@@ -91,19 +94,19 @@ class ResultFolder:
             return {}
 
     def refuse(self, stored: Mapping[str, Any], cause: str = "") -> None:
-        """Raise `ShiftError` for a folder that holds another study. `stored` are its results or its header."""
-        theirs = stored.get("inputs")
-        for name, digest in self._identity.inputs.items() if isinstance(theirs, dict) else ():
-            cause = cause or f"{name} has changed" * (theirs.get(name, digest) != digest)  # type: ignore[union-attr]
+        """Raise `ShiftError` because the folder holds another study. `stored` is that study's results or header."""
+        old_inputs = stored.get("inputs")
+        for name, digest in self._identity.inputs.items() if isinstance(old_inputs, dict) else ():
+            cause = cause or f"{name} has changed" * (old_inputs.get(name, digest) != digest)  # type: ignore[union-attr]
         raise ShiftError(
             f"{self.path} holds the results of a different run{cause and f': {cause}'}. Choose another folder with "
             "--out, or replace them with --overwrite (in Python: out=, overwrite=True)."
         )
 
     def open_journal(self, header: Mapping[str, Any], is_ours: Callable[[Journal], bool] | None) -> Journal:
-        """Return the journal of an earlier try that can go on, or else an empty one.
+        """Return the journal of an earlier run if that run can be resumed, or else an empty journal.
 
-        `is_ours` is asked whether the earlier try had the same policies. Without it, the journal begins anew.
+        `is_ours` tests whether the earlier run had the same policies. If it is `None`, the journal is always emptied.
         """
         make_folder(self.path)
         if self._header is None:
@@ -112,11 +115,11 @@ class ResultFolder:
         try:
             if self._header is not None and is_ours is not None:
                 if not is_ours(journal):
-                    self.refuse({}, "its stored episodes now come out otherwise")
+                    self.refuse({}, "its stored episodes give different results when they are played again")
                 if self._header.get("installation") == header["installation"]:
                     return journal
             identity = {"fingerprint": self._identity.fingerprint, "inputs": self._identity.inputs}
-            # The journal no longer has the episodes of these results, until `write` replaces them.
+            # `replaces` records that the journal does not match the results in the folder. `write` clears it.
             journal.begin({**identity, **header, "replaces": self._results_digest() or None})
         except BaseException:
             journal.close()
@@ -124,7 +127,7 @@ class ResultFolder:
         return journal
 
     def write(self, results: dict[str, Any], others: Mapping[str, bytes]) -> None:
-        """Store the results. `results.json` goes first, since it marks the other files as this study's."""
+        """Write the results. `results.json` is written first, because it shows which study owns the other files."""
         text = json.dumps(results, indent=1, default=repr) + "\n"
         write_atomically({self.path / name: content for name, content in {RESULTS: text.encode(), **others}.items()})
         if PLOT not in others:

@@ -1,4 +1,4 @@
-"""Digests of what decides a study's numbers besides its settings: models, code, files and libraries."""
+"""Digests of the models, code, files and libraries that determine a study's results, in addition to its settings."""
 
 import hashlib
 import json
@@ -24,17 +24,17 @@ _GYMNASIUM_FOLDER = Path(gymnasium.__file__).parent
 
 
 def digest_of(value: Any) -> str:
-    """Return a digest of plain data, in which arrays and other objects count with their whole content."""
-    return hashlib.sha256(json.dumps(_spelled_out(value)).encode()).hexdigest()
+    """Return a digest of a value. It covers the whole content of any arrays and other objects in the value."""
+    return hashlib.sha256(json.dumps(_as_json_data(value)).encode()).hexdigest()
 
 
-def _spelled_out(value: Any) -> Any:
+def _as_json_data(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return sorted(([str(key), _spelled_out(item)] for key, item in value.items()), key=lambda pair: pair[0])
+        return sorted(([str(key), _as_json_data(item)] for key, item in value.items()), key=lambda pair: pair[0])
     if isinstance(value, np.ndarray | np.generic):
-        return _spelled_out(value.tolist())
+        return _as_json_data(value.tolist())
     if isinstance(value, list | tuple):
-        return [_spelled_out(item) for item in value]
+        return [_as_json_data(item) for item in value]
     if isinstance(value, set | frozenset):
         return sorted(map(digest_of, value))
     if value is None or isinstance(value, str | int | float):
@@ -47,17 +47,17 @@ def _spelled_out(value: Any) -> Any:
 
 
 def model_digest(env: Any) -> str | None:
-    """Return a digest of an environment's compiled MuJoCo model, which holds its included files and assets too."""
-    host = find_owner(env.unwrapped)
-    if host is None:
+    """Return a digest of an environment's compiled MuJoCo model. It also covers included files and assets."""
+    owner = find_owner(env.unwrapped)
+    if owner is None:
         return None
-    content = np.zeros(mujoco.mj_sizeModel(host.model), np.uint8)
-    mujoco.mj_saveModel(host.model, None, content)
+    content = np.zeros(mujoco.mj_sizeModel(owner.model), np.uint8)
+    mujoco.mj_saveModel(owner.model, None, content)
     return hashlib.sha256(content.data).hexdigest()
 
 
 class Inputs:
-    """The tasks and policies of one study.
+    """Collects the digests of the tasks and policies of one study.
 
     Attributes:
         has_user_code: Whether a task runs the user's own code, which may read files that no digest covers.
@@ -77,16 +77,16 @@ class Inputs:
             self._packages |= code.packages | {*getattr(type(policy), "libraries", ())}
 
     def add(self, name: str, digest: str | None) -> None:
-        """Make a digest part of the fingerprint. `name` is how messages speak of it."""
+        """Add a digest to the fingerprint. `name` describes it in error messages, and is also in the fingerprint."""
         if digest is not None:
             self._named.setdefault(name, []).append(digest)
 
     def add_task(self, make: Callable[[], Any], env_id: str, arguments: Mapping[str, Any], first_steps: Any) -> None:
-        """Add a task. `make` builds it without shifts, and `first_steps` are what it returned in a dry run."""
-        with closing(make()) as env, closing(make()) as twin:
-            # A model that is drawn anew for each environment says nothing about an edit.
+        """Add a task. `make` builds it without shifts, and `first_steps` is the output of its dry run."""
+        with closing(make()) as env, closing(make()) as second_env:
+            # Ignore a model that differs between two builds. Its digest cannot show whether the user edited it.
             model = model_digest(env)
-            model = model if model == model_digest(twin) else None
+            model = model if model == model_digest(second_env) else None
             code, spec = SourceCode(), env.unwrapped.spec
             for part in (*stack_of(env), env.unwrapped, adapter_or_empty(env)):
                 code.add_object(part, with_files=True)
@@ -108,7 +108,7 @@ class Inputs:
         self.has_user_code |= code.has_user_code
         self._packages |= code.packages
         self._others += [digests, first_steps]
-        # One of Gymnasium's own tasks is identified by its name and its card, and changes only with Gymnasium.
+        # A built-in Gymnasium task needs no digests. Its name and card identify it, and it changes only with Gymnasium.
         is_stock = str(entry_point).startswith("gymnasium.") and path.is_relative_to(_GYMNASIUM_FOLDER)
         if code.has_user_code or files or not is_stock or given.keys() - arguments.keys():
             for name, digest in digests.items():
@@ -116,18 +116,21 @@ class Inputs:
 
     @property
     def digests(self) -> dict[str, str]:
-        """The digests that belong to the fingerprint. A study with other ones is another study."""
+        """The digests in the fingerprint, by name. Studies whose digests differ are different studies."""
         return {name: digest_of(digests) for name, digests in self._named.items()}
 
     @property
     def versions(self) -> dict[str, str]:
         """The versions of the installed packages that the tasks and policies use."""
         names = [*_CORE_PACKAGES, *sorted(self._packages - set(_CORE_PACKAGES))]
-        return {name: found for name in names if (found := version_of(name))}
+        return {name: version for name in names if (version := version_of(name))}
 
     @property
     def installation(self) -> str:
-        """A digest of all else. Stored episodes that were played with another one are played again."""
+        """A digest of the other inputs, such as package versions.
+
+        Stored episodes are played again if this digest has changed.
+        """
         return digest_of([self.versions, self._others])
 
 

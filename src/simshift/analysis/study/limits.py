@@ -1,4 +1,4 @@
-"""`limits`: how far each parameter can go before a policy loses a share of its return."""
+"""`limits`: finds how far each parameter can change before a policy loses a given share of its return."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,8 @@ from simshift.formats.sweeps import SweptValue
 from simshift.spec.errors import ShiftError
 from simshift.spec.validation import check_whole
 
-# The cell in which the return first falls short is cut into so many, so many times.
+# A cell is the interval between two scan points. In each of `_ROUNDS` rounds, the cell in which the return first falls
+# below the threshold is divided into `_CUTS` parts.
 _CUTS, _ROUNDS = 3, 2
 
 
@@ -36,19 +37,20 @@ def limits(
     out: FilePath | None = None,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """Find, for each parameter by itself, the range around its nominal in which a policy keeps its return.
+    """For each parameter separately, find the range around its nominal value in which a policy keeps its return.
 
-    The whole range is scanned, since a return may fall and rise again, and the first fall on each side is narrowed in.
+    The whole range is scanned, because the return may fall and rise again. On each side of the nominal value, the scan
+    is then refined where the return first falls below the threshold.
 
     Args:
         task: As for `evaluate`.
         policy: As for `evaluate`.
-        vary: Texts such as `"gravity=0.5:2"`, drawn shifts, or a shift file. By default gravity, masses, friction and
-            gears, each from 0.2 to 3 times its nominal.
-        share: Of the nominal mean return, which must be kept.
-        points: Of the scan, on each side of the nominal. A dip between two of them goes unseen.
-        episodes: At each point.
-        seed: The first episode's.
+        vary: Strings such as `"gravity=0.5:2"`, drawn shifts, or a shift file. The default is gravity, masses, friction
+            and gears, each from 0.2 to 3 times its nominal value.
+        share: The share of the nominal mean return that the policy must keep.
+        points: The number of scan points on each side of the nominal value. A drop between two points is not detected.
+        episodes: The number of episodes at each point.
+        seed: The seed of the first episode.
         out: As for `evaluate`.
         **options: As for `evaluate`.
     """
@@ -73,7 +75,7 @@ def limits(
 
 @dataclass
 class _Side:
-    """One direction of one knob, with its values from the centre outwards."""
+    """The scan of one swept value in one direction. `values` are ordered from the centre outwards."""
 
     swept: SweptValue
     values: list[float]
@@ -93,8 +95,8 @@ class _Search:
 
     def run(self, centres: Sequence[float], points: int) -> dict[str, Any]:
         pairs = [
-            (_Side(swept, [at]), _Side(swept, [at]))
-            for swept, at in zip(self.ranges.swept_values, centres, strict=True)
+            (_Side(swept, [centre]), _Side(swept, [centre]))
+            for swept, centre in zip(self.ranges.swept_values, centres, strict=True)
         ]
         sides = [side for pair in pairs for side in pair]
         for down, up in pairs:
@@ -104,7 +106,7 @@ class _Search:
         self._play(sides)
         for _ in range(_ROUNDS):
             for side in sides:
-                if first := self._first_short(side):
+                if first := self._first_below_threshold(side):
                     side.add(side.values[first - 1], side.values[first], _CUTS)
             self._play(sides)
         nominal = self.study.returns(self.name, [self.ranges.nominal])[0]
@@ -116,13 +118,15 @@ class _Search:
 
     def _play(self, sides: Sequence[_Side]) -> None:
         conditions = {
-            own.name: own for side in sides for own in (self.ranges.along(side.swept, at) for at in side.values)
+            condition.name: condition
+            for side in sides
+            for condition in (self.ranges.along(side.swept, value) for value in side.values)
         }
-        due = [own for name, own in conditions.items() if name not in self.study.played[self.name]]
-        self.study.play(due, self.seeds, [self.name])
+        unplayed = [condition for name, condition in conditions.items() if name not in self.study.played[self.name]]
+        self.study.play(unplayed, self.seeds, [self.name])
 
     def _table(self, side: _Side) -> Floats:
-        """The returns of the nominal task, and then at each value."""
+        """Return the returns, with shape (1 + values, episodes). The first row is for the nominal task."""
         conditions = [self.ranges.nominal, *(self.ranges.along(side.swept, value) for value in side.values)]
         return self.study.returns(self.name, conditions)
 
@@ -130,9 +134,9 @@ class _Search:
         means = table.mean(axis=-1)
         return np.asarray(means[..., 1:] - threshold(means[..., :1], self.share))
 
-    def _first_short(self, side: _Side) -> int | None:
-        short = np.flatnonzero(self._margins(self._table(side)) < 0)
-        return int(short[0]) if len(short) else None
+    def _first_below_threshold(self, side: _Side) -> int | None:
+        below = np.flatnonzero(self._margins(self._table(side)) < 0)
+        return int(below[0]) if len(below) else None
 
     def _limit(self, side: _Side) -> dict[str, Any]:
         values = np.array(side.values)
@@ -146,8 +150,8 @@ class _Search:
             found = values[last] + (values[first] - values[last]) * part * (not side.swept.is_whole)
             return np.where((margins < 0).any(axis=-1, keepdims=True), found, values[-1])
 
-        (value, low, high), first = estimate(crossing, self._table(side)[None])[0], self._first_short(side)
-        # The limit may lie anywhere in its cell, however sure the returns at both ends are.
+        (value, low, high), first = estimate(crossing, self._table(side)[None])[0], self._first_below_threshold(side)
+        # The limit may lie anywhere in its cell, even if the returns at both ends of the cell are known exactly.
         cell = values[first - 1 : first + (not side.swept.is_whole)] if first else values[:0]
         ends = np.clip([value, low, high, *cell], values.min(), values.max())
         return {"value": value, "low": float(ends.min()), "high": float(ends.max()), "found": first is not None}
@@ -161,7 +165,7 @@ class _Search:
             for held, run in groupby(zip(whole.values, holds, strict=True), lambda pair: pair[1])
             if held
         ]
-        means = estimate(lambda own: own.mean(axis=-1), table[None, 1:])
+        means = estimate(lambda returns: returns.mean(axis=-1), table[None, 1:])
         return {
             "centre": up.values[0],
             "holds_at_centre": bool(holds[len(down.values) - 1]),

@@ -1,4 +1,4 @@
-"""The ranges over which a search may move: from the short form of a sweep, or from the drawn shifts of a file."""
+"""The ranges that a search covers. They come from sweeps such as `gravity=0.5:2`, or from drawn shifts."""
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
@@ -22,15 +22,15 @@ from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedE
 from simshift.spec.params import Drawn
 from simshift.spec.shift import ShiftSpec
 
-_USUAL = ("gravity", "body_mass_inertia", "geom_friction", "actuator_gear")
+_DEFAULT_PARAMETERS = ("gravity", "body_mass_inertia", "geom_friction", "actuator_gear")
 
 
 class Entry(NamedTuple):
-    """One shift of the list that a search varies.
+    """One item in the list of shifts that a search uses.
 
     Attributes:
-        footprint: The simulator's numbers that it writes.
-        overrides: Whether it takes those over from earlier shifts even with a draw that changes nothing.
+        footprint: Identifies the simulator values that the shift writes.
+        overrides: Whether the shift overwrites what earlier shifts wrote there, even if its own draw is neutral.
     """
 
     shift: SweptValue | ShiftSpec
@@ -40,10 +40,12 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranges:
-    """Attributes:
-    knobs: What varies.
-    entries: The knobs and the shifts without a range, in the order in which an environment composes them.
-    arguments: How the command would be given all this.
+    """The values that a search varies, and the shifts that it keeps fixed.
+
+    Attributes:
+        swept_values: The values that vary.
+        entries: The swept values and the shifts without a range, in the order in which an environment composes them.
+        arguments: The command-line arguments that give these ranges.
     """
 
     swept_values: Sequence[SweptValue]
@@ -52,7 +54,7 @@ class Ranges:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What the results keep."""
+        """The description of the ranges that is stored in the results."""
         keys = [*(key.name for key in fields(SweptValue)), "unit"]
         return {
             "parameters": [{key: getattr(swept, key) for key in keys} for swept in self.swept_values],
@@ -65,20 +67,23 @@ class Ranges:
         return NOMINAL.model_copy(update={"shifts": self._shifts({})})
 
     def along(self, swept: SweptValue, value: float) -> Condition:
-        """Return the condition in which one knob is turned."""
+        """Return the condition in which only `swept` varies, and is set to `value`."""
         keys = condition_at([swept], [value])
         keys["shifts"] = self._shifts({swept.name: value})
         return Condition.model_construct(**keys)
 
     def at(self, name: str, shares: Sequence[float] | np.ndarray) -> Condition:
-        """Return the condition in which each knob stands at a share of its range."""
+        """Return the condition that sets every swept value. A share of 0 is the low end, and 1 is the high end."""
         point = {
             swept.name: _value_at(swept, float(share)) for swept, share in zip(self.swept_values, shares, strict=True)
         }
         return Condition.model_construct(name=name, point=point, shifts=self._shifts(point))
 
     def _shifts(self, point: Mapping[str, float]) -> list[ShiftSpec]:
-        """A knob that has no value is left out, unless it takes something over from an earlier shift."""
+        """Return the shifts at a point.
+
+        A swept value that is not in `point` is left out. If it overrides an earlier shift, it gets a factor of 1.
+        """
         shifts, written = [], set[Hashable]()
         for shift, footprint, overrides in self.entries:
             if isinstance(shift, ShiftSpec):
@@ -94,34 +99,34 @@ class Ranges:
 
 
 def _value_at(swept: SweptValue, share: float) -> float:
-    """Each of a knob's levels gets an equal part of the shares."""
+    """Return the value at a share of the range. Discrete levels divide the interval from 0 to 1 into equal parts."""
     if levels := getattr(swept, "levels", ()):
         return float(levels[min(int(share * len(levels)), len(levels) - 1)])
     return swept.rounded(interpolate(swept.low, swept.high, share))
 
 
 def ranges_for(study: Study, vary: Any, usual: str) -> Ranges:
-    """Read and check the ranges. Without any, the usual four parameters vary over the factors `usual`."""
-    items = [f"{name}={usual}" for name in _USUAL] if vary is None else vary
-    typed, arguments = [], []
+    """Read and check the ranges. If `vary` is `None`, each default parameter is scaled over the range `usual`."""
+    items = [f"{name}={usual}" for name in _DEFAULT_PARAMETERS] if vary is None else vary
+    from_text, arguments = [], []
     specs: list[Any] = []
     for item in items if isinstance(items, list | tuple) else [items]:
         is_file = isinstance(item, os.PathLike) or (isinstance(item, str) and ("=" not in item or os.path.isfile(item)))
         arguments += ["--vary", os.fspath(item) if isinstance(item, str | os.PathLike) else "SHIFTS.yaml"]
         if isinstance(item, str) and not is_file:
-            typed.append(Sweep.read(item).swept)
+            from_text.append(Sweep.read(item).swept)
         else:
             specs += load_shifts(item) if is_file else [item]
     declared = _declared_entries(study, specs)
-    swept_values = [*typed, *(entry.shift for entry in declared if isinstance(entry.shift, SweptValue))]
-    ranges = Ranges(swept_values, [*declared, *map(Entry, typed)], arguments)
+    swept_values = [*from_text, *(entry.shift for entry in declared if isinstance(entry.shift, SweptValue))]
+    ranges = Ranges(swept_values, [*declared, *map(Entry, from_text)], arguments)
     names = [swept.name for swept in swept_values if swept.low < swept.high]
     if len(set(names)) < max(1, len(swept_values)):
         given = listing(names) or "none"
         raise ShiftError(f"each thing to vary needs a range and a name of its own, as in gravity=0.5:1.5; got {given}")
     ends = [ranges.along(swept, end) for swept in swept_values for end in (swept.low, swept.high)]
     try:
-        # Friction that falls on one geom alone does nothing at one end of its range. The results show that.
+        # Drop the warnings. Lower friction on only one geom has no effect, and the results show that anyway.
         study.check([ranges.nominal, *ends], quietly=True)
     except (UnknownParameterError, UnsupportedError) as error:
         if vary is not None:
@@ -130,13 +135,13 @@ def ranges_for(study: Study, vary: Any, usual: str) -> Ranges:
     for name, policy in study.policy_set.policies.items() if any(study.runner_of(end).attacks for end in ends) else ():
         if reason := why_no_attack(policy):
             raise ShiftError(f"policy {name!r}: {reason}")
-    if len(swept_values) > len(typed):
+    if len(swept_values) > len(from_text):
         study.inputs.add("the shift file", digest_of([shift.spec.to_dict() for shift in check_shifts(specs)]))
     return ranges
 
 
 def _declared_entries(study: Study, specs: Sequence[Any]) -> list[Entry]:
-    """Bind the shifts to the task, with their warnings. The optional ones that the simulator lacks are left out."""
+    """Bind the shifts to the task, and record their warnings. Skip optional shifts that the simulator lacks."""
     shifts, entries = check_shifts(specs), []
     runner = study.runner_of(NOMINAL.model_copy(update={"shifts": [shift.spec for shift in shifts]}))
     with study.noting_warnings(), closing(runner.make_single()) as env:
@@ -155,7 +160,7 @@ def _declared_entries(study: Study, specs: Sequence[Any]) -> list[Entry]:
 
 
 def centre_of(study: Study, swept: SweptValue) -> float:
-    """Return the value at which a knob changes nothing, or the nearest within its range."""
+    """Return the number at which a swept value changes nothing, clipped to its range."""
     centre = float(swept.key == "factor")
     if swept.key == "value" and "param" in swept.params:
         with silenced(), closing(study.runner_of(NOMINAL).make_single([swept.at(swept.low)])) as env:

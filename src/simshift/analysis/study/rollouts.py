@@ -1,4 +1,4 @@
-"""Plays the episodes of a study to their ends, and records what each came to."""
+"""Plays the episodes of a study until they end, and records their outcomes."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -16,16 +16,17 @@ from simshift.analysis.study.batches import Job
 from simshift.core.arrays import Ints
 from simshift.spec.errors import ShiftError
 
-# A task without a time limit may end its episodes itself. After so many steps, it is taken not to.
+# A task without a time limit may end its episodes itself. An episode of this many steps is treated as endless.
 _MOST_UNLIMITED_STEPS = 100_000
 GIVE_A_LIMIT = "give 'max_episode_steps' in the task card or under env_kwargs"
 
-# Sees an episode after its reset and after each step: its job's position, and a function that renders it.
+# Called for a running episode after its reset and after each step. The arguments are the position of its job in the
+# batch, and a function that renders its world.
 Watcher = Callable[[int, Callable[[], Any]], None]
 
 
 class _Group:
-    """The worlds from `start` up to `stop`, which the policy is given in one call."""
+    """The worlds in `range(start, stop)`. The policy gets their observations in one call."""
 
     def __init__(self, actor: Actor, jobs: Sequence[Job], start: int, stop: int) -> None:
         self.actor, self.start, self.stop = copy.copy(actor), start, stop
@@ -33,7 +34,7 @@ class _Group:
 
 
 def _groups(actor: Actor, jobs: Sequence[Job]) -> list[_Group]:
-    """A network's rounding depends on the size of its batch, so it gets each condition's worlds by themselves."""
+    """Give each condition its own group if the policy is batched. A network's rounding depends on the batch size."""
     if not actor.batched or type(actor.policy) is MlpPolicy:
         return [_Group(actor, jobs, 0, len(jobs))]
     runs = [list(run) for _, run in groupby(range(len(jobs)), lambda world: jobs[world].condition)]
@@ -49,7 +50,8 @@ def play_episodes(
         first: The position of the first job in its batch.
         has_limit: Whether the task has a time limit.
     """
-    # A factor that only other conditions have is pinned to 1 in a world, and is not one of that world's draws.
+    # If a world's condition lacks a factor that other conditions have, the factor is pinned to 1 in that world.
+    # It is left out of the draws that are recorded for that world.
     labels = {label for job in jobs for label in job.pins}
     pins = {label: np.array([job.pins.get(label, 1.0) for job in jobs]) for label in labels}
     observations = runner.reset(len(jobs), [job.seed for job in jobs], pins)
@@ -79,7 +81,7 @@ def play_episodes(
 
 
 def _actions(groups: Sequence[_Group], observations: np.ndarray, worlds: Ints) -> np.ndarray:
-    """Ask each group's policy for the actions of its playing `worlds`. The other worlds get zeros."""
+    """Return the actions of all worlds. The policy acts in `worlds`, group by group, and the other worlds get zeros."""
     parts = zip(groups, np.split(worlds, np.searchsorted(worlds, [group.stop for group in groups[:-1]])), strict=True)
     chosen = np.concatenate(
         [group.actor.act(observations[part], part - group.start) for group, part in parts if len(part)]

@@ -1,4 +1,4 @@
-"""`sensitivity`: which parameters a policy's return depends on, by Sobol's indices."""
+"""`sensitivity`: uses Sobol indices to find the parameters on which a policy's return depends."""
 
 from typing import Any, Unpack
 
@@ -30,16 +30,17 @@ def sensitivity(
     out: FilePath | None = None,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """Share out the variance of the return among parameters that all vary at once, each uniformly over its range.
+    """Split the variance of the return among the parameters. They all vary at once, each uniformly over its range.
 
-    The episode's seed counts as one more parameter, `chance`, so that luck is not booked as an interaction.
+    The episode's seed is treated as one more parameter, `chance`. Otherwise its effect would count as an interaction.
 
     Args:
         task: As for `evaluate`.
         policy: As for `evaluate`.
-        vary: As for `limits`. By default gravity, masses, friction and gears, each from 0.7 to 1.3 times its nominal.
-        samples: A power of two. Each costs three episodes more than there are parameters.
-        seed: The first episode's, and that of the samples.
+        vary: As for `limits`. The default is gravity, masses, friction and gears, each from 0.7 to 1.3 times its
+            nominal value.
+        samples: The number of samples, which must be a power of two. With `n` parameters, each costs `n + 3` episodes.
+        seed: The seed of the first episode, and of the samples.
         out: As for `evaluate`.
         **options: As for `evaluate`.
     """
@@ -51,7 +52,8 @@ def sensitivity(
     check_count("conditions", samples * (count + 3), MOST_CONDITIONS)
     shares = stats.qmc.Sobol(2 * count, seed=seed).random(samples).reshape(samples, 2, count)
     seeds = seed + np.arange(2 * samples).reshape(samples, 2, 1)
-    # Saltelli's scheme: two samples, and then the first with each column of the second in turn.
+    # Saltelli's scheme uses two sample matrices. For each column, it adds a copy of the first matrix in which that
+    # column comes from the second matrix.
     first, second = np.concatenate([shares, seeds], axis=-1).swapaxes(0, 1)
     design = np.concatenate([first, second, *(np.where(column, second, first) for column in np.eye(count + 1))])
     conditions = [ranges.at(f"sample_{number}", row[:-1]) for number, row in enumerate(design)]
@@ -63,28 +65,32 @@ def sensitivity(
     ]:
         study.mark(condition)
     with study.running({"samples": samples, "seed": seed, **ranges.settings}, len(study.played) * len(design)):
-        study.play(conditions, {own.name: [int(row[-1])] for own, row in zip(conditions, design, strict=True)})
+        study.play(
+            conditions, {condition.name: [int(row[-1])] for condition, row in zip(conditions, design, strict=True)}
+        )
     names = [swept.name for swept in ranges.swept_values]
     policies = {name: _describe(study.returns(name, conditions).reshape(-1, samples), names) for name in study.played}
     return study.finish({"policies": policies}, [*ranges.arguments, "--samples", samples, "--seed", seed])
 
 
 def _indices(table: Floats) -> Floats:
-    """From (..., matrices, samples) returns to (..., kinds * parameters) indices."""
+    """Turn returns of shape (..., matrices, samples) into Sobol indices of shape (..., kinds * parameters)."""
     first, second, *mixed = table.reshape(-1, *table.shape[-2:]).swapaxes(0, 1).copy()
     with np.errstate(invalid="ignore", divide="ignore"):
         found = stats.sobol_indices(func={"f_A": first, "f_B": second, "f_AB": np.array(mixed)}, n=table.shape[-1])
-    make_single, total = (
-        np.nan_to_num(own).reshape(*table.shape[:-2], -1) for own in (found.first_order, found.total_order)
+    first_order, total = (
+        np.nan_to_num(values).reshape(*table.shape[:-2], -1) for values in (found.first_order, found.total_order)
     )
-    return np.concatenate([make_single, total, total - make_single], axis=-1)
+    return np.concatenate([first_order, total, total - first_order], axis=-1)
 
 
 def _describe(table: Floats, names: list[str]) -> dict[str, Any]:
-    found = [own.to_dict() for own in estimate(_indices, table[None])]
-    *parameters, chance = (dict(zip(_KINDS, found[at :: len(names) + 1], strict=True)) for at in range(len(names) + 1))
-    for own, mixed in zip(parameters, table[2:], strict=False):
-        own["inert"] = bool((mixed == table[0]).all())  # type: ignore[assignment]
+    indices = [index.to_dict() for index in estimate(_indices, table[None])]
+    *parameters, chance = (
+        dict(zip(_KINDS, indices[column :: len(names) + 1], strict=True)) for column in range(len(names) + 1)
+    )
+    for parameter, mixed in zip(parameters, table[2:], strict=False):
+        parameter["inert"] = bool((mixed == table[0]).all())  # type: ignore[assignment]
     return {
         "return_mean": float(table[:2].mean()),
         "return_std": float(table[:2].std()),

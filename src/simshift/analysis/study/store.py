@@ -1,4 +1,4 @@
-"""Decides which of a folder's stored episodes a study may use, and stores the ones that it plays."""
+"""Decides which stored episodes a study may reuse, and stores the episodes that it plays."""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -11,15 +11,15 @@ from simshift.analysis.study.journal import Journal
 
 
 class EpisodeStore:
-    """The finished batches of one study. Building one opens or begins the folder's journal.
+    """The finished batches of one study. The constructor opens or creates the folder's journal.
 
-    Where digests cannot show that the folder's finished study is this one, everything is played again. The folder is
-    then left alone until `verify` has compared the results.
+    Sometimes the digests cannot prove that the finished study in the folder is the same study. Then all episodes are
+    played again, and the folder is not changed until `verify` has compared the results.
 
     Args:
-        header: What the journal keeps about the study.
-        has_user_code: Whether a task runs code that may read files of which there is no digest.
-        play: Plays a batch, to see whether a policy without a digest is still the same.
+        header: The description of the study that the journal stores.
+        has_user_code: Whether a task runs code that may read files that no digest covers.
+        play: Plays a batch. It is used to test whether a policy without a digest has changed.
     """
 
     def __init__(
@@ -34,10 +34,10 @@ class EpisodeStore:
         self._held_back: list[tuple[Batch, list[Episode]]] = []
         is_in_doubt = has_user_code or self._without_digest or folder.lacks_inputs
         must_compare = folder.finished is not None and is_in_doubt
-        self._journal = None if must_compare else folder.open_journal(header, self._replays)
+        self._journal = None if must_compare else folder.open_journal(header, self._reproduces_last_batches)
 
-    def _replays(self, journal: Journal) -> bool:
-        """Whether each policy that has no digest plays its last stored batch as it did."""
+    def _reproduces_last_batches(self, journal: Journal) -> bool:
+        """Whether each policy without a digest reproduces the episodes of its last stored batch."""
         for name in self._without_digest:
             for text, episodes in journal.finished(name):
                 if sorted(self._play(Batch.from_text(text))) != sorted(episodes):
@@ -50,14 +50,14 @@ class EpisodeStore:
         return self._journal.get(batch.key) if self._journal else None
 
     def put(self, batch: Batch, episodes: list[Episode]) -> None:
-        """Keep a finished batch."""
+        """Store a finished batch. If the results must be compared first, keep it in memory until `verify`."""
         if self._journal:
             self._journal.put(batch, episodes)
         else:
             self._held_back.append((batch, episodes))
 
     def verify(self, results: Mapping[str, Any]) -> None:
-        """Raise `ShiftError` if everything was played again, and came out otherwise than the folder has it."""
+        """Raise `ShiftError` if all episodes were played again and the results differ from the stored results."""
         if self._journal:
             return
         if not _agrees((self.folder.finished or {}).get("policies"), results["policies"]):
@@ -67,17 +67,17 @@ class EpisodeStore:
                 journal.put(batch, episodes)
 
     def close(self) -> None:
-        """Let go of the journal."""
+        """Close the journal."""
         if self._journal:
             self._journal.close()
 
 
-def _agrees(stored: Any, found: Any) -> bool:
-    """Whether results are the stored ones, which an earlier release may have written with fewer keys."""
-    if isinstance(stored, dict) and isinstance(found, dict):
-        # A summary only follows from the rest, and also depends on which conditions it is over.
+def _agrees(stored: Any, new: Any) -> bool:
+    """Whether new results equal stored results. The stored results may lack keys that a later release added."""
+    if isinstance(stored, dict) and isinstance(new, dict):
+        # Skip the summary. It is derived from the other entries, and depends on which conditions it includes.
         keys = stored.keys() - {"summary"} if "conditions" in stored else stored.keys()
-        return all(key in found and _agrees(stored[key], found[key]) for key in keys)
-    if isinstance(stored, list) and isinstance(found, list):
-        return len(stored) == len(found) and all(map(_agrees, stored, found))
-    return bool(stored == found)
+        return all(key in new and _agrees(stored[key], new[key]) for key in keys)
+    if isinstance(stored, list) and isinstance(new, list):
+        return len(stored) == len(new) and all(map(_agrees, stored, new))
+    return bool(stored == new)

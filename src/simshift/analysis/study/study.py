@@ -1,4 +1,4 @@
-"""What all studies share: checking before the first episode, playing, resuming, and the files at the end."""
+"""`Study`: the steps that all studies share. It checks the input, plays or resumes episodes, and writes the results."""
 
 import hashlib
 import json
@@ -35,18 +35,19 @@ from simshift.spec.errors import ShiftError, ShiftWarning, StartStateWarning, in
 from simshift.spec.validation import check_whole
 from simshift.tasks.model_task import is_mjcf
 
-# In a larger family, only the numbers of the further conditions are checked, which needs no build for each.
+# Up to this size, `check` builds an environment for each condition of a family. For a larger family, it builds one
+# shared environment and checks only the pins of each condition.
 _MOST_BUILT = 50
 NOMINAL = Condition(name="nominal")
 
 
 class Options(TypedDict, total=False):
-    """How a study runs. None of this changes its numbers.
+    """Options for how a study runs. They do not change its results.
 
     Attributes:
-        overwrite: Whether to play everything again, and replace whatever study `out` holds.
-        num_threads: For the physics; by default one for each core.
-        ray: The address of a Ray cluster to spread the episodes over, or `True` for a local one.
+        overwrite: Whether to play all episodes again, and replace any study that is stored in `out`.
+        num_threads: The number of threads for the physics. The default is one for each core.
+        ray: The address of a Ray cluster that plays the episodes, or `True` for a local cluster.
         progress: Whether to show a progress bar on standard error.
     """
 
@@ -57,11 +58,11 @@ class Options(TypedDict, total=False):
 
 
 class Study:
-    """Policies on a task. Call `check`, then `play` inside `running`, then `finish`.
+    """Plays policies on a task. Call `check`, then `play` inside the context `running`, and then `finish`.
 
     Attributes:
-        inputs: Digests of the tasks and policies, for the fingerprint.
-        played: Each policy's episodes so far, by condition.
+        inputs: Digests of the tasks and policies. They are part of the fingerprint that identifies the study.
+        played: The episodes played so far, by policy name and then by condition name.
     """
 
     def __init__(
@@ -84,7 +85,7 @@ class Study:
         with self.noting_warnings():
             self.policy_set = PolicySet.of(list(BUNDLED) if policy is None else policy)
         self.inputs = Inputs(self.policy_set)
-        # By `task_key`: the task without shifts, after its dry run.
+        # For each `task_key`, a runner that has made the dry run of that task.
         self._tasks: dict[str, ConditionRunner] = {}
         self._isolated: dict[str, IsolatedPolicy] = {}
         self.played: dict[str, dict[str, list[Episode]]] = {name: {} for name in self.policy_set.policies}
@@ -98,7 +99,7 @@ class Study:
         return ConditionRunner(self.card, condition, self.seed, self._options.get("num_threads"))
 
     def runner_of(self, condition: Condition) -> ConditionRunner:
-        """Return a condition's stage. The first condition on each task has that task's dry run."""
+        """Return the runner of a condition. The first call for each task makes a dry run of that task."""
         key = task_key(condition)
         if key not in self._tasks:
             self._tasks[key] = self._new_runner(condition).dry_run()
@@ -106,19 +107,22 @@ class Study:
         return self._tasks[key].with_shifts(condition.shifts)
 
     def check(self, conditions: Sequence[Condition], *, quietly: bool = False) -> None:
-        """Raise `ShiftError` unless the conditions suit the task, and the policies too. Pass on their warnings."""
+        """Raise `ShiftError` unless the conditions and the policies fit the task.
+
+        The conditions' warnings are issued and recorded, unless `quietly` is true.
+        """
         self._checked |= {condition.name: condition for condition in conditions}
         for family in families_of(conditions):
             members = [condition for condition, _ in family.members]
             for condition in members if len(members) <= _MOST_BUILT else [family.head]:
-                with self._speaking_of(condition, quietly):
+                with self._naming_condition(condition, quietly):
                     self._new_runner(condition).make_single().close()
-            with self._speaking_of(family.head, quietly=True):
+            with self._naming_condition(family.head, quietly=True):
                 runner = self.runner_of(family.head)
                 env = runner.make_single()
             with closing(env):
                 for condition, pins in family.members[: None if len(members) > _MOST_BUILT else 0]:
-                    with self._speaking_of(condition, quietly=True):
+                    with self._naming_condition(condition, quietly=True):
                         check_pins(env, pins)
             for name, policy in self.policy_set.policies.items():
                 with located(f"policy {name!r} on {runner.env_id}"):
@@ -133,23 +137,26 @@ class Study:
                 self.note(
                     ShiftWarning(
                         f"policy {name!r} takes action masks, but {runner.env_id} has no method 'action_masks', so "
-                        "every action is allowed. Register a task that has the wrapper with which it trained."
+                        "every action is allowed. Register a task that has the mask wrapper used in training."
                     )
                 )
         return self._isolated[name]
 
     @contextmanager
-    def _speaking_of(self, condition: Condition, quietly: bool) -> Iterator[None]:
+    def _naming_condition(self, condition: Condition, quietly: bool) -> Iterator[None]:
         where = f"condition {condition.name!r}"
         with self.noting_warnings(f"{where}: ", quietly), nullcontext() if condition.is_nominal else located(where):
             yield
 
     @contextmanager
     def noting_warnings(self, prefix: str = "", quietly: bool = False) -> Iterator[None]:
-        """Keep the warnings about shifts that are issued inside in the results too, or with `quietly` drop them."""
+        """Issue the warnings from this context, and record each `ShiftWarning` in the results.
+
+        With `quietly`, all warnings are dropped instead.
+        """
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ShiftWarning)
-            # The results mark such a condition instead.
+            # `mark` reports a problem with the start state in the results instead.
             warnings.simplefilter("ignore", StartStateWarning)
             yield
         for warning in caught if not quietly else ():
@@ -159,13 +166,18 @@ class Study:
                 warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
     def note(self, warning: ShiftWarning) -> None:
-        """Issue a warning, and keep it in the results."""
+        """Issue a warning, and record it in the results."""
         self._notes.append(str(warning))
         warn(warning)
 
     @contextmanager
     def running(self, settings: Mapping[str, Any], episodes: int) -> Iterator[None]:
-        """Take up the folder and the cluster. `settings`, the task and the policies decide the numbers."""
+        """Open the result folder, the cluster and the progress bar for the duration of this context.
+
+        Args:
+            settings: Everything that determines the results, apart from the task and the policies.
+            episodes: The total number of episodes.
+        """
         check_count("episodes", episodes, MOST_EPISODES)
         digests = self.policy_set.digests
         self._run = {"task": self.card.env_id, "card": self.card.model_dump(exclude_none=True), **settings}
@@ -192,9 +204,11 @@ class Study:
             yield
 
     def _play_stored(self, batch: Batch) -> list[Episode]:
-        # A stored batch lacks the arguments that JSON cannot hold.
+        # A stored batch lacks the task arguments that JSON cannot represent, so take them from the checked condition.
         arguments = self._checked.get(batch.condition.name, batch.condition).env_kwargs
-        return self._play_here(replace(batch, condition=batch.condition.model_copy(update={"env_kwargs": arguments})))
+        return self._play_locally(
+            replace(batch, condition=batch.condition.model_copy(update={"env_kwargs": arguments}))
+        )
 
     def play(
         self,
@@ -202,10 +216,14 @@ class Study:
         seeds: Sequence[int] | Mapping[str, Sequence[int]],
         names: Sequence[str] | None = None,
     ) -> None:
-        """Have some policies, or all, play each condition from each seed, and add that to `played`."""
+        """Play each condition from each seed, and add the episodes to `played`.
+
+        `seeds` is one list for all conditions, or a list for each condition name. `names` selects the policies, and the
+        default is all policies.
+        """
         self._conditions |= {condition.name: condition for condition in conditions}
         by_name = seeds if isinstance(seeds, Mapping) else {condition.name: seeds for condition in conditions}
-        families = [part for family in families_of(conditions) for part in self._harmless_parts(family)]
+        families = [part for family in families_of(conditions) for part in self._split_if_needed(family)]
         runners = [self.runner_of(family.head) for family in families]
         batches = [
             batch
@@ -214,34 +232,38 @@ class Study:
             if not (runner.attacks and why_no_attack(self.policy_set.policies[name]))
             for batch in family.batches(name, by_name, runner.batch_size)
         ]
-        for batch, episodes in self._finish(batches):
+        for batch, episodes in self._load_or_play(batches):
             for episode in episodes:
                 self.played[batch.policy].setdefault(episode.condition, []).append(episode)
-        for own in self.played.values():
-            for condition in by_name.keys() & own.keys():
-                own[condition].sort(key=lambda episode: episode.seed)
+        for by_condition in self.played.values():
+            for condition in by_name.keys() & by_condition.keys():
+                by_condition[condition].sort(key=lambda episode: episode.seed)
 
-    def _harmless_parts(self, family: Family) -> list[Family]:
-        """Split a family wherever sharing a batch could change a member's numbers."""
+    def _split_if_needed(self, family: Family) -> list[Family]:
+        """Split a family if sharing a batch could change the results of one of its conditions."""
         runner = self.runner_of(family.head)
         if not runner.fast:
             # Each episode is built from its condition's own shifts, which must stay in their order.
             return families_of([condition for condition, _ in family.members], mix_factors=False)
         if len(family.members) == 1:
             return [family]
-        # An attack runs the policy's network on all worlds at once, so its rounding depends on their number.
+        # An adversarial shift runs the policy's network on all worlds at once. The rounding depends on the batch size.
         is_unsafe = runner.attacks or any(runner.compiles_anew(member.shifts) for member in family.extremes)
         return family.split() if is_unsafe else [family]
 
-    def _finish(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Episode]]]:
-        due = []
+    def _load_or_play(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Episode]]]:
+        unplayed = []
         for batch in batches:
             if episodes := self._store and self._store.get(batch):
                 self._advance("finished earlier", len(episodes))
                 yield batch, episodes
             else:
-                due.append(batch)
-        outcomes = self._cluster.play(due) if self._cluster else ((own, self._play_here(own, True)) for own in due)
+                unplayed.append(batch)
+        outcomes = (
+            self._cluster.play(unplayed)
+            if self._cluster
+            else ((batch, self._play_locally(batch, True)) for batch in unplayed)
+        )
         with closing(outcomes):  # type: ignore[type-var]
             for batch, episodes in outcomes:
                 if self._store:
@@ -249,14 +271,14 @@ class Study:
                 self._advance(batch.policy, len(episodes) if self._cluster else 0)
                 yield batch, episodes
 
-    def _play_here(self, batch: Batch, counts: bool = False) -> list[Episode]:
+    def _play_locally(self, batch: Batch, show_progress: bool = False) -> list[Episode]:
         runner = self.runner_of(batch.condition)
 
         def play(policy: IsolatedPolicy) -> list[Episode]:
             episodes = []
             for episode in runner.play(policy, batch.jobs):
                 episodes.append(episode)
-                if counts:
+                if show_progress:
                     self._advance(f"{batch.policy}: {episode.condition}", 1)
             return episodes
 
@@ -265,29 +287,41 @@ class Study:
             return policy.supervise(partial(play, policy))
 
     def mark(self, condition: Condition) -> dict[str, str]:
-        """Return the entry `start_problem` for a condition whose shifts spoil the start state, and otherwise none."""
+        """Return the entry `start_problem` if the condition's shifts make the start state implausible, or else `{}`."""
         if condition.name not in self._start_problems:
             self._start_problems[condition.name] = self.runner_of(condition).start_problem()
         problem = self._start_problems[condition.name]
         return {"start_problem": problem} if problem else {}
 
     def returns(self, name: str, conditions: Sequence[Condition]) -> np.ndarray:
-        """Return a policy's (conditions, episodes) returns."""
-        return np.array([[episode.total_reward for episode in self.played[name][own.name]] for own in conditions])
+        """Return a policy's episode returns, with shape (conditions, episodes)."""
+        return np.array(
+            [[episode.total_reward for episode in self.played[name][condition.name]] for condition in conditions]
+        )
 
     def finish(self, findings: Mapping[str, Any], arguments: Sequence[Any]) -> dict[str, Any]:
-        """Return the results, and write the folder's files. `arguments` end the command that runs it again."""
-        lost = sum(episode.diverged for own in self.played.values() for found in own.values() for episode in found)
-        if lost:
+        """Return the results, and write them to the folder if there is one.
+
+        `arguments` are the last arguments of the command line that repeats the study.
+        """
+        num_diverged = sum(
+            episode.diverged
+            for by_condition in self.played.values()
+            for episodes in by_condition.values()
+            for episode in episodes
+        )
+        if num_diverged:
             self.note(
-                ShiftWarning(f"{lost} episodes ended because the simulation diverged; see 'diverged' in {EPISODES}")
+                ShiftWarning(
+                    f"{num_diverged} episodes ended because the simulation diverged; see 'diverged' in {EPISODES}"
+                )
             )
         for name in (name for name, policy in self._isolated.items() if not policy.is_repeatable):
             self.note(
                 ShiftWarning(
-                    f"policy {name!r} gives other actions for the same observations, even when it is copied and seeded "
-                    "for each episode. So its returns depend on chance or on earlier episodes, and cannot be replayed. "
-                    "Give it a method 'reset' that clears its memory, and have it draw from np.random."
+                    f"policy {name!r} gives other actions for the same observations, even when it is copied and "
+                    "seeded for each episode. So its returns depend on chance or on earlier episodes, and cannot be "
+                    "replayed. Give it a method 'reset' that clears its memory, and use np.random for random numbers."
                 )
             )
         results = {
@@ -296,7 +330,7 @@ class Study:
             **self._run,
             "fingerprint": self._identity.fingerprint,
             "inputs": self._identity.inputs,
-            "command": shlex.join(map(str, ["simshift", self.kind, *self._subjects(), *arguments])),
+            "command": shlex.join(map(str, ["simshift", self.kind, *self._task_and_policy_arguments(), *arguments])),
             "versions": self.inputs.versions,
             "fast_path": all(runner.fast for runner in self._tasks.values()),
             "sources": self.policy_set.sources,
@@ -312,7 +346,7 @@ class Study:
             self._store.folder.write(results, {EPISODES: table, **files_of(results)})
         return results
 
-    def _subjects(self) -> list[str]:
+    def _task_and_policy_arguments(self) -> list[str]:
         words = [os.fspath(self._task) if isinstance(self._task, str | os.PathLike) else "TASK_CARD.yaml"]
         for method, runs in self.policy_set.methods.items():
             for source in (self.policy_set.sources.get(name, "MODULE:ATTRIBUTE") for name in runs):
@@ -321,7 +355,7 @@ class Study:
 
 
 def why_no_attack(policy: Any) -> str | None:
-    """Say why a policy cannot meet an adversarial observation shift, if it cannot."""
+    """Return why an adversarial observation shift cannot be used with a policy, or `None` if it can be used."""
     if find_spec("torch") is None:
         return f"an adversarial observation shift needs Torch. {install_hint('torch')}"
     if not callable(getattr(policy, "actor", None)):

@@ -1,4 +1,4 @@
-"""The drawn shifts of a file as knobs. A knob's value is a draw that the shift could make, and acts as that draw."""
+"""Turns drawn shifts into swept values. Each value is a possible draw of the shift, and has the same effect."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,18 +13,18 @@ from simshift.spec.shift import ShiftSpec
 from simshift.spec.signal_params import Buffer
 from simshift.spec.validation import fold_keys
 
-_ADDRESS = {"param", "index", "component"}
-# The keys that say what becomes of a draw. The others say how it is drawn, which a search does itself.
-_APPLYING = {*_ADDRESS, "operation", "nominal", "stack", "saturate", "per_entity", "per_component"}
+_ADDRESS_KEYS = {"param", "index", "component"}
+# The keys that say how a draw is applied. The other keys say how it is drawn, and a search picks the values itself.
+_APPLICATION_KEYS = {*_ADDRESS_KEYS, "operation", "nominal", "stack", "saturate", "per_entity", "per_component"}
 
 
 @dataclass(frozen=True)
 class SweptDraw(SweptValue):
-    """A knob that keeps the keys of its shift.
+    """A swept value that keeps the keys of the shift from which it was made.
 
     Attributes:
         template: The shift without the keys of its distribution.
-        levels: The only values that it takes, if it has buckets or is a choice.
+        levels: The possible values if the shift has buckets or is a choice. Otherwise it is empty.
     """
 
     template: Any = None
@@ -50,7 +50,10 @@ class SweptDraw(SweptValue):
 
 
 def swept_draw_of(shift: Shift, bound: Any) -> tuple[SweptDraw | None, list[ShiftWarning]]:
-    """Return the knob of a shift that has a range, and what the user should know. `bound` is the shift in an engine."""
+    """Return the swept value of a shift, and warnings for the user. A shift without a range gives `None`.
+
+    `bound` is the same shift after the engine has bound it to the task.
+    """
     params = shift.params
     if isinstance(params, Buffer) and params.low < params.high:
         template = replace(shift.spec, params=fold_keys(shift.spec.params, "params"), name=shift.label)
@@ -68,14 +71,14 @@ def swept_draw_of(shift: Shift, bound: Any) -> tuple[SweptDraw | None, list[Shif
         return None, [*map(ShiftWarning, notes)]
     if bound.draw_shape:
         notes.append(f"{shift.title} is varied as one number for all its entities and components.")
-    address, mode = params.model_dump(include=_ADDRESS, exclude_none=True), FIXED_MODES[params.operation]
+    address, mode = params.model_dump(include=_ADDRESS_KEYS, exclude_none=True), FIXED_MODES[params.operation]
     template = _template(shift, params, bound)
     swept = SweptDraw(shift.label, shift.spec.target, mode, FIXED_KEYS[mode], low, high, address, template, levels)
     return swept, [*map(ShiftWarning, notes)]
 
 
 def _possible_draws(bound: Any) -> tuple[float, float, tuple[float, ...]]:
-    """Return the least and the greatest draw at the start of training, and all draws if they are not continuous."""
+    """Return the least and the greatest draw at the start of training, and all possible draws if they are discrete."""
     # An unbounded distribution is truncated to the draws that are valid for every entity.
     rule = bound.rule.truncated_to((np.max(bound.rule.valid[0]), np.min(bound.rule.valid[1])))
     levels = rule.distribution.levels
@@ -90,11 +93,11 @@ def _possible_draws(bound: Any) -> tuple[float, float, tuple[float, ...]]:
 
 
 def _template(shift: Shift, params: Drawn, bound: Any) -> ShiftSpec:
-    """Return a fixed factor where that means the same, and otherwise a choice among one value."""
+    """Return a `scale` shift if that has the same effect as the drawn shift, or else a `choice` shift for one value."""
     schedule = None if bound.range_schedule else shift.spec.schedule
     if params.operation == "scale" and not (params.stack or params.saturate or schedule):
-        mode, keys = "scale", params.model_dump(include=_ADDRESS, exclude_none=True)
+        mode, keys = "scale", params.model_dump(include=_ADDRESS_KEYS, exclude_none=True)
     else:
-        mode, keys = "choice", params.model_dump(include=_APPLYING, exclude_defaults=True)
+        mode, keys = "choice", params.model_dump(include=_APPLICATION_KEYS, exclude_defaults=True)
         keys |= {} if bound.draw_shape else {"per_component": False}
     return ShiftSpec(shift.spec.target, mode, keys, schedule, name=shift.label)

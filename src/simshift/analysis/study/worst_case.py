@@ -1,4 +1,4 @@
-"""`worst_case`: the combination of parameters under which a policy does worst, by CMA-ES."""
+"""`worst_case`: uses CMA-ES to find the combination of parameters under which a policy does worst."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ from simshift.spec.capacity import MOST_CONDITIONS, check_count
 from simshift.spec.validation import check_whole
 
 _POPULATION = 12
-# The optimizer may step this far outside the ranges, and is then held at their ends: worst cases often lie there.
+# The optimizer may leave a range by this share of its width, and its proposals are clipped to the range.
+# This helps it to reach the ends of the range, where worst cases often lie.
 _OVERSHOOT = 0.25
 
 
@@ -35,18 +36,19 @@ def worst_case(
     out: FilePath | None = None,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """Search the ranges for the least mean return with CMA-ES, and with random search on the same budget.
+    """Search the ranges for the lowest mean return with CMA-ES, and with random search on the same budget.
 
-    The least of many noisy scores is too low, so each search's find is scored again on fresh seeds.
+    The minimum of many noisy scores is biased low. So the result of each search is scored again with new seeds.
 
     Args:
         task: As for `evaluate`.
         policy: As for `evaluate`.
-        vary: As for `limits`. By default gravity, masses, friction and gears, each from 0.7 to 1.3 times its nominal.
-        budget: The combinations that each search tries.
-        episodes: For each combination.
-        rescore: The fresh episodes for each find, and for the nominal task.
-        seed: The first episode's, and that of the searches.
+        vary: As for `limits`. The default is gravity, masses, friction and gears, each from 0.7 to 1.3 times its
+            nominal value.
+        budget: The number of combinations that each search tries.
+        episodes: The number of episodes for each combination.
+        rescore: The number of new episodes for the result of each search, and for the nominal task.
+        seed: The seed of the first episode, and of the searches.
         out: As for `evaluate`.
         **options: As for `evaluate`.
     """
@@ -76,23 +78,27 @@ class _Search:
         count = len(self.ranges.swept_values)
         at_random = self._score("random", 0, np.random.default_rng(self.study.seed).random((budget, count)))
         tried = {"cmaes": self._by_cmaes(budget), "random": at_random}
-        finds = {method: min(own, key=lambda pair: pair[1]) for method, own in tried.items()}
-        again = [own.model_copy(update={"name": f"worst_{method}"}) for method, (own, _) in finds.items()]
-        self.study.play([self.ranges.nominal, *again], range(self.seeds.stop, self.seeds.stop + rescore), [self.name])
-        nominal, *rescored = self.study.returns(self.name, [self.ranges.nominal, *again])
+        worst = {method: min(scored, key=lambda pair: pair[1]) for method, scored in tried.items()}
+        to_rescore = [
+            condition.model_copy(update={"name": f"worst_{method}"}) for method, (condition, _) in worst.items()
+        ]
+        self.study.play(
+            [self.ranges.nominal, *to_rescore], range(self.seeds.stop, self.seeds.stop + rescore), [self.name]
+        )
+        nominal, *rescored = self.study.returns(self.name, [self.ranges.nominal, *to_rescore])
         searches = {
             method: {
                 "condition": condition.name,
                 "point": condition.point,
                 "shifts": [spec.to_dict() for spec in condition.shifts],
-                "searched": finds[method][1],
+                "searched": worst[method][1],
                 "rescored": confidence_interval(returns).to_dict(),
                 "drop": paired_difference(nominal, returns).to_dict(),
                 "scores": [score for _, score in tried[method]],
-                # The finds of all policies share their names, so each is marked under one of its own.
+                # All policies use the same condition names, and `mark` caches by name. So add the policy's name.
                 **self.study.mark(condition.model_copy(update={"name": f"{self.name}: {condition.name}"})),
             }
-            for method, condition, returns in zip(finds, again, rescored, strict=True)
+            for method, condition, returns in zip(worst, to_rescore, rescored, strict=True)
         }
         advantage = paired_difference(rescored[1], rescored[0]).to_dict()
         return {"nominal": confidence_interval(nominal).to_dict(), "searches": searches, "cmaes_lower_by": advantage}
@@ -111,6 +117,6 @@ class _Search:
         return tried
 
     def _score(self, method: str, first: int, shares: Sequence[Floats] | Floats) -> list[tuple[Condition, float]]:
-        conditions = [self.ranges.at(f"{method}_{number}", own) for number, own in enumerate(shares, first)]
+        conditions = [self.ranges.at(f"{method}_{number}", row) for number, row in enumerate(shares, first)]
         self.study.play(conditions, self.seeds, [self.name])
         return list(zip(conditions, self.study.returns(self.name, conditions).mean(axis=1).tolist(), strict=True))
