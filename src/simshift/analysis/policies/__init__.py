@@ -1,1 +1,1 @@
-"""Users' policies: their formats, and how they are called on many worlds."""
+"""Loads users' policies from several formats, and calls them on many worlds."""

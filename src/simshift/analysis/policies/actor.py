@@ -1,4 +1,4 @@
-"""Calls a user's policy on many worlds, whether it takes one observation or a batch, and keeps its state."""
+"""Calls a user's policy on many worlds, and keeps its state. The policy may take one observation or a batch."""
 
 import copy
 import inspect
@@ -14,13 +14,13 @@ from simshift.spec.errors import ShiftError
 
 
 class RandomPolicy:
-    """The built-in policy `random`: samples of the action space, from each episode's own seed."""
+    """The built-in policy `random`. It samples the action space with a generator that is seeded for each episode."""
 
     digest = "random"
 
 
 class Actor:
-    """A policy that is known to fit a task's spaces.
+    """Calls a policy. The constructor checks that the policy fits the task's spaces.
 
     Attributes:
         stateful: Whether the policy has `reset`, and so must see one episode at a time.
@@ -37,11 +37,12 @@ class Actor:
         self._takes = _parameters(policy.predict) if self._predicts else set()
         if getattr(policy, "trained_actions", action_space) != action_space:
             raise ShiftError(f"it does not fit this task: it acts in {policy.trained_actions}, not {action_space}")
-        # One at a time unless told otherwise: obs[0] means another thing in a batch, and raises no error.
+        # Try a single observation first, unless the policy declares `batched`. A policy for single observations may
+        # accept a batch without an error, although obs[0] then has a different meaning.
         declared = bool(getattr(policy, "batched", False))
         problems = []
         for self.batched in (True,) if declared else (False, True):
-            # Two, because a batch of one can pass for a single observation with an axis too many.
+            # Use two observations, because a policy for single observations may also accept a batch of one.
             count = 2 if self.batched and not self.stateful else 1
             try:
                 self.begin(range(count))
@@ -54,7 +55,7 @@ class Actor:
 
     def begin(self, seeds: Sequence[int]) -> None:
         """Begin an episode for each of these seeds, with no memory of earlier ones."""
-        # What `predict` has returned as its state: for each episode, or under `None` for the batch.
+        # The last state that `predict` returned, by episode. The state of a whole batch has the key `None`.
         self._states: dict[int | None, Any] = {}
         self._latest: list[Any] = [None] * len(seeds)
         if self.stateful:
@@ -62,18 +63,21 @@ class Actor:
         if isinstance(self.policy, RandomPolicy):
             self._samplers = [copy.deepcopy(self._space) for _ in seeds]
             for sampler, seed in zip(self._samplers, seeds, strict=True):
-                # Not the seed itself, from which the task draws the same numbers.
+                # Derive a new seed. With the episode's seed, the policy would draw the same numbers as the task.
                 sampler.seed(int(np.random.SeedSequence([seed, 1]).generate_state(1)[0]))
 
     def act(self, observations: Sequence[Any] | np.ndarray, episodes: Sequence[int] | np.ndarray) -> Any:
-        """Return an action for each observation. `episodes` says to which of those begun each belongs."""
+        """Return an action for each observation. `episodes` has each observation's index in the seeds of `begin`."""
         actions: Any
         if isinstance(self.policy, RandomPolicy):
             actions = [self._samplers[episode].sample() for episode in episodes]
         elif self.batched:
             actions = self._call_together(observations, episodes)
         else:
-            actions = [self._call(own, int(episode)) for own, episode in zip(observations, episodes, strict=True)]
+            actions = [
+                self._call(observation, int(episode))
+                for observation, episode in zip(observations, episodes, strict=True)
+            ]
         if self._space.shape is None:
             return actions
         actions = np.asarray(actions)
@@ -90,7 +94,7 @@ class Actor:
     def _call_together(self, observations: Sequence[Any] | np.ndarray, episodes: Sequence[int] | np.ndarray) -> Any:
         if "state" not in self._takes or self._states.get(None, ...) is None:
             return self._call(stacked(observations), None)
-        # Only the policy knows which axis of its state is the batch's, so episodes that have ended stay in.
+        # Episodes that have ended stay in the batch, because only the policy knows the batch axis of its state.
         for episode, observation in zip(episodes, observations, strict=True):
             self._latest[episode] = observation
         return self._call(stacked(self._latest), None)[list(episodes)]
@@ -111,7 +115,7 @@ class Actor:
             is_pair = self._space.shape is not None and isinstance(result, tuple) and len(result) == 2
             is_pair = is_pair and bool(np.ndim(result[0]) or result[1] is None)
         result = result[0] if is_pair else result
-        # A copy: a policy may write each action into the same array.
+        # Return a copy, because a policy may write each action into the same array.
         return copy.deepcopy(result) if self._space.shape is None else np.asarray(result).copy()
 
 

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's policies, from its archives or from a model in memory. Loading an archive runs code from it."""
+"""Stable-Baselines3 policies, from an archive or from a model in memory. Loading an archive runs code from it."""
 
 import hashlib
 import inspect
@@ -15,7 +15,7 @@ from simshift.formats.document import read_bytes
 from simshift.spec.capacity import MOST_POLICY_BYTES
 from simshift.spec.errors import ShiftError, ShiftWarning, import_extra, located, warn
 
-# Only training needs these, and a schedule from another Python may not even load.
+# Only training needs these attributes. A schedule that another Python version saved may also fail to load.
 _UNUSED = ("lr_schedule", "learning_rate", "clip_range", "clip_range_vf", "delta_std", "delta_std_schedule")
 
 
@@ -73,7 +73,10 @@ def from_model(model: Any) -> Sb3Policy:
 
 
 def load_archive(path: Path, statistics: str | None = None) -> Sb3Policy:
-    """Read a `.zip`. `statistics` is the path of its `VecNormalize`, or "none"; by default it is looked for."""
+    """Load a `.zip` archive.
+
+    `statistics` is the path of its `VecNormalize` file, or "none". By default the archive's folder is searched.
+    """
     with located(str(path)):
         digest = hashlib.sha256(read_bytes(path, MOST_POLICY_BYTES))
         policy, attributes = _read_policy(path)
@@ -84,8 +87,10 @@ def load_archive(path: Path, statistics: str | None = None) -> Sb3Policy:
     if found is None:
         return Sb3Policy(policy, None, digest.hexdigest())
     normalize, content = read_statistics(found)
-    if not _fits(theirs := _shapes(normalize.observation_space), _shapes(policy.observation_space)):
-        raise ShiftError(f"{found}: these statistics are for observations of shape {theirs}, and not this model's")
+    if not _fits(shape := _shapes(normalize.observation_space), _shapes(policy.observation_space)):
+        raise ShiftError(
+            f"{found}: these statistics are for observations of shape {shape}, but the model's shape differs"
+        )
     digest.update(content)
     return Sb3Policy(policy, normalize, digest.hexdigest())
 
@@ -93,7 +98,7 @@ def load_archive(path: Path, statistics: str | None = None) -> Sb3Policy:
 def _read_policy(path: Path) -> tuple[Any, dict[str, Any]]:
     """Return an archive's policy, and the attributes of its model."""
     save_util = import_extra("stable_baselines3.common.save_util", "sb3")
-    # The reader only warns of an attribute that it cannot load, which matters only if the policy needs it.
+    # The reader warns if it cannot load an attribute. Show these warnings only if building the policy fails.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -105,12 +110,14 @@ def _read_policy(path: Path) -> tuple[Any, dict[str, Any]]:
         except Exception as error:
             raise ShiftError(f"not an archive from a Stable-Baselines3 model's save() ({error!r})") from None
     try:
-        kind = data["policy_class"]
+        policy_class = data["policy_class"]
         options: dict[str, Any] = {"use_sde": True} if data.get("use_sde") else {}
         options |= {key: value for key, value in data["policy_kwargs"].items() if key != "device"}
         # The policies of ARS have no optimizer, and so take no learning rate.
-        is_ars = any(base.__name__ == "ARSPolicy" for base in kind.__mro__)
-        policy = kind(data["observation_space"], data["action_space"], *[lambda _: 0.0] * (not is_ars), **options)
+        is_ars = any(base.__name__ == "ARSPolicy" for base in policy_class.__mro__)
+        policy = policy_class(
+            data["observation_space"], data["action_space"], *[lambda _: 0.0] * (not is_ars), **options
+        )
         policy.load_state_dict(params["policy"])
     except Exception as error:
         causes = "; ".join([repr(error), *(str(warning.message) for warning in caught)])

@@ -1,4 +1,4 @@
-"""Names the format of a policy file from its content, without running any code from it."""
+"""Identifies the format of a policy file from its content, without running any code from the file."""
 
 import zipfile
 from pathlib import Path
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from simshift.spec.errors import ShiftError
 
-# How much of a file, or of the pickle inside it, is searched for the names that give its origin away.
+# The number of bytes of a file, or of the pickle inside it, that are searched for names that identify the format.
 _SEARCHED_BYTES = 1 << 20
 _EXPORT = "Export the policy to ONNX, or load it in a function of your own and give that as module:attribute"
 _GIVE_ARCHIVE = "Give the .zip file that the model's save() writes"
 
 
 class Format(NamedTuple):
-    """A kind of file. `remedy` says what to do with it, if it cannot be loaded."""
+    """A file format. `remedy` tells the user what to do if simshift cannot load this format."""
 
     name: str
     remedy: str = _EXPORT
@@ -25,7 +25,7 @@ ONNX_MODEL = Format("an ONNX model")
 
 _PICKLE = Format("a Python pickle")
 _TORCH_FILE = Format("a PyTorch checkpoint from torch.save")
-# The first entry whose words all occur in a pickle names it.
+# A pickle has the format of the first entry whose byte strings all occur in the pickle.
 _PICKLED = (
     ((b"VecNormalize",), Format("a file of VecNormalize statistics", "Give it with its model: model.zip+stats.pkl")),
     ((b"ReplayBuffer", b"buffer_size"), Format("a Stable-Baselines3 replay buffer", _GIVE_ARCHIVE)),
@@ -45,7 +45,7 @@ _ZIP_MEMBERS = (
     ("parameter_list", Format("an archive of the original Stable-Baselines, for TensorFlow")),
     ("model.weights.h5", Format("a Keras model")),
 )
-# By the position and the bytes of their signatures.
+# Each entry has the byte offset of a signature, the signature, and the format.
 _SIGNATURES = (
     (0, b"\x89HDF", Format("an HDF5 file, such as a Keras model")),
     (0, b"\x93NUMPY", Format("a single NumPy array", "Build a simshift.policies.MlpPolicy from it, and save that")),
@@ -69,7 +69,7 @@ _FOLDER_MEMBERS = (
 
 
 def identify(path: Path) -> Format | None:
-    """Return the format of a file or folder. `None` means that it is missing, damaged, or of no known format."""
+    """Return the format of a file or folder, or `None` if it is missing, damaged, or in an unknown format."""
     if path.is_dir():
         other = Format("a folder", "Give a file in it, or a pattern such as 'runs/*/model.zip'")
         return next((found for member, found in _FOLDER_MEMBERS if (path / member).exists()), other)
@@ -80,7 +80,7 @@ def identify(path: Path) -> Format | None:
             head = file.read(_SEARCHED_BYTES)
         if head.startswith(b"PK"):
             return _identify_zip(path)
-    # A damaged archive can make the readers of zip and zlib raise nearly anything. Its loader reports it.
+    # For a damaged archive, zipfile and zlib can raise almost any exception. The loader reports the damage later.
     except Exception:
         return None
     for position, signature, found in _SIGNATURES:
@@ -88,7 +88,7 @@ def identify(path: Path) -> Format | None:
             return found
     if head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
         return _identify_pickle(head, _TORCH_FILE if b"torch._utils" in head else _PICKLE)
-    # An ONNX model begins with the number of its version, in field 1 of a protocol buffer.
+    # An ONNX model begins with its version number, in field 1 of a protocol buffer.
     is_onnx = head[:1] == b"\x08" and head[2:3] in (b"\x12", b"\x3a")
     return ONNX_MODEL if is_onnx else _SUFFIXES.get(path.suffix.lower())
 
@@ -117,5 +117,5 @@ def _identify_zip(path: Path) -> Format:
     return Format("a zip archive of other files", "Unpack it, and give the policy's file")
 
 
-def _identify_pickle(content: bytes, otherwise: Format) -> Format:
-    return next((found for words, found in _PICKLED if all(word in content for word in words)), otherwise)
+def _identify_pickle(content: bytes, default: Format) -> Format:
+    return next((found for words, found in _PICKLED if all(word in content for word in words)), default)

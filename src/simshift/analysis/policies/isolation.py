@@ -1,4 +1,4 @@
-"""Keeps a policy that is random, or that remembers, from carrying anything from one episode into another."""
+"""Keeps episodes independent of each other, even if the policy is random or has memory."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,14 +18,15 @@ Result = TypeVar("Result")
 
 
 class IsolatedPolicy:
-    """A policy, and what it takes to make each of its episodes independent of all others.
+    """Wraps a policy so that each of its episodes is independent of all other episodes.
 
-    Building one tries the policy on some observations, and raises `ShiftError` if it does not fit the task.
+    The constructor tries the policy on some observations, and raises `ShiftError` if it does not fit the task.
 
     Attributes:
         original: The policy as it was given.
         plays_alone: Whether it must play one episode at a time, with the global random generators seeded for each.
-        is_repeatable: Whether it gives the same actions again. This is false only if neither seeds nor copies help.
+        is_repeatable: Whether it repeats its actions for the same observations. This is false only if the actions
+            differ even after seeding and copying the policy.
     """
 
     def __init__(self, policy: Any, observations: Sequence[Any], action_space: Space[Any]) -> None:
@@ -38,7 +39,7 @@ class IsolatedPolicy:
             self._examine()
 
     def _examine(self) -> None:
-        # A copy is tried, so that the original keeps the state in which it was given.
+        # Try a copy, so that the original keeps the state in which it was given.
         actor, generators = None, list[Any]()
         with suppress(Exception), seeded_globals(0):
             snapshot = Snapshot(self.original)
@@ -62,7 +63,7 @@ class IsolatedPolicy:
             return Actor(policy, self._observations[0], self._space)
 
     def _trace(self, actor: Actor) -> tuple[np.ndarray, bool]:
-        """Return the actions for the observations in turn, and whether a global generator was drawn from."""
+        """Return the actions for the trial observations, and whether the policy drew from a global generator."""
         with seeded_globals(0):
             before = global_states()
             actor.begin([0])
@@ -79,7 +80,7 @@ class IsolatedPolicy:
         return self._snapshot.copy(seed)[0] if self._needs_copies and self._snapshot else self.original
 
     def supervise(self, play: Callable[[], Result]) -> Result:
-        """Call `play`. If the policy shows memory or randomness only then, isolate it and call `play` again."""
+        """Call `play`. If that reveals new memory or randomness in the policy, isolate it and call `play` again."""
         if self._is_trusted or self._needs_copies or not self.is_repeatable:
             return play()
         generators = self._snapshot.generators if self._snapshot else []
@@ -97,5 +98,5 @@ class IsolatedPolicy:
 
 
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:
-    """Rounding may depend on where a copy's weights lie in memory."""
+    """Compare with a tolerance, because rounding may depend on the memory address of a copy's weights."""
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-5, atol=1e-7)

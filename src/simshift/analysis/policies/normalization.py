@@ -1,8 +1,11 @@
-"""Finds the `VecNormalize` statistics that a Stable-Baselines3 model trained under.
+"""Finds the `VecNormalize` statistics with which a Stable-Baselines3 model was trained.
 
-An archive does not record whether there were any. It does keep two observations: `_last_obs` as the policy saw it, and
-`_last_original_obs`. An on-policy model has the second only under `VecNormalize`. An off-policy model always has it:
-under `VecNormalize` it is the first before normalisation, and otherwise it is the observation of the step before.
+An archive does not record whether `VecNormalize` was used. It does store two observations. `_last_obs` is the last
+observation as the policy saw it. `_last_original_obs` depends on the algorithm:
+
+- An on-policy model has it only if `VecNormalize` was used.
+- An off-policy model always has it. With `VecNormalize`, it is `_last_obs` before normalisation. Without
+  `VecNormalize`, it is the observation of the previous step.
 """
 
 import pickle
@@ -18,20 +21,21 @@ from simshift.formats.document import read_bytes
 from simshift.spec.capacity import MOST_POLICY_BYTES
 from simshift.spec.errors import ShiftError, ShiftWarning, located, warn
 
-# Names that any model in the folder could claim.
+# A file with one of these names could belong to any model in the folder.
 _SHARED_NAMES = ("vecnormalize", "vec_normalize")
-# In standard deviations. A checkpoint's statistics are one step ahead of its observations.
+# The tolerance is in standard deviations. It is needed because a checkpoint's statistics are one step newer than its
+# observations.
 _TOLERANCE = 0.05
 
 
 def was_normalized(model: Mapping[str, Any]) -> bool | None:
-    """Return whether a model with these attributes saw normalised observations, or `None` if they leave it open."""
+    """Return whether a model saw normalised observations, or `None` if its attributes do not show that."""
     seen, original = model.get("_last_obs"), model.get("_last_original_obs")
     if original is None or "buffer_size" not in model:
         return original is not None
     if seen is None:
         return None
-    space, is_open = model["observation_space"], False
+    space, is_unknown = model["observation_space"], False
     for key, after in _parts(seen).items():
         before, part = _parts(original)[key], space if key is None else space[key]
         if not isinstance(part, Box) or after.shape != before.shape or np.array_equal(after, before):
@@ -39,8 +43,8 @@ def was_normalized(model: Mapping[str, Any]) -> bool | None:
         # VecNormalize returns 32-bit floats, whatever it is given.
         if after.dtype != before.dtype or (_is_within(before, part) and not _is_within(after, part)):
             return True
-        is_open |= after.dtype == np.float32
-    return None if is_open else False
+        is_unknown |= after.dtype == np.float32
+    return None if is_unknown else False
 
 
 def find_statistics(path: Path, model: Mapping[str, Any]) -> Path | None:
@@ -54,8 +58,8 @@ def find_statistics(path: Path, model: Mapping[str, Any]) -> Path | None:
     if name is None:
         if normalized:
             raise ShiftError(
-                f"this model trained under VecNormalize, whose statistics are not beside it as {path.stem}.pkl or "
-                f"vecnormalize.pkl. Name them, as in {path.name}+stats.pkl, or go without: {path.name}+none"
+                f"this model trained under VecNormalize, but its folder has no statistics in {path.stem}.pkl or "
+                f"vecnormalize.pkl. Write {path.name}+stats.pkl to name their file, or {path.name}+none to use none"
             )
         return None
     found = path.parent / f"{name}.pkl"
@@ -65,7 +69,11 @@ def find_statistics(path: Path, model: Mapping[str, Any]) -> Path | None:
     if not normalized:
         raise ShiftError(f"{doubt}. Write {path}+{found} to use it, or {path}+none if the model had no VecNormalize")
     if any(other != path for other in path.parent.glob("*.zip")):
-        warn(ShiftWarning(f"{path}: {doubt}. It is used. Write {path}+{found} to confirm that, or name another file."))
+        warn(
+            ShiftWarning(
+                f"{path}: {doubt}. It is used anyway. Write {path}+{found} to confirm that, or name another file."
+            )
+        )
     return found
 
 
@@ -78,13 +86,16 @@ def read_statistics(path: Path) -> tuple[Any, bytes]:
             _ = normalize.observation_space, normalize.normalize_obs
         except Exception:
             raise ShiftError("not a file from VecNormalize's save()") from None
-    # VecNormalize cannot be pickled again without these, which it drops when it is saved.
+    # VecNormalize drops these attributes when it is saved, but needs them to be pickled again.
     vars(normalize).update(class_attributes={}, returns=None)
     return normalize, content
 
 
 def _holds_statistics(path: Path) -> bool:
-    """A replay buffer is often saved under the model's name too. A pickle begins with the name of its class."""
+    """Whether a file exists and is not a replay buffer, which is often saved under the model's name too.
+
+    Only the first bytes are read, because a pickle begins with the name of its class.
+    """
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -92,7 +103,7 @@ def _holds_statistics(path: Path) -> bool:
 
 
 def _reproduces(normalize: Any, model: Mapping[str, Any]) -> bool:
-    """Whether the statistics turn the model's last raw observation into the one that its policy saw."""
+    """Whether the statistics turn the model's last raw observation into the observation that its policy saw."""
     try:
         raw = model["_last_original_obs"] if "buffer_size" in model else normalize.old_obs
         expected, seen = _parts(normalize.normalize_obs(raw)), _parts(model["_last_obs"])

@@ -13,14 +13,17 @@ from simshift.spec.capacity import MOST_POLICY_BYTES
 from simshift.spec.errors import ShiftError, import_extra, located
 
 _TYPES = {"float": np.float32, "double": np.float64}
-# The entry that names the file with a tensor's data, up to the one or two bytes that hold the name's length.
+# Matches the start of the entry that names a tensor's external data file. The group is the length of the file name,
+# in one or two bytes.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 
 
 class OnnxPolicy:
-    """The first input is the observation, and the first output the action, which is clipped to the task's box.
+    """A policy from an ONNX file.
 
-    A dict's entries go to the inputs of their names. Any further inputs are recurrent state, which starts at 0.
+    The first input is the observation. The first output is the action, which is clipped to the task's action space.
+    Each entry of a dict observation goes to the input with the same name. All other inputs are recurrent state, which
+    starts at 0.
     """
 
     clipped = True
@@ -41,17 +44,20 @@ class OnnxPolicy:
     def _open(self) -> None:
         runtime = import_extra("onnxruntime", "onnx")
         options = runtime.SessionOptions()
-        # The physics has the cores, and a sum must not depend on their number.
+        # Use one thread. The physics needs the cores, and the rounding of a sum must not depend on the number of cores.
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
-            # By path where there is one, since weights may lie in a file beside it.
+            # Load by path if the file exists, because the weights may be in a separate file beside it.
             source = str(self._path) if self._path.is_file() else self._content
             self._session = runtime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         except Exception as error:
             raise ShiftError(f"not an ONNX model that ONNX Runtime loads ({error})") from None
-        self._inputs, self._outputs = self._session.get_inputs(), [own.name for own in self._session.get_outputs()]
+        self._inputs, self._outputs = (
+            self._session.get_inputs(),
+            [output.name for output in self._session.get_outputs()],
+        )
         if not self._inputs:
-            raise ShiftError("the model has no input; export it with the observation as its first")
+            raise ShiftError("the model has no input; export it with the observation as its first input")
         self.batched = not isinstance([*self._inputs[0].shape, 0][0], int)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -64,35 +70,46 @@ class OnnxPolicy:
     def predict(self, observation: Any, state: Any = None, deterministic: bool = True) -> tuple[Any, Any]:
         """Return the action, and the next state if the model has any."""
         named = observation if isinstance(observation, dict) else {self._inputs[0].name: observation}
-        seen = [own for own in self._inputs if own.name in named]
-        if not seen:
-            raise ShiftError(f"its inputs {[own.name for own in self._inputs]} are none of the keys {list(named)}")
-        feed = {own.name: self._fitted(named[own.name], own) for own in seen}
-        memory, count = [own for own in self._inputs if own.name not in named], len(next(iter(feed.values())))
-        for own in memory if state is None else ():
-            feed[own.name] = np.zeros([size if isinstance(size, int) else count for size in own.shape], _type(own))
-        actions, *others = self._session.run([self._outputs[0], *self._successors(memory)], feed | (state or {}))
-        has_batch_of_one = feed[seen[0].name].ndim > np.ndim(named[seen[0].name])
-        following = {own.name: value for own, value in zip(memory, others, strict=True)}
-        return actions[0] if has_batch_of_one else actions, following or None
+        observation_inputs = [node for node in self._inputs if node.name in named]
+        if not observation_inputs:
+            raise ShiftError(
+                f"its inputs {[node.name for node in self._inputs]} match no observation key {list(named)}"
+            )
+        feed = {node.name: self._as_input(named[node.name], node) for node in observation_inputs}
+        state_inputs, count = [node for node in self._inputs if node.name not in named], len(next(iter(feed.values())))
+        for node in state_inputs if state is None else ():
+            feed[node.name] = np.zeros([size if isinstance(size, int) else count for size in node.shape], _type(node))
+        actions, *others = self._session.run(
+            [self._outputs[0], *self._state_outputs(state_inputs)], feed | (state or {})
+        )
+        has_batch_of_one = feed[observation_inputs[0].name].ndim > np.ndim(named[observation_inputs[0].name])
+        next_state = {node.name: value for node, value in zip(state_inputs, others, strict=True)}
+        return actions[0] if has_batch_of_one else actions, next_state or None
 
-    def _fitted(self, values: Any, own: Any) -> np.ndarray:
-        array = np.asarray(values, _type(own))
-        array = array[None] if array.ndim + 1 == len(own.shape) else array
-        sizes = zip(own.shape, array.shape, strict=False)
-        if array.ndim != len(own.shape) or any(isinstance(due, int) and due != size for due, size in sizes):
+    def _as_input(self, values: Any, node: Any) -> np.ndarray:
+        array = np.asarray(values, _type(node))
+        array = array[None] if array.ndim + 1 == len(node.shape) else array
+        sizes = zip(node.shape, array.shape, strict=False)
+        if array.ndim != len(node.shape) or any(
+            isinstance(expected, int) and expected != size for expected, size in sizes
+        ):
             given = np.shape(values)[self.batched :]
-            raise ShiftError(f"its input {own.name!r} has shape {own.shape}, but the observation has {given}")
+            raise ShiftError(f"its input {node.name!r} has shape {node.shape}, but the observation has {given}")
         return array
 
-    def _successors(self, memory: list[Any]) -> list[str]:
-        """Return the output that feeds each input of the state: by name, as `h_in` and `h_out`, or else the last."""
+    def _state_outputs(self, state_inputs: list[Any]) -> list[str]:
+        """Return the name of the output that feeds each state input.
+
+        Inputs and outputs are matched by name, such as `h_in` and `h_out`. If that fails, the last outputs are used.
+        """
         by_stem = {_stem(name): name for name in self._outputs[1:]}
-        if all(_stem(own.name) in by_stem for own in memory):
-            return [by_stem[_stem(own.name)] for own in memory]
-        if len(memory) >= len(self._outputs):
-            raise ShiftError(f"no output feeds its inputs {[own.name for own in memory]}; export it without them")
-        return self._outputs[-len(memory) :]
+        if all(_stem(node.name) in by_stem for node in state_inputs):
+            return [by_stem[_stem(node.name)] for node in state_inputs]
+        if len(state_inputs) >= len(self._outputs):
+            raise ShiftError(
+                f"no output feeds its inputs {[node.name for node in state_inputs]}; export it without them"
+            )
+        return self._outputs[-len(state_inputs) :]
 
 
 def _external_files(content: bytes) -> list[str]:
@@ -104,8 +121,8 @@ def _external_files(content: bytes) -> list[str]:
     return sorted(names)
 
 
-def _type(own: Any) -> Any:
-    name = own.type.removeprefix("tensor(").removesuffix(")")
+def _type(node: Any) -> Any:
+    name = node.type.removeprefix("tensor(").removesuffix(")")
     return _TYPES.get(name, name)
 
 

@@ -1,4 +1,4 @@
-"""Copies of a user's policy as it was given, and the random generators that a policy or a task may draw from."""
+"""Copies a user's policy in its initial state, and seeds the random generators that a policy or a task may use."""
 
 import io
 import pickle
@@ -17,10 +17,10 @@ from simshift.analysis.source_code import is_user_module
 
 
 class Snapshot:
-    """A policy with all that it holds: attributes, closures, and the global variables of the user's own module.
+    """A pickled policy, with its attributes, its closures, and the global variables of the user's module.
 
     Attributes:
-        generators: The random generators in the original.
+        generators: The random generators in the original policy.
 
     Raises:
         Exception: Whatever pickling the policy raises.
@@ -31,7 +31,7 @@ class Snapshot:
         self._kept: list[Any] = []
         file = io.BytesIO()
         pickler = cloudpickle.Pickler(file)
-        pickler.persistent_id = self._set_aside
+        pickler.persistent_id = self._persistent_id
         with ExitStack() as stack:
             # Otherwise a function would be pickled by its name, and all copies would share its global variables.
             module = sys.modules.get(getattr(policy, "__module__", ""))
@@ -41,9 +41,9 @@ class Snapshot:
             pickler.dump(policy)
         self._content = file.getvalue()
 
-    def _set_aside(self, value: Any) -> tuple[bool, int] | None:
+    def _persistent_id(self, value: Any) -> tuple[bool, int] | None:
         if isinstance(value, Space):
-            # A space makes its generator on first use, from the system's entropy.
+            # Create the space's generator now. Otherwise each copy would seed its own from the system's entropy.
             _ = value.np_random
         is_generator = isinstance(value, _generator_types())
         if not (is_generator or isinstance(value, type | ModuleType)):
@@ -51,11 +51,13 @@ class Snapshot:
         held = self.generators if is_generator else self._kept
         if not (is_generator and any(value is other for other in held)):
             held.append(value)
-        return is_generator, next(at for at in reversed(range(len(held))) if held[at] is value)
+        return is_generator, next(index for index in reversed(range(len(held))) if held[index] is value)
 
     def copy(self, seed: int) -> tuple[Any, list[Any]]:
-        """Return a copy of the policy, and its random generators, which are seeded anew from `seed`."""
-        generators = [_seeded_like(original, _derived(seed, 3 + at)) for at, original in enumerate(self.generators)]
+        """Return a copy of the policy, and the copy's random generators. They are seeded from `seed`."""
+        generators = [
+            _seeded_like(original, _derived_seed(seed, 3 + index)) for index, original in enumerate(self.generators)
+        ]
         kept = self._kept
 
         class Unpickler(pickle.Unpickler):
@@ -67,8 +69,8 @@ class Snapshot:
 
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
-    """Seed the global generators of Python, NumPy and Torch, and give them their states back afterwards."""
-    torch, number = sys.modules.get("torch"), _derived(seed, 2)
+    """Seed the global generators of Python, NumPy and Torch, and restore their states afterwards."""
+    torch, number = sys.modules.get("torch"), _derived_seed(seed, 2)
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
@@ -81,17 +83,17 @@ def seeded_globals(seed: int) -> Iterator[None]:
 
 
 def global_states() -> bytes:
-    """Return something that changes whenever a global generator is drawn from."""
+    """Return bytes that change with every draw from a global generator."""
     torch = sys.modules.get("torch")
     states = random.getstate(), np.random.get_state()  # noqa: NPY002
     return pickle.dumps(states) + (states_of([torch.default_generator]) if torch else b"")
 
 
 def states_of(generators: Sequence[Any]) -> bytes:
-    """Return something that changes whenever one of the generators is drawn from."""
+    """Return bytes that change with every draw from one of these generators."""
     states = []
     for generator in generators:
-        # The system's entropy has no state.
+        # `random.SystemRandom` has no state, and raises this error.
         with suppress(NotImplementedError):
             is_torch = hasattr(generator, "manual_seed")
             states.append(generator.get_state().numpy().tobytes() if is_torch else pickle.dumps(generator))
@@ -113,6 +115,6 @@ def _seeded_like(original: Any, seed: int) -> Any:
     return type(original)(device=original.device).manual_seed(seed)
 
 
-def _derived(seed: int, purpose: int) -> int:
-    """Not the episode's seed itself, from which the task would draw the same numbers."""
+def _derived_seed(seed: int, purpose: int) -> int:
+    """Derive a new seed from an episode's seed, so that the policy does not draw the same numbers as the task."""
     return int(np.random.SeedSequence([seed, purpose]).generate_state(1)[0])

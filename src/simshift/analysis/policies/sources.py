@@ -29,9 +29,9 @@ _ARCHIVE = re.compile(r"(?P<path>.+?\.zip)(\+(?P<statistics>.+))?", re.IGNORECAS
 def load_policy(source: FilePath) -> Any:
     """Load a policy: `hopper-nominal`, `hopper-randomized`, an `.npz`, `.onnx` or `.zip` file, or `module:attribute`.
 
-    A Stable-Baselines3 archive finds its `VecNormalize` statistics beside it; `model.zip+stats.pkl` names them.
-    An archive, its statistics and a module run code when they are loaded. For a file in another format, such as
-    TorchScript, the `ShiftError` names that format.
+    The `VecNormalize` statistics of a Stable-Baselines3 archive are searched for in the archive's folder. To name the
+    file yourself, write `model.zip+stats.pkl`. Loading an archive, its statistics or a module runs code from that file.
+    A file in another format, such as TorchScript, raises a `ShiftError` that names the format.
     """
     text = os.fspath(source)
     if text in BUNDLED:
@@ -42,7 +42,7 @@ def load_policy(source: FilePath) -> Any:
             path, statistics = Path(os.path.expanduser(match["path"])), match["statistics"]
         elif match := _ATTRIBUTE.fullmatch(text):
             return _import(match["module"], match["attribute"])
-    # The content decides. The suffix only chooses who reports a missing or damaged file.
+    # The content determines the format. The suffix only selects the loader that reports a missing or damaged file.
     found = identify(path) or _BY_SUFFIX.get(path.suffix.lower())
     if found == SB3_ARCHIVE:
         return load_archive(path, statistics)
@@ -69,7 +69,7 @@ def module_of(source: str) -> str | None:
 
 
 def anchored(source: str) -> str:
-    """Return a source with absolute paths, which loads from any working directory."""
+    """Return the source with absolute paths, so that it loads from any working directory."""
     if os.path.isfile(source):
         return os.path.abspath(source)
     if (match := _ARCHIVE.fullmatch(source)) and match["statistics"]:
@@ -80,7 +80,7 @@ def anchored(source: str) -> str:
 
 
 def _import(module: str, attribute: str) -> Any:
-    # As for `python -m`, the working directory comes first. As for a script, so does a file's own folder.
+    # Search a file's own folder first, as Python does for a script. Then search the working directory, as with `-m`.
     folders = [os.path.dirname(os.path.abspath(module))] * module.endswith(".py") + [os.getcwd()]
     sys.path[:0] = folders
     try:
@@ -98,7 +98,7 @@ def _import(module: str, attribute: str) -> Any:
     finally:
         for folder in folders:
             sys.path.remove(folder)
-            # The policy may import more when it acts, and Ray's workers must find its modules too.
+            # Keep the folder at the end of the path. The policy may import more later, and Ray's workers need it too.
             if folder not in sys.path:
                 sys.path.append(folder)
 
@@ -118,9 +118,9 @@ class PolicySet:
     """The policies of a study.
 
     Attributes:
-        policies: By name.
-        sources: The name or path from which each was loaded, if it was.
-        methods: The names of each method's training runs. A policy by itself is a method with one.
+        policies: The policies, by name.
+        sources: The name or path from which each policy was loaded. A policy that was given as an object has no entry.
+        methods: The names of each method's training runs. A single policy counts as a method with one run.
     """
 
     policies: dict[str, Any] = field(default_factory=dict)
@@ -159,16 +159,16 @@ class PolicySet:
 
     @property
     def digests(self) -> dict[str, str | None]:
-        """What tells each policy from any other, where that is known."""
+        """The digest that identifies each policy, or `None` for a policy that has no digest."""
         return {name: getattr(policy, "digest", None) for name, policy in self.policies.items()}
 
 
 def _named(given: Any) -> list[tuple[str, Sequence[Any]]]:
     if isinstance(given, Mapping):
-        return [(str(name), own if isinstance(own, list | tuple) else [own]) for name, own in given.items()]
+        return [(str(name), runs if isinstance(runs, list | tuple) else [runs]) for name, runs in given.items()]
     singles, methods = [], dict[str, list[Any]]()
     for item in given if isinstance(given, list | tuple) else [given]:
-        # A path may hold an equals sign too.
+        # `method=source` names a method, but a path may also contain an equals sign.
         if isinstance(item, str) and re.match(r"[^=/\\]+=.", item) and not Path(item).exists():
             methods.setdefault(item.partition("=")[0].strip(), []).append(item.partition("=")[2].strip())
         else:
