@@ -1,4 +1,4 @@
-"""Between Stable-Baselines3 and us: our vector environments for its learners, its networks as our policy files."""
+"""Lets Stable-Baselines3 train on simshift's vector environments, and exports its networks as simshift policies."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,16 +21,16 @@ _CHECKPOINTS = ("state_dict", "load_state_dict")
 
 
 class Bridge(VecEnv):
-    """A Gymnasium vector environment as a Stable-Baselines3 `VecEnv`.
+    """Wraps a Gymnasium vector environment as a Stable-Baselines3 `VecEnv`.
 
-    An episode's last `info` is passed on, with `terminal_observation` and `TimeLimit.truncated`. On the fast path
-    other steps have an empty one, because a dict for each world and step would cost more than the physics.
+    The last `info` of an episode is passed on, with `terminal_observation` and `TimeLimit.truncated`. On the fast path,
+    `info` is empty in all other steps. Filling a dict for each world and step would take longer than the physics.
 
-    Off the fast path, `get_attr`, `set_attr` and `env_method` reach each world's own environment, which is what
-    `HerReplayBuffer` and `MaskablePPO` need. On it, they reach the one vector environment.
+    Off the fast path, `get_attr`, `set_attr` and `env_method` act on each world's own environment. `HerReplayBuffer`
+    and `MaskablePPO` need that. On the fast path, these methods act on the vector environment.
 
     Args:
-        envs: Made with `autoreset_mode="SameStep"`, which is how Stable-Baselines3 resets.
+        envs: A vector environment made with `autoreset_mode="SameStep"`, the mode that Stable-Baselines3 uses.
     """
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
@@ -46,7 +46,7 @@ class Bridge(VecEnv):
 
     def reset(self) -> Any:
         if any(options != self._options[0] for options in self._options):
-            raise ShiftError("the worlds are reset together; give set_options one dict for all")
+            raise ShiftError("the worlds are reset together; give set_options one dict for all worlds")
         observations, info = self.envs.reset(seed=self._seeds[0], options=self._options[0] or None)
         self.reset_infos = [_of_world(info, world) for world in range(self.num_envs)]
         self._reset_seeds()
@@ -59,7 +59,7 @@ class Bridge(VecEnv):
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        # For a world that has ended, these entries are those of its reset.
+        # For a world whose episode has ended, these entries come from its reset.
         latest = {key: values for key, values in info.items() if key not in ("final_obs", "final_info")}
         if self._members:
             infos = [_of_world(latest, world) | {"TimeLimit.truncated": False} for world in range(self.num_envs)]
@@ -94,7 +94,7 @@ class Bridge(VecEnv):
             for world in self._get_indices(indices):
                 self._members[world].set_wrapper_attr(attr_name, value)
             return
-        self._check_all(indices)
+        self._require_all_worlds(indices)
         template = getattr(self.envs.unwrapped, "template", None)
         if attr_name in _PER_WORLD or (hasattr(template, attr_name) and not hasattr(self.envs, attr_name)):
             raise ShiftError(
@@ -104,12 +104,12 @@ class Bridge(VecEnv):
         setattr(self._owner_of(attr_name) if self.has_attr(attr_name) else self.envs, attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
-        # A checkpoint is one object for all worlds, so the vector environment's own goes first.
+        # One checkpoint covers all worlds, so the vector environment's method has priority.
         is_shared = method_name in _CHECKPOINTS and hasattr(self.envs, method_name)
         if self._members_have(method_name) and not is_shared:
             return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
         method = getattr(self._owner_of(method_name), method_name)
-        self._check_all(indices)
+        self._require_all_worlds(indices)
         return [method(*args, **kwargs)] * self.num_envs
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
@@ -133,9 +133,9 @@ class Bridge(VecEnv):
                 return owner
         raise AttributeError(f"neither the vector environment nor its task has the attribute {name!r}")
 
-    def _check_all(self, indices: Any) -> None:
+    def _require_all_worlds(self, indices: Any) -> None:
         if len(set(self._get_indices(indices))) != self.num_envs:
-            raise ShiftError("the worlds share one environment, so this cannot be done for some alone; drop 'indices'")
+            raise ShiftError("the worlds share one environment, so this call must apply to all of them; drop 'indices'")
 
 
 def _of_world(info: dict[str, Any], world: int) -> dict[str, Any]:
@@ -147,11 +147,11 @@ def _of_world(info: dict[str, Any], world: int) -> dict[str, Any]:
 
 
 def export_policy(model: Any, normalize: VecNormalize | None = None) -> MlpPolicy:
-    """Return a model's deterministic policy as a NumPy network, whose file needs no Torch and runs no code.
+    """Return a model's deterministic policy as a NumPy network. Loading its file needs no Torch and runs no code.
 
     Args:
         model: PPO or A2C with the default tanh layers, for continuous actions.
-        normalize: The observation statistics; by default those of the model's own environment, if it has any.
+        normalize: The observation statistics. By default they come from the model's environment, if it has any.
     """
     policy = model.policy
     hidden = list(policy.mlp_extractor.policy_net) if isinstance(policy, ActorCriticPolicy) else None
