@@ -18,24 +18,24 @@ Info = dict[str, np.ndarray]
 
 
 class WorldRandom:
-    """Draws for the worlds that are being reset, each from its own generator.
+    """Random numbers for the worlds that are being reset. Each world has its own generator.
 
     World `i` gets the numbers that `np_random` gives a single environment after `reset(seed=seed + i)`.
 
     Attributes:
-        generators: One for each of these worlds, for any other kind of draw.
+        generators: The generator of each of these worlds. Use them for other distributions.
     """
 
     def __init__(self, generators: Sequence[np.random.Generator]) -> None:
         self.generators = generators
 
     def uniform(self, low: float, high: float, size: int) -> Floats:
-        """Return (worlds, size) uniform numbers."""
-        # What `Generator.uniform` computes, without its checks for each world.
-        return np.asarray(low + np.subtract(high, low) * np.array([own.random(size) for own in self.generators]))
+        """Return uniform numbers with shape (worlds, size)."""
+        # This equals `Generator.uniform`, but does not repeat its argument checks for each world.
+        return np.asarray(low + np.subtract(high, low) * np.array([rng.random(size) for rng in self.generators]))
 
     def standard_normal(self, size: int) -> Floats:
-        """Return (worlds, size) standard normal numbers."""
+        """Return standard normal numbers with shape (worlds, size)."""
         return np.array([generator.standard_normal(size) for generator in self.generators])
 
 
@@ -48,11 +48,11 @@ class BatchedTask(ABC):
 
     Attributes:
         model: The nominal model.
-        frame_skip: Physics steps in one control step.
-        max_episode_steps: When episodes are truncated, unless `make_robust_vec` is told otherwise.
+        frame_skip: The number of physics steps in one control step.
+        max_episode_steps: The number of steps after which an episode is truncated. `make_robust_vec` can override it.
         needs_contact_forces: Whether the task reads `sim.cfrc_ext`, which takes extra work.
-        observation_space: One world's; by default an unbounded box of what `observe` returns.
-        action_space: One world's; by default the actuators' control ranges.
+        observation_space: The space of one world. The default is an unbounded box that fits the output of `observe`.
+        action_space: The space of one world. The default is the actuators' control ranges.
     """
 
     model: "mujoco.MjModel"
@@ -64,22 +64,22 @@ class BatchedTask(ABC):
 
     @abstractmethod
     def reset(self, sim: "Worlds", worlds: Ints, random: WorldRandom) -> None:
-        """Write the start state of `worlds`, which hold the model's default state."""
+        """Write the start state of `worlds`. They have the model's default state when this is called."""
 
     @abstractmethod
     def observe(self, sim: "Worlds") -> np.ndarray:
-        """Return (worlds, ...) observations."""
+        """Return the observations, with shape (worlds, ...)."""
 
     @abstractmethod
     def reward(self, sim: "Worlds", actions: np.ndarray) -> Floats | tuple[Floats, Info]:
-        """Return the (worlds,) rewards of the step just taken, alone or with arrays for `info`."""
+        """Return the rewards of the last step, with shape (worlds,), or a pair of rewards and arrays for `info`."""
 
     def terminated(self, sim: "Worlds") -> Bools:
-        """Return which worlds have reached a terminal state. By default none."""
+        """Return a mask of the worlds that have reached a terminal state. By default no world terminates."""
         return np.zeros(len(sim.qpos), dtype=bool)
 
     def act(self, sim: "Worlds", actions: np.ndarray) -> None:
-        """Apply the actions just before the physics runs. By default they are the controls."""
+        """Apply the actions just before the physics runs. By default they are written to `sim.ctrl`."""
         sim.ctrl[:] = actions
 
     def reset_info(self, sim: "Worlds") -> Info:

@@ -8,15 +8,15 @@ from simshift.core.arrays import Ints
 
 
 class ContactForces:
-    """Needs a persistent batch. Each world's whole `MjData` is copied out in turn, which is what takes the time.
+    """Computes `cfrc_ext` for a persistent batch. Most of the time is spent copying each world's whole `MjData`.
 
     Attributes:
-        values: (worlds, bodies, 6).
+        values: The forces, with shape (worlds, bodies, 6).
     """
 
     def __init__(self, batch: Batch, model: mujoco.MjModel) -> None:
         self._batch, self._model, self._data = batch, model, mujoco.MjData(model)
-        # The anchors of equality constraints are the only per-world values that these forces read.
+        # The anchors of equality constraints are the only per-world model values that affect these forces.
         self._own_model = batch.get_model(0) if model.neq else None
         self._sensed = batch.bind("cfrc_ext") if model.nsensor else None
         self._contacts, self._applied = batch.bind("ncon").reshape(-1), batch.bind("xfrc_applied")
@@ -25,11 +25,11 @@ class ContactForces:
         self.values = np.zeros((batch.nsim, model.nbody, 6))
 
     def begin(self, worlds: Ints) -> None:
-        """Take the values that a reset leaves."""
+        """Set the forces of `worlds` to their values after a reset."""
         self.values[worlds] = 0.0 if self._sensed is None else self._sensed[worlds]
 
     def update(self, worlds: Ints) -> None:
-        """Compute them after a step."""
+        """Compute the forces of `worlds` after a step."""
         if self._skips_airborne:
             loaded = self._contacts[worlds] > 0
             if self._applied.any():

@@ -1,4 +1,4 @@
-"""Keeps a forked child away from the thread pools that it inherits: their threads stay in the parent."""
+"""Stops a forked child from using the thread pools that it inherits. Their threads exist only in the parent."""
 
 import ctypes
 import os
@@ -11,22 +11,23 @@ _orphaned: WeakSet[Batch] = WeakSet()
 
 
 def watch(batch: Batch) -> None:
-    """Look after a batch when this process forks."""
+    """Register a batch, so that a forked child knows that the batch has lost its threads."""
     if batch.nthread > 1:
         _threaded.add(batch)
 
 
 def has_lost_threads(batch: Batch) -> bool:
-    """Whether a batch comes from before a fork, so that running it would wait for ever."""
+    """Whether a batch was inherited through a fork without its threads. Running it would block forever."""
     return batch in _orphaned
 
 
-def _abandon() -> None:
+def _mark_inherited_batches() -> None:
     for batch in _threaded:
-        # Freeing it would wait for its threads. A list would not do: the interpreter frees those as it exits.
+        # Never free the batch, because that would wait for its threads. A reference in a list is not enough, because
+        # the interpreter frees lists when it exits.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(batch))
         _orphaned.add(batch)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon)
+    os.register_at_fork(after_in_child=_mark_inherited_batches)

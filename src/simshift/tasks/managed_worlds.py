@@ -1,4 +1,4 @@
-"""The calls with which the vector environment resets, steps and saves its worlds. A task does not use them."""
+"""The methods that the vector environment uses to reset, step and save its worlds. A task does not call them."""
 
 from typing import Any
 
@@ -11,19 +11,19 @@ from simshift.tasks.worlds import Worlds
 
 
 class ManagedWorlds(Worlds):
-    """`Worlds` as the vector environment sees them."""
+    """`Worlds` with the additional methods that the vector environment needs."""
 
     def clear(self, worlds: Ints) -> None:
         """Give some worlds the model's default state."""
         batch = self.batch
-        # Copying a row is all that a reset comes to, unless a world has more to lose or a start of its own.
+        # Copying the default state is enough, unless a world has other data to clear or has its own `qpos0`.
         if self._resets_by_copy and batch.expanded("qpos0") is None and not batch.warning.take(worlds, 0).any():
             batch.state[worlds] = self._default_state
         else:
             batch.reset(worlds, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
 
     def reset_task(self, task: BatchedTask, worlds: Ints, random: WorldRandom) -> None:
-        """Call the task's `reset`. A derived field that it reads is computed anew, not left from the last episode."""
+        """Call the task's `reset`. Any derived field that it reads is recomputed, so no old values remain."""
         hidden = {field: vars(self).pop(field) for field in self._outputs}
         self._resetting = worlds
         try:
@@ -33,14 +33,14 @@ class ManagedWorlds(Worlds):
 
     def start(self, worlds: Ints) -> None:
         """Compute the derived fields of worlds whose start state has been written."""
-        # A task that reads a derived field for the first time has it computed then.
+        # Skip this while no derived field is in use. A derived field is computed when a task first reads it.
         if self._outputs or self._forces or self._is_shared:
             self.batch.forward(worlds)
         if self._forces:
             self._forces.begin(worlds)
 
     def step(self, worlds: Ints) -> Bools:
-        """Step some worlds. Return which of all worlds have diverged since their reset."""
+        """Step `worlds`. Return a mask over all worlds that is true if a world has diverged since its reset."""
         batch, counts = self.batch, self.frame_skip
         if counts.tobytes() == counts[:1].tobytes() * len(counts):
             groups = [(None if len(worlds) == len(counts) else worlds, counts.item(0))]
@@ -67,6 +67,6 @@ class ManagedWorlds(Worlds):
         }
 
     def load(self, saved: dict[str, Any]) -> None:
-        """Take over what `save` returned."""
+        """Restore the state that `save` returned."""
         self.batch.state[...] = saved["state"]
         self._forward_keeping(saved["derived"])

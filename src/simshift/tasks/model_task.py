@@ -1,4 +1,4 @@
-"""A bare MuJoCo model as a task, for the commands that take an MJCF file in place of one."""
+"""Makes a task from a MuJoCo model, for the commands that accept an MJCF file instead of a task."""
 
 import copy
 import os
@@ -22,7 +22,7 @@ def is_mjcf(task: Any) -> bool:
 
 
 class Robot:
-    """A copy of a model with its data. With the MJCF's path, a shift can have it compiled another way."""
+    """A copy of a model with its data. It keeps the MJCF's path, if any, so that a shift can recompile the model."""
 
     def __init__(self, source: Any) -> None:
         if isinstance(source, mujoco.MjModel):
@@ -40,7 +40,10 @@ class Robot:
 
 
 class ModelTask(BatchedTask):
-    """Starts from the first keyframe, or else the model's pose, with random velocities. It never ends and pays 0."""
+    """A task that never terminates and whose reward is always 0.
+
+    It starts from the first keyframe, or else from the model's default pose, with random velocities.
+    """
 
     frame_skip = SUBSTEPS
 

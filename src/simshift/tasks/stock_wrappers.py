@@ -2,5 +2,5 @@
 
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-# They pass observations and actions on unchanged.
+# These wrappers pass observations and actions on unchanged.
 TRANSPARENT = (TimeLimit, OrderEnforcing, PassiveEnvChecker)

@@ -1,4 +1,4 @@
-"""`Worlds`: a `mujoco.batch.Batch` as a task sees it."""
+"""`Worlds`: the interface through which a task reads and writes a `mujoco.batch.Batch`."""
 
 import mujoco
 import numpy as np
@@ -12,9 +12,10 @@ from simshift.tasks import forks
 from simshift.tasks.contact_forces import ContactForces
 
 _NEEDS_OWN_DATA = mujoco.mjtEnableBit.mjENBL_SLEEP | mujoco.mjtEnableBit.mjENBL_IPC
-# Bytes for each world, as measured: its generator, clocks and draws; and an MjData apart from its arrays.
-_BOOKKEEPING, _OWN_DATA = 3_000, 170_000
-# MuJoCo fills these only in mj_rnePostConstraint, which a Batch does not run.
+# Measured sizes in bytes for each world. The first is for its generator, clocks and draws. The second is for an MjData
+# without its arrays.
+_BOOKKEEPING_BYTES, _MJDATA_BYTES = 3_000, 170_000
+# MuJoCo fills these fields only in mj_rnePostConstraint, which a Batch does not run.
 _POST_CONSTRAINT = ("cfrc_ext", "cfrc_int", "cacc")
 
 
@@ -24,10 +25,10 @@ def _keeps_data(model: mujoco.MjModel, contact_forces: bool) -> bool:
 
 
 def check_room(model: mujoco.MjModel, count: int, contact_forces: bool) -> None:
-    """Refuse more worlds than memory can hold."""
-    each = _BOOKKEEPING + 8 * mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
+    """Raise `ShiftError` if `count` worlds do not fit in memory."""
+    each = _BOOKKEEPING_BYTES + 8 * mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
     if _keeps_data(model, contact_forces):
-        each += _OWN_DATA + mujoco.MjData(model).nbuffer
+        each += _MJDATA_BYTES + mujoco.MjData(model).nbuffer
     check_memory(f"{count:,} worlds", count * each, "use fewer")
 
 
@@ -35,10 +36,11 @@ class Worlds:
     """`MjData`'s fields as attributes, each with a leading world axis.
 
     State fields such as `qpos` and `ctrl` can be written. As after `mj_step`, derived fields such as
-    `xpos` describe the state before the last physics step. In a task's `reset`, they follow what it has written.
+    `xpos` describe the state before the last physics step. During a task's `reset`, they are computed from
+    the state that it has written so far.
     """
 
-    # The worlds that the task's `reset` is working on, while it runs.
+    # The worlds that are being reset while the task's `reset` runs. Otherwise it is `None`.
     _resetting: Ints | None = None
 
     def __init__(
@@ -63,7 +65,7 @@ class Worlds:
 
     @property
     def _is_shared(self) -> bool:
-        """Whether anyone else reads derived fields from the batch."""
+        """Whether other code may read derived fields from the batch."""
         return self.batch.persistent or bool(getattr(self.batch, "_bound", True))
 
     def __getattr__(self, field: str) -> np.ndarray:
@@ -79,7 +81,7 @@ class Worlds:
             if self._resetting is not None:
                 self.batch.forward(self._resetting)
                 return values
-            # A derived field is all zeros until the batch next runs. Those that are in use must not move on by that.
+            # A newly bound derived field is zero until the batch runs. Fields already in use must keep their values.
             self._forward_keeping({name: getattr(self, name).copy() for name in self._outputs})
             self._outputs.append(field)
         vars(self)[field] = values
@@ -102,7 +104,7 @@ class Worlds:
         return self._constants[field]
 
     def _forward_keeping(self, derived: dict[str, np.ndarray]) -> None:
-        """Compute the derived fields of all worlds, but give some of them these values."""
+        """Compute the derived fields of all worlds. Then set the fields in `derived` to the given values."""
         arrays = {field: getattr(self, field) for field in derived}
         self.batch.forward()
         # Derived fields lag the state by a physics step, so they cannot be recomputed from it.

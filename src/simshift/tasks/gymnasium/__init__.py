@@ -1,4 +1,4 @@
-"""Gymnasium's v5 MuJoCo tasks, written over arrays. Tests hold each to its original within 1e-9."""
+"""Gymnasium's v5 MuJoCo tasks, written over arrays. Tests check that each matches its original within 1e-9."""
 
 from typing import Any
 
@@ -27,11 +27,14 @@ _TASKS: dict[str, type[GymnasiumTask]] = {
 
 
 def batched_task_for(env: gymnasium.Env[Any, Any]) -> GymnasiumTask | None:
-    """Return the batched form of a stock task, or `None` if a wrapper or a window makes it another task."""
-    twin = _TASKS.get(type(env.unwrapped).__module__.removeprefix("gymnasium.envs.mujoco."))
+    """Return the batched form of a built-in Gymnasium task.
+
+    Return `None` for any other task, and for a task that has additional wrappers or renders to a window.
+    """
+    task_class = _TASKS.get(type(env.unwrapped).__module__.removeprefix("gymnasium.envs.mujoco."))
     layer = env
     while isinstance(layer, gymnasium.Wrapper):
         if type(layer) not in TRANSPARENT:
             return None
         layer = layer.env
-    return twin(env) if twin and env.render_mode != "human" else None
+    return task_class(env) if task_class and env.render_mode != "human" else None

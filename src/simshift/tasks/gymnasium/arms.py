@@ -11,10 +11,10 @@ from simshift.tasks.worlds import Worlds
 
 
 class Arm(GymnasiumTask):
-    """Reward: less the distance from the goal and the cost of control."""
+    """A task whose reward is the negative sum of the distance from the goal and the control cost."""
 
     def position(self, sim: Worlds, body: str) -> Floats:
-        """Return where a body is in each world."""
+        """Return the position of a body in each world, with shape (worlds, 3)."""
         return sim.xpos[:, self.model.body(body).id]
 
     def terms(self, offset: Floats, actions: np.ndarray) -> Info:
@@ -25,14 +25,14 @@ class Arm(GymnasiumTask):
         }
 
     def start_velocities(self, random: WorldRandom, at_rest: int) -> Floats:
-        """Draw the start velocities. The last `at_rest` belong to objects, which stand still."""
+        """Draw the start velocities. The last `at_rest` entries belong to objects, and are set to 0."""
         velocities = self.template.init_qvel + random.uniform(-0.005, 0.005, self.model.nv)
         velocities[:, -at_rest:] = 0.0
         return velocities
 
 
 def _draw_points(random: WorldRandom, low: list[float], high: list[float], accept: Callable[[float], bool]) -> Floats:
-    """Draw a point in a rectangle for each world, until its distance from the origin is accepted."""
+    """Draw a point in a rectangle for each world. Repeat until `accept` is true for its distance from the origin."""
     points = []
     for generator in random.generators:
         while not accept(float(np.linalg.norm(point := generator.uniform(low, high)))):

@@ -1,4 +1,4 @@
-"""What the batched forms of Gymnasium's tasks share."""
+"""The base class and helper functions for the batched forms of Gymnasium's tasks."""
 
 import inspect
 from types import SimpleNamespace
@@ -14,14 +14,14 @@ from simshift.tasks.worlds import Worlds
 
 
 class GymnasiumTask(BatchedTask):
-    """Takes its model, spaces and arguments from an instance of the original task.
+    """A batched task that takes its model, spaces and arguments from an instance of the original task.
 
     Attributes:
-        template: That instance.
-        args: Its constructor's arguments, defaults included.
+        template: The instance of the original task.
+        args: The arguments of its constructor, including the defaults.
     """
 
-    # Whether the noise on the start velocities is Gaussian, not uniform.
+    # Whether the noise on the start velocities is Gaussian. Otherwise it is uniform.
     gaussian_velocities = False
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
@@ -40,19 +40,19 @@ class GymnasiumTask(BatchedTask):
     def reset(self, sim: Worlds, worlds: Ints, random: WorldRandom) -> None:
         scale, model = self.args.reset_noise_scale, self.model
         gaussian, positions = self.gaussian_velocities, model.nq
-        # One call gives the same numbers as the original's two.
+        # This single call gives the same numbers as the two calls in the original task.
         noise = random.uniform(-scale, scale, positions if gaussian else positions + model.nv)
         speeds = scale * random.standard_normal(model.nv) if gaussian else noise[:, positions:]
         sim.qpos[worlds] = self.template.init_qpos + noise[:, :positions]
         sim.qvel[worlds] = self.template.init_qvel + speeds
 
     def positions(self, sim: Worlds, hidden: int) -> Floats:
-        """Return `qpos`, without its first `hidden` entries unless the task was told to show them."""
+        """Return `qpos`. Omit the first `hidden` entries if the task excludes its position from the observation."""
         return sim.qpos[:, hidden if self.args.exclude_current_positions_from_observation else 0 :]
 
 
 def squared_norms(values: np.ndarray) -> np.ndarray:
-    """Sum each world's squares in the values' own precision, as the originals do for float32 actions."""
+    """Return each world's sum of squares. It keeps the dtype, as the original tasks do for float32 actions."""
     return np.square(values).reshape(len(values), -1).sum(axis=1)
 
 

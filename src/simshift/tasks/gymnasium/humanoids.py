@@ -53,7 +53,7 @@ class HumanoidStandup(GymnasiumTask):
         return _observe(self, sim)
 
     def reward(self, sim: Worlds, actions: np.ndarray) -> tuple[Floats, Info]:
-        # The original accepts 'uph_cost_weight' and does not use it.
+        # The original task accepts 'uph_cost_weight' but does not use it.
         lift = sim.qpos[:, 2] / sim.parameter("opt.timestep")
         control = self.args.ctrl_cost_weight * squared_norms(sim.ctrl)
         impact = (self.args.impact_cost_weight * squared_norms(sim.cfrc_ext)).clip(*self.args.impact_cost_range)

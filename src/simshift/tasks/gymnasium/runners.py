@@ -1,4 +1,4 @@
-"""The tasks that pay for speed along x."""
+"""The locomotion tasks, which reward speed along the x axis."""
 
 import numpy as np
 
@@ -9,17 +9,17 @@ from simshift.tasks.worlds import Worlds
 
 
 class Runner(GymnasiumTask):
-    """Reward: forward speed, plus a bonus for staying healthy, less the costs of control and contact."""
+    """A task whose reward is the forward speed, plus a bonus for staying healthy, minus control and contact costs."""
 
-    # How many leading entries of qpos say where the robot is on the ground.
+    # The number of leading entries of qpos that give the robot's position on the ground.
     ground_axes = 1
 
     def location(self, sim: Worlds) -> Floats:
-        """Return the (worlds, ground_axes) position whose speed is paid."""
+        """Return the position whose velocity is rewarded, with shape (worlds, ground_axes)."""
         return sim.qpos[:, : self.ground_axes]
 
     def healthy(self, sim: Worlds) -> Bools | None:
-        """Return which robots are upright, or `None` for a task that cannot fail."""
+        """Return a mask of the robots that are upright, or `None` for a task that cannot fail."""
         return None
 
     def costs(self, sim: Worlds, actions: np.ndarray) -> Info:
