@@ -1,4 +1,4 @@
-"""An actuator's gear, gains and force limit. Each stands in more than one place of a model."""
+"""Bindings for an actuator's gear, gains and force limit. A model stores each of them in more than one place."""
 
 import mujoco
 import numpy as np
@@ -15,7 +15,7 @@ TOTAL_FORCE_RANGES = {"joint": "jnt_actfrcrange", "tendon": "tendon_actfrcrange"
 
 
 class Gear(Binding):
-    """An actuator's gear. A muscle's range of lengths is measured through the gear, and follows it."""
+    """An actuator's gear. A muscle's length range is scaled with the gear, because its length includes the gear."""
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         super().put(edit, entities, components, values)
@@ -28,14 +28,17 @@ class Gear(Binding):
 
 
 class ServoGain(Binding):
-    """A servo's gain: minus a column of its bias, and the gain on its command where they go together."""
+    """A servo's gain, which MuJoCo stores as the negative of a column of `actuator_biasprm`.
+
+    The gain on the command is scaled too if the column is the position term, or the velocity term of a velocity servo.
+    """
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
         return 0.0 - super().get(model, tables, entities)
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         super().put(edit, entities, components, 0.0 - values)
-        # A PID actuator derives the command's gain itself, and keeps its integral gain in that column.
+        # A PID actuator derives the gain on its command itself. Its `actuator_gainprm[0]` is the integral gain.
         commanded = edit.model.actuator_gaintype[entities] != PID
         if self.column == 2:
             bias = edit.record.nominal[self.field][0, entities]
@@ -62,7 +65,10 @@ def damping_at_ratio(nominal: Floats, biases: Floats, rows: Ints) -> Floats:
 
 
 def force_limited_targets(model: mujoco.MjModel, kind: str) -> tuple[Ints, Bools]:
-    """Return each actuator's joint or tendon if that has an `actuatorfrcrange` (else -1), and whether it is shared."""
+    """Return the joint or tendon (`kind`) that each actuator drives, and whether other actuators drive it too.
+
+    The target is -1 unless it has an `actuatorfrcrange`.
+    """
     targets = actuator_targets(model, kind)
     limited = np.append(getattr(model, TOTAL_FORCE_RANGES[kind].replace("range", "limited")), False)
     targets = np.where(limited[targets], targets, -1)
@@ -70,10 +76,10 @@ def force_limited_targets(model: mujoco.MjModel, kind: str) -> tuple[Ints, Bools
 
 
 class ForceLimit(Binding):
-    """The greatest force that an actuator can give. As in MJCF, 0 means no limit.
+    """The greatest force that an actuator can apply. As in MJCF, 0 means no limit.
 
-    That is the larger end of its `forcerange`, unless it alone drives a joint or a tendon with a tighter
-    `actuatorfrcrange`. Both ends of both ranges keep their proportions.
+    The limit is the larger magnitude in the actuator's `forcerange`. If a joint or tendon has only this actuator and a
+    tighter `actuatorfrcrange`, that range gives the limit. A write scales both ends of both ranges by one factor.
     """
 
     def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: Source | None) -> None:
@@ -92,26 +98,28 @@ class ForceLimit(Binding):
         limits = self._actuator_limits(tables, entities)
         for name in TOTAL_FORCE_RANGES.values():
             targets, gears = tables(f"target_of_{name}")[0, entities].T
-            if (has := targets >= 0).any():
+            if (has_target := targets >= 0).any():
                 total = np.abs(tables(name)[:, targets.astype(np.intp)]).max(axis=-1, keepdims=True)
-                before_gear = total / np.where(has, gears, 1.0)[:, None]
-                limits = np.where(has[:, None] & ((limits == 0) | (before_gear < limits)), before_gear, limits)
+                before_gear = total / np.where(has_target, gears, 1.0)[:, None]
+                limits = np.where(has_target[:, None] & ((limits == 0) | (before_gear < limits)), before_gear, limits)
         return limits
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         old = self.get(edit.model, edit.nominal, entities)
-        has_own = np.ones(len(entities), dtype=bool)
+        writes_forcerange = np.ones(len(entities), dtype=bool)
         for name in TOTAL_FORCE_RANGES.values():
             targets = edit.record.nominal[f"target_of_{name}"][0, entities, 0].astype(np.intp)
-            if (has := targets >= 0).any():
-                ends = edit.nominal(name)[:, targets[has]]
-                edit.set(name, targets[has], in_proportion(ends, values[:, has], old[:, has], ends))
-                has_own &= ~has | self._actuator_limits(edit.nominal, entities).any(axis=(0, 2))
-        entities, values, old = entities[has_own], values[:, has_own], old[:, has_own]
+            if (has_target := targets >= 0).any():
+                ends = edit.nominal(name)[:, targets[has_target]]
+                edit.set(
+                    name, targets[has_target], in_proportion(ends, values[:, has_target], old[:, has_target], ends)
+                )
+                writes_forcerange &= ~has_target | self._actuator_limits(edit.nominal, entities).any(axis=(0, 2))
+        entities, values, old = entities[writes_forcerange], values[:, writes_forcerange], old[:, writes_forcerange]
         if len(entities):
             ends = edit.nominal(self.field)[:, entities]
             # An orientation servo limits the norm of its torque, and its range must start at 0.
             lowest = np.where(edit.model.actuator_outnum[entities] > 1, 0.0, -1.0)
-            fresh = np.where(values > 0, values * np.stack([lowest, np.ones_like(lowest)], axis=-1), ends)
-            edit.set(self.field, entities, in_proportion(ends, values, old, fresh))
+            new_range = np.where(values > 0, values * np.stack([lowest, np.ones_like(lowest)], axis=-1), ends)
+            edit.set(self.field, entities, in_proportion(ends, values, old, new_range))
             edit.set("actuator_forcelimited", entities, values > 0)

@@ -55,7 +55,7 @@ class MujocoBackend(BundledBackend):
         return self._trial_edit(selection, selection.nominal[0]).addressed()
 
     def _trial_edit(self, selection: Selection, values: Floats) -> Edit:
-        """Stage (entities, components) values in the first world."""
+        """Return an uncommitted edit that gives the first world the (entities, components) values."""
         return self.simulation.edit(np.arange(1), [Write(selection, values[None])])
 
     def prepare(self, value_ranges: Sequence[ValueRange]) -> None:
@@ -77,8 +77,8 @@ class MujocoBackend(BundledBackend):
         mocap_gain.hand_over(self.simulation.task, edit.record)
 
     def write_ahead(self, worlds: Ints, writes: Sequence[Write]) -> PreparedEdit | None:
-        """Carry out the capability `Prefetch`."""
-        # The gain of a mocap task lives in the task, which must see each write.
+        """Implement the capability `Prefetch`."""
+        # A mocap task stores its gain itself, so each write must be passed to the task when it happens.
         if mocap_gain.NAME in self.simulation.record.derived:
             return None
         try:

@@ -21,9 +21,9 @@ class Details:
     """The `handle` of a selection on a MuJoCo model.
 
     Attributes:
-        named: Which of its entities the index gives one by one or asks for by class, and not by a glob or `all`.
-        fixed_damping: For each actuator of the model, whether another shift or an edit by hand gives its velocity gain.
-        moves_keyframes: Whether each world has keyframes of its own, which can follow a moved body.
+        named: For each selected entity, whether the index names it directly or by class, not by a glob or `all`.
+        fixed_damping: For each actuator of the model, whether another shift or a manual edit sets its velocity gain.
+        moves_keyframes: Whether each world has separate keyframes, which can be updated when a body is moved.
     """
 
     named: Bools
@@ -34,12 +34,12 @@ class Details:
 
 @dataclass(frozen=True)
 class Binding:
-    """A parameter that is some columns of one field. Subclasses handle the rest.
+    """A parameter that is stored in some columns of one field. Subclasses handle all other parameters.
 
     Attributes:
         column: The column that holds the parameter's first component.
-        rule: Finds the entities that the parameter does not suit.
-        rows: The model array that gives each entity's row, where that is not its position.
+        rule: Returns an `Exclusion` for an entity to which the parameter does not apply.
+        rows: The model array that gives each entity's row in the field. By default, the row is the entity's id.
         also: The other fields whose nominal values the binding reads.
     """
 
@@ -55,25 +55,25 @@ class Binding:
         return (self.field, *self.also)
 
     def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: Source | None) -> None:
-        """Work out, before first use, whatever the binding keeps in the record."""
+        """Compute the data that the binding keeps in the record. This is called before the binding is used."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
-        """Return (worlds, entities, at least the parameter's width) values."""
+        """Return (worlds, entities, columns) values. There may be more columns than the parameter has components."""
         return tables(self.field)[:, self._rows(model, entities), self.column :]
 
     def get_nominal(self, model: mujoco.MjModel, record: Record, entities: Ints) -> np.ndarray:
-        """As `get`, for the nominal values."""
+        """Return the nominal values, in the same shape as `get`."""
         return self.get(model, record.nominal.__getitem__, entities)
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        """Stage (worlds, entities, components) values."""
+        """Add (worlds, entities, components) values to the edit."""
         edit.set(self.field, self._rows(edit.model, entities), values, components + self.column)
 
     def follow(self, edit: Edit, entities: Ints, details: Details) -> None:
-        """After `put`, stage the other numbers that the compiler derives from the new values."""
+        """After `put`, add to the edit the other numbers that the compiler would derive from the new values."""
 
     def stage(self, edit: Edit, selection: Selection, values: Floats) -> None:
-        """Stage a selection's (worlds, entities, components) values, and whatever follows from them."""
+        """Add a selection's (worlds, entities, components) values to the edit, and the numbers derived from them."""
         self.put(edit, selection.entities, selection.components, values)
         self.follow(edit, selection.entities, selection.handle)
 
@@ -83,7 +83,7 @@ class Binding:
 
 @dataclass(frozen=True)
 class VirtualBinding(Binding):
-    """A parameter that MuJoCo keeps no field for. Its values live in the record, under `field`."""
+    """A parameter for which MuJoCo has no field. The record stores its values under the name `field`."""
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -91,7 +91,10 @@ class VirtualBinding(Binding):
 
 
 def in_proportion(follower: np.ndarray, new: Floats, old: np.ndarray, otherwise: np.ndarray) -> Floats:
-    """Scale `follower` by `new / old`; where `old` is 0, take `otherwise`. Equal values change no bit."""
+    """Scale `follower` by `new / old`, or return `otherwise` where `old` is 0.
+
+    Where `new` equals `old`, the scaling is exact.
+    """
     scaled = follower * (new / np.where(old == 0, 1.0, old))
-    # x * (new / x) may round, and the follower that equals its leader must go on equalling it.
+    # `old * (new / old)` may have a rounding error. A follower that equals `old` must become exactly `new`.
     return np.where(old == 0, otherwise, np.where(follower == old, new, np.where(follower == -old, -new, scaled)))

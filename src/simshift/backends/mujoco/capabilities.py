@@ -21,7 +21,7 @@ from simshift.core.arrays import Floats, Ints
 
 
 class MujocoDisturbances:
-    """Carries out the capabilities `Pushes`, `Kicks` and `StateNoise`."""
+    """Implements the capabilities `Pushes`, `Kicks` and `StateNoise`."""
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._store = simulation, simulation.store
@@ -55,7 +55,7 @@ class MujocoDisturbances:
 
 
 class MujocoSubsteps:
-    """Carries out the capability `Substeps` through an attribute of the task, such as `frame_skip`."""
+    """Implements the capability `Substeps` through an attribute of the task, such as `frame_skip`."""
 
     def __init__(self, task: Any, attribute: str, is_batched: bool) -> None:
         self._task, self._attribute, self._is_batched = task, attribute, is_batched
@@ -78,7 +78,7 @@ class MujocoSubsteps:
 
 
 class MujocoTaskHooks(TaskHooks):
-    """Follows the environment that owns a single model. A batch has no owner, so there these calls do nothing."""
+    """Gives access to the model owner of a single model. A batch has no model owner, so most calls then do nothing."""
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._owner = simulation, simulation.store.owner
@@ -102,7 +102,7 @@ class MujocoTaskHooks(TaskHooks):
 
 
 class MujocoSnapshots(Snapshots):
-    """Gymnasium's tasks pickle only their constructor's arguments, so a copy needs all of the model's values."""
+    """Saves and loads all of the model's values. Gymnasium's tasks pickle only their constructor's arguments."""
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
@@ -128,7 +128,7 @@ class MujocoSnapshots(Snapshots):
         for field, values in snapshot["fields"].items():
             edit.current(field)[...] = values
         edit.commit()
-        # The refresh may have overwritten anchors that the original's task had set.
+        # The refresh may have overwritten constraint anchors that the task had set in the original environment.
         if (store.table("eq_data") != edit.current("eq_data")).any():
             store.save("eq_data", worlds, edit.current("eq_data"))
         mocap_gain.hand_over(simulation.task, record)

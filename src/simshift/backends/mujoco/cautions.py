@@ -1,4 +1,4 @@
-"""Finds shifts that act on a MuJoCo model, but not in the way that their declaration reads."""
+"""Finds shifts that change a MuJoCo model, but not in the way that their declaration suggests."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -19,7 +19,7 @@ from simshift.backends.selection import Selection, ValueRange
 from simshift.core.arrays import Bools, Ints
 from simshift.spec.errors import listing
 
-_OF_REAL_JOINTS = ("dof_damping", "dof_armature", "dof_frictionloss", "joint_stiffness")
+_PHYSICAL_JOINT_PARAMS = ("dof_damping", "dof_armature", "dof_frictionloss", "joint_stiffness")
 _SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO3))
 
 
@@ -27,14 +27,18 @@ _SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO
 def floating_joints(model: mujoco.MjModel) -> Bools:
     """Return the joints that only let a robot float: free joints, and the root joints of a planar robot."""
     is_slide = model.jnt_type == int(mujoco.mjtJoint.mjJNT_SLIDE)
-    is_real = (model.jnt_limited != 0) | np.isin(np.arange(model.njnt), actuator_targets(model, "joint"))
-    slides, real = (np.bincount(model.jnt_bodyid[own], minlength=model.nbody) for own in (is_slide, is_real))
-    is_planar = (slides >= 2) & (model.body_jntnum > slides) & (real == 0) & ~moving_bodies(model)[model.body_parentid]
+    is_physical = (model.jnt_limited != 0) | np.isin(np.arange(model.njnt), actuator_targets(model, "joint"))
+    slides, physical = (
+        np.bincount(model.jnt_bodyid[joints], minlength=model.nbody) for joints in (is_slide, is_physical)
+    )
+    is_planar = (
+        (slides >= 2) & (model.body_jntnum > slides) & (physical == 0) & ~moving_bodies(model)[model.body_parentid]
+    )
     return (model.jnt_type == FREE) | is_planar[model.jnt_bodyid]
 
 
 class Cautions:
-    """Judges each shift of a list.
+    """Finds the warnings for each shift of a list.
 
     Args:
         task_places_bodies: Whether the task's reset is known to ignore the keyframes.
@@ -48,11 +52,11 @@ class Cautions:
         self._dependence = Dependence(model)
 
     def of(self, value_range: ValueRange) -> list[str]:
-        """Return what the user should know about one shift."""
+        """Return the warnings for one shift."""
         selection = value_range.selection
         if not value_range.changed.any() or not isinstance(selection.handle, Details):
             return []
-        rules = (self._floating_base, self._actuators, self._keyframes, self._pairs, self._camera, self._kept)
+        rules = (self._floating_base, self._actuators, self._keyframes, self._pairs, self._camera, self._stale)
         return [text for rule in rules for text in rule(value_range, selection.handle)]
 
     def _names(self, kind: str, entities: Ints) -> str:
@@ -61,20 +65,22 @@ class Cautions:
 
     def _floating_base(self, value_range: ValueRange, details: Details) -> Iterator[str]:
         selection, model = value_range.selection, self._model
-        if selection.parameter.name not in _OF_REAL_JOINTS:
+        if selection.parameter.name not in _PHYSICAL_JOINT_PARAMS:
             return
         joints = model.dof_jntid[selection.entities] if selection.parameter.kind == "dof" else selection.entities
         is_floating = floating_joints(model)[joints]
-        # Where the model gives its base such a force already, its author means the base to have one.
-        held = is_floating & ~details.named & (value_range.changed & (selection.nominal == 0)).any(axis=(0, 2))
-        if held.any() and not is_floating.all():
-            joints = np.unique(joints[held])
+        # Warn only where the nominal value is 0. Any other value means that the model's author wants this force on the
+        # base.
+        is_unintended = is_floating & ~details.named & (value_range.changed & (selection.nominal == 0)).any(axis=(0, 2))
+        if is_unintended.any() and not is_floating.all():
+            joints = np.unique(joints[is_unintended])
             is_free = (model.jnt_type[joints] == FREE).all()
             names = unique_names(model, "joint")
             items = listing(["!is:free"] if is_free else [f"!{names[joint]}" for joint in joints])
             yield (
-                f"the index includes the floating base ({self._names('joint', joints)}), which has no rotor, bearing "
-                f"or spring, so the air would hold the robot back. Add {items} to the index"
+                f"the index includes the floating base ({self._names('joint', joints)}). A floating base has no "
+                f"rotor, bearing or spring, so the shift would resist the robot's motion through the air. Add {items} "
+                "to the index"
             )
 
     def _actuators(self, value_range: ValueRange, details: Details) -> Iterator[str]:
@@ -94,16 +100,18 @@ class Cautions:
             unsure = actuators[(details.conventions.maybe_damping_ratio & ~details.fixed_damping)[actuators]]
             if len(unsure):
                 yield (
-                    f"the velocity gain of {self._names('actuator', unsure)} stays, although it may come from a "
-                    "dampratio, which would follow the position gain. To settle that, pass the MJCF as "
-                    "MujocoDynamicsAdapter(model, data, source=<its path>), or shift 'actuator_kd' too"
+                    f"the velocity gain of {self._names('actuator', unsure)} stays unchanged. If it comes from a "
+                    "dampratio, it should change with the position gain, but the compiled model does not show this. "
+                    "Pass the MJCF as MujocoDynamicsAdapter(model, data, source=<its path>), or shift 'actuator_kd' "
+                    "too"
                 )
         for kind in TOTAL_FORCE_RANGES if param == "actuator_force_limit" else ():
             targets, is_shared = force_limited_targets(model, kind)
             if len(shared := np.unique(targets[actuators[is_shared[actuators]]])):
                 yield (
                     f"the actuatorfrcrange of the {kind} {self._names(kind, shared)} limits several actuators "
-                    "together, and stays as it is. To shift their limits, give each a forcerange in its place"
+                    "together, so it is not shifted. To shift their limits, replace it with a forcerange on each "
+                    "actuator"
                 )
 
     def _keyframes(self, value_range: ValueRange, details: Details) -> Iterator[str]:
@@ -113,9 +121,9 @@ class Cautions:
         field, changed = binding_of(selection.parameter).field, value_range.changed_rows
         if field == "body_pos":
             places = [keyframe_places(model, self._record, body) for body in selection.entities]
-            is_copied = np.array([own is None or (details.moves_keyframes and own[2].all()) for own in places])
+            is_copied = np.array([place is None or (details.moves_keyframes and place[2].all()) for place in places])
             undone = changed & ~is_copied
-            # A shift of all bodies is meant for the limbs, whatever becomes of the base.
+            # A shift of all bodies is meant for the limbs, so do not warn if it is undone only for the base.
             if (undone & details.named).any() or (undone == changed).all():
                 yield (
                     f"a keyframe has its own position for {self._names('body', selection.entities[undone])}, so a "
@@ -130,7 +138,7 @@ class Cautions:
 
     @cached_property
     def _unshifted_ground_pairs(self) -> Ints:
-        """The explicit pairs with friction between a fixed geom and another, whose friction no shift addresses."""
+        """The explicit pairs that include a fixed geom, use friction, and have no shift of `pair_friction`."""
         model = self._model
         is_fixed = ~moving_bodies(model)[model.geom_bodyid]
         pairs = (is_fixed[model.pair_geom1] | is_fixed[model.pair_geom2]) & (model.pair_dim > 1)
@@ -145,48 +153,49 @@ class Cautions:
             pairs, geoms = self._unshifted_ground_pairs, changed_entities(value_range)
             pairs = pairs[np.isin(model.pair_geom1[pairs], geoms) | np.isin(model.pair_geom2[pairs], geoms)]
             if len(pairs):
-                remedy = "Shift 'pair_friction' too" if field == "geom_friction" else "Remove the pair to shift it"
+                remedy = "Shift 'pair_friction' too" if field == "geom_friction" else "Remove the pair from the MJCF"
                 yield (
-                    f"it does not reach the ground contact of the explicit pair {self._names('pair', pairs)}, "
-                    f"which has values of its own. {remedy}"
+                    f"it does not change the ground contact of the explicit pair {self._names('pair', pairs)}, "
+                    f"because a pair has its own contact parameters. {remedy}"
                 )
 
     def _camera(self, value_range: ValueRange, details: Details) -> Iterator[str]:
         if value_range.selection.parameter.name == "cam_fovy":
             cameras = changed_entities(value_range)
-            flat = cameras[self._model.cam_projection[cameras] == int(mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC)]
-            if len(flat) and len(flat) < len(cameras):
+            orthographic = cameras[self._model.cam_projection[cameras] == int(mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC)]
+            if len(orthographic) and len(orthographic) < len(cameras):
                 yield (
-                    f"the camera {self._names('camera', flat)} is orthographic, so its value is a length in metres "
-                    "while the others' is an angle. Give it a shift of its own"
+                    f"the camera {self._names('camera', orthographic)} is orthographic, so its value is a length in "
+                    "metres. For the other cameras, the value is an angle. Use a separate shift for the orthographic "
+                    "camera"
                 )
 
-    def _kept(self, value_range: ValueRange, details: Details) -> Iterator[str]:
-        """Report what a fresh compile would derive anew, but which keeps its compiled value."""
+    def _stale(self, value_range: ValueRange, details: Details) -> Iterator[str]:
+        """Warn about numbers that keep their compiled value, although a new compilation would change them."""
         model, conventions, dependence = self._model, details.conventions, self._dependence
         if conventions.spring_damper.any():
             joints = (conventions.spring_damper & dependence.joint_loads(value_range)).nonzero()[0]
             if len(joints):
                 yield (
                     f"the spring of {self._names('joint', joints)} keeps its stiffness and damping, although its "
-                    "springdamper would tune them to the new inertia. To confirm that, write 'stiffness' and "
-                    "'damping' in the MJCF in its place"
+                    "springdamper would tune them to the new inertia. If you want this, replace the springdamper "
+                    "with 'stiffness' and 'damping' in the MJCF"
                 )
-        if (taut := conventions.rest_length & self._unshifted_springs).any():
-            tendons = (taut & dependence.tendon_lengths(value_range, at_spring_pose=True)).nonzero()[0]
+        if (measured_springs := conventions.rest_length & self._unshifted_springs).any():
+            tendons = (measured_springs & dependence.tendon_lengths(value_range, at_spring_pose=True)).nonzero()[0]
             if len(tendons):
                 yield (
                     f"the tendon {self._names('tendon', tendons)} keeps its rest length, which the compiler measured "
-                    "on the nominal model, so its spring starts stretched or slack. Shift 'tendon_rest_length' too, "
-                    "or to confirm that it stays, give it a 'springlength' in the MJCF"
+                    "on the nominal model, so its spring starts stretched or slack. Shift 'tendon_rest_length' too. "
+                    "If you want the rest length to stay, give the tendon a 'springlength' in the MJCF"
                 )
         if conventions.length_range.any():
             muscles = (conventions.length_range & dependence.actuator_ranges(value_range)).nonzero()[0]
             if len(muscles):
                 yield (
                     f"the muscle {self._names('actuator', muscles)} keeps its length range, which the compiler "
-                    "measured on the nominal model, so it works on another part of its force curve. To confirm that, "
-                    "give it a 'lengthrange' in the MJCF"
+                    "measured on the nominal model, so it works on another part of its force curve. If you want "
+                    "this, give the muscle a 'lengthrange' in the MJCF"
                 )
         is_muscle = model.actuator_gaintype == int(mujoco.mjtGain.mjGAIN_MUSCLE)
         if (scaled := is_muscle & (self._record.nominal["actuator_gainprm"][0, :, 2] < 0)).any():
@@ -209,7 +218,10 @@ class Cautions:
 
 
 def plastic_springs(model: mujoco.MjModel, selection: Selection) -> Bools:
-    """Return for which entities the shift moves a rest position that is part of the state, and so set by a reset."""
+    """Return for each entity whether the shift changes the rest position of a spring with a `springyield`.
+
+    Such a rest position is part of the state, so a reset sets it.
+    """
     addresses = {"joint_spring_ref": model.jnt_plasticadr, "tendon_rest_length": model.tendon_plasticadr}
     if selection.parameter.name not in addresses:
         return np.zeros(len(selection.entities), dtype=bool)

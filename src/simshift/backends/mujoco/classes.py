@@ -1,4 +1,4 @@
-"""The classes of entities that an index item such as `"is:free"` stands for."""
+"""The classes of entities that an index item such as `"is:free"` selects."""
 
 import mujoco
 import numpy as np

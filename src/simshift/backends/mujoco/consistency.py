@@ -1,4 +1,4 @@
-"""Checks on an edit as a whole: values that are valid one by one need not be valid together."""
+"""Checks an edit as a whole. Values that are valid separately may be invalid together."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from simshift.backends.mujoco.entities import unique_names
 from simshift.core.arrays import Ints
 from simshift.spec.errors import ShiftError
 
-# Each field: the kind of its rows, a test of (worlds, rows, columns) values, and the test in words.
+# For each field: the entity kind of its rows, a test of (worlds, rows, columns) values, and the text for the error.
 _RULES = {
     "body_inertia": (
         "body",
@@ -17,12 +17,12 @@ _RULES = {
     ),
     "jnt_range": ("joint", lambda v: v[..., 0] < v[..., 1], "have the lower limit below the upper"),
     "tendon_range": ("tendon", lambda v: v[..., 0] < v[..., 1], "have the lower limit below the upper"),
-    "geom_solref": ("geom", lambda v: (v > 0).all(axis=-1) | (v <= 0).all(axis=-1), "be of one sign"),
+    "geom_solref": ("geom", lambda v: (v > 0).all(axis=-1) | (v <= 0).all(axis=-1), "have one sign in both components"),
 }
 
 
 def check_consistent(edit: Edit) -> None:
-    """Raise `ShiftError` if the edit would leave an entity in a state that the compiler refuses."""
+    """Raise `ShiftError` if the edit would give an entity values that MuJoCo's compiler rejects."""
     for field in _RULES.keys() & edit.staged.keys():
         kind, is_valid, rule = _RULES[field]
         values = edit.staged[field]

@@ -1,8 +1,8 @@
-"""Refreshes the constants that `mj_setConst` derives, and keeps what the task has set at run time.
+"""Refreshes the constants that `mj_setConst` derives, and keeps the values that the task has set at run time.
 
-`mj_setConst` recomputes every derived constant, whether or not a shift has changed its inputs. That disturbs a task
-in two ways. It overwrites a constant that the task set by hand, such as the offset of Fetch's weld. And it brings in
-edits that the task made without a refresh, so that one episode's model depends on the episode before.
+`mj_setConst` recomputes every derived constant, even if no shift has changed its inputs. This causes two problems for a
+task. First, it overwrites constants that the task set directly, such as the offset of Fetch's weld. Second, it applies
+edits that the task made without a refresh, so the model of an episode would depend on the previous episode.
 """
 
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class _Kept(NamedTuple):
     derived: np.ndarray
 
     def merged(self, name: str, derived: np.ndarray) -> np.ndarray:
-        """Return the task's values, changed by as much as a shift has changed the derived ones."""
+        """Return the task's values, changed by the same ratio or difference as the derived ones. Anchors stay fixed."""
         if name == _ANCHORS:
             return np.broadcast_to(self.task, derived.shape)
         if derived.dtype.kind != "f":
@@ -45,16 +45,16 @@ class _Kept(NamedTuple):
 
 def _differences(task: Arrays, derived: Arrays) -> dict[str, _Kept]:
     cells = {name: task[name] != derived[name] for name in task}
-    return {name: _Kept(own, task[name][own], derived[name][own]) for name, own in cells.items() if own.any()}
+    return {name: _Kept(mask, task[name][mask], derived[name][mask]) for name, mask in cells.items() if mask.any()}
 
 
 @dataclass
 class _History:
-    """What the last refresh of one model used and left. All adapters on that model share it.
+    """The inputs and outputs of the last refresh of one model. All backends on that model share this object.
 
     Attributes:
-        inputs: The bytes of the inputs that it used. Edits that the task made without a refresh are not in them.
-        outputs: The bytes of the constants that it left.
+        inputs: The bytes of the inputs that the refresh used. They exclude edits that the task made without a refresh.
+        outputs: The bytes of the constants after the refresh.
     """
 
     inputs: bytes | None = None
@@ -68,7 +68,7 @@ _HISTORIES: WeakKeyDictionary[mujoco.MjModel, _History] = WeakKeyDictionary()
 def _views(model: mujoco.MjModel, names: tuple[str, ...]) -> Arrays:
     views = {name: getattr(model, name) for name in names}
     if "bvh_aabb" in views:
-        # The boxes of meshes follow those of the bodies. They are many, and never change.
+        # Skip the bounding boxes of meshes, which come after those of bodies. There are many, and they never change.
         views["bvh_aabb"] = views["bvh_aabb"][: model.body_bvhnum.sum()]
     return {name: view for name, view in views.items() if view.size}
 
@@ -104,18 +104,18 @@ class ModelConstants:
         self._edited: bytes | None = None
 
     def before_write(self, worlds: Ints) -> None:
-        """Note what the task has changed since the last refresh."""
+        """Record what the task has changed since the last refresh."""
         history, inputs = self._history, _packed(self._inputs)
         if _packed(self._outputs) != history.outputs:
             self._learn(inputs)
         self._edited = None if inputs == history.inputs else inputs
 
     def _learn(self, inputs: bytes) -> None:
-        """Find the inputs that explain the present constants best, and the constants that they do not explain."""
+        """Find the inputs that best reproduce the current constants, and record the constants that still differ."""
         history, outputs = self._history, _packed(self._outputs)
         present, options = _unpacked(outputs, self._outputs), []
         try:
-            # If the task has called mj_setConst itself, its own inputs explain them.
+            # If the task has called mj_setConst itself, the current inputs reproduce the constants.
             for candidate in dict.fromkeys([inputs, history.inputs or inputs]):
                 _assign(self._inputs, _unpacked(candidate, self._inputs))
                 _assign(self._outputs, present)
@@ -128,7 +128,7 @@ class ModelConstants:
         history.outputs = outputs
 
     def refresh(self) -> None:
-        """Derive the constants from the shifted values. The state is left alone."""
+        """Derive the constants from the shifted values. The state does not change."""
         history, written = self._history, None
         if self._edited is not None and history.inputs is not None:
             written = _unpacked(_packed(self._inputs), self._inputs)
@@ -147,13 +147,13 @@ class ModelConstants:
 
 
 class BatchConstants:
-    """Keeps the constants that were set by hand in a `Batch`'s model, and the anchors set in each of its worlds.
+    """Keeps the constants that were set directly in a `Batch`'s model, and the constraint anchors set in each world.
 
     Call `before_write`, write the fields, call the batch's `set_const`, and call `after_refresh`.
     """
 
     def __init__(self, batch: Batch) -> None:
-        # The batch is the key under which this object is stored, and must stay collectable.
+        # The batch is this object's key in `_BATCHES`. A strong reference would prevent its garbage collection.
         self._batch = proxy(batch)
         self._kept: dict[str, _Kept] | None = None
         # For each world: the constraints' anchors after its last refresh, and which of them the task has set.
@@ -162,13 +162,13 @@ class BatchConstants:
 
     @classmethod
     def of(cls, batch: Batch) -> "BatchConstants":
-        """Return the one object that all adapters on the batch share."""
+        """Return the one object that all backends on the batch share."""
         if batch not in _BATCHES:
             _BATCHES[batch] = cls(batch)
         return _BATCHES[batch]
 
     def before_write(self, worlds: Ints) -> None:
-        """Note what the task has changed since the last refresh."""
+        """Record what the task has changed since the last refresh."""
         if self._kept is None:
             self._learn()
         if self._anchors is not None:
@@ -183,7 +183,7 @@ class BatchConstants:
         mujoco.mj_setConst(model, scratch)
         kept = _differences(present, views)
         kept.pop(_ANCHORS, None)
-        # Where the worlds have values of their own, one world's constants say nothing about another's.
+        # If the worlds have separate values, the constants of the first world are not valid for the other worlds.
         is_shared = all(batch.expanded(name) is None for name in (*_INPUTS, *_OUTPUTS) if name in MODEL_FIELDS)
         if np.isin(model.eq_type, (int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD))).any():
             derived = [model.eq_data.copy()]
@@ -195,7 +195,7 @@ class BatchConstants:
         self._kept = kept if is_shared else {}
 
     def after_refresh(self, worlds: Ints) -> None:
-        """Bring back what the refresh has overwritten."""
+        """Restore the task's values that the refresh has overwritten."""
         for name, kept in self._kept.items() if self._kept else ():
             live = self._batch.expand(name)
             rows = live[worlds]

@@ -12,12 +12,15 @@ from simshift.core.arrays import Floats, Ints
 if TYPE_CHECKING:
     from simshift.backends.mujoco.source import Source
 
-# Where the record keeps both numbers, so that a shift of one is seen to leave the other alone.
+# The record's name for the stiffness and damping. Separate columns show that shifts of the two do not overlap.
 _SPRINGS = "geom_spring"
 
 
 class ContactSpring(Binding):
-    """One of the two numbers. The other keeps its effect, even if it was given as a time constant or ratio."""
+    """A contact's stiffness or damping.
+
+    A write to one of them keeps the other, even if `solref` was given as a time constant and a damping ratio.
+    """
 
     def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
         if _SPRINGS not in record.virtual:
@@ -36,7 +39,7 @@ class ContactSpring(Binding):
 
 
 def _springs(model: mujoco.MjModel, solref: Floats) -> Floats:
-    """Return the (..., 2) stiffness and damping that act as `solref` does."""
+    """Return the (..., 2) stiffness and damping that have the same effect as `solref`."""
     is_direct = solref[..., :1] <= 0
     time, ratio = np.split(np.where(is_direct, 1.0, solref), 2, axis=-1)
     if not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_REFSAFE:

@@ -1,7 +1,7 @@
-"""Finds the numbers that the compiler derived once, from attributes that a compiled model does not keep.
+"""Finds the numbers that the compiler derived from MJCF attributes that a compiled model does not keep.
 
-The MJCF says for certain which those are. Without it, the numbers themselves tell: a person types a few digits, and
-the compiler fills all sixteen.
+If the MJCF is available, it shows exactly which numbers were derived. Otherwise this module guesses from the number of
+digits. A person types a few digits, but a computed number has all sixteen.
 """
 
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ _SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO
 
 @dataclass(frozen=True)
 class Conventions:
-    """Which entities have a derived number.
+    """For each entity, whether the compiler derived one of its numbers.
 
     Attributes:
         damping_ratio: The servos whose velocity gain comes from `dampratio`.
-        maybe_damping_ratio: The servos for which only the MJCF could tell that.
+        maybe_damping_ratio: The servos that may use `dampratio`. Only the MJCF can show whether they do.
         inherited_range: Each actuator's `inheritrange`, or 0.
         length_range: The muscles whose `lengthrange` the compiler has measured.
         spring_damper: The joints whose stiffness and damping come from `springdamper`.
@@ -39,7 +39,7 @@ class Conventions:
 
 
 def looks_typed(values: Floats, digits: int = 9) -> Bools:
-    """Return which numbers have at most so many significant digits, apart from rounding error."""
+    """Return which numbers have at most `digits` significant digits, apart from rounding error."""
     rounded = np.array([float(f"{value:.{digits}g}") for value in np.ravel(values)]).reshape(np.shape(values))
     return np.abs(rounded - values) <= 1e-13 * np.abs(values)
 
@@ -63,7 +63,7 @@ def _declared(model: mujoco.MjModel, source: Source) -> Conventions | None:
     spec = source.parse()
     if spec is None:
         return None
-    # Only a compiled spec has the entities' positions, and compiling a model with meshes takes long.
+    # Only a compiled spec has the entities' ids. Compile only if needed, because it is slow for a model with meshes.
     if (
         any(actuator.biasprm[2] > 0 or actuator.inheritrange for actuator in spec.actuators)
         or any(joint.springdamper.any() for joint in spec.joints)
@@ -75,7 +75,7 @@ def _declared(model: mujoco.MjModel, source: Source) -> Conventions | None:
             return None
         spec, compiled = opened
         for actuator in spec.actuators:
-            # The spec holds a damping ratio as a positive number, which the compiler replaces by minus the gain.
+            # The spec stores a damping ratio as a positive number. The compiler replaces it with the negative gain.
             ratio[actuator.id] = actuator.biasprm[2] > 0 > compiled.actuator_biasprm[actuator.id, 2]
             inherited[actuator.id] = actuator.inheritrange
             measured[actuator.id] = not (spec.compiler.LRopt.useexisting and actuator.lengthrange.any())

@@ -1,4 +1,4 @@
-"""Works out from a model's structure which joints, tendons and actuators a shift can affect."""
+"""Finds from a model's structure which joints, tendons and actuators a shift can affect."""
 
 from functools import cached_property
 
@@ -27,14 +27,14 @@ def changed_entities(value_range: ValueRange) -> Ints:
 
 
 class Dependence:
-    """Each method returns a mask over all entities of its kind."""
+    """Finds the entities that a shift affects. Each result is a mask over all tendons, joints or actuators."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model = model
 
     @cached_property
     def _paths(self) -> dict[str, tuple[Ints, Ints]]:
-        """For each kind of thing on the tendons' paths: the tendon of each, and its own position."""
+        """For each kind of entity on the tendons' paths: the tendon of each such entity, and the entity's id."""
         model, paths = self._model, {}
         tendons = np.repeat(np.arange(model.ntendon), model.tendon_num)
         for kind, wraps in _WRAPS.items():
@@ -53,8 +53,8 @@ class Dependence:
         return np.isin(np.arange(self._model.ntendon), tendons)
 
     def _through(self, kind: str, entities: Ints) -> Bools:
-        tendons, things = self._paths[kind]
-        return self._tendons(tendons[np.isin(things, entities)])
+        tendons, path_entities = self._paths[kind]
+        return self._tendons(tendons[np.isin(path_entities, entities)])
 
     def _leaving(self, roots: Ints) -> Bools:
         """Return the tendons that run partly inside and partly outside one of these subtrees."""
@@ -69,7 +69,7 @@ class Dependence:
         return self._through("joint", joints) | self._leaving(self._model.jnt_bodyid[joints])
 
     def tendon_lengths(self, value_range: ValueRange, *, at_spring_pose: bool = False) -> Bools:
-        """Return the tendons whose length in a given pose changes, or with `at_spring_pose` in the springs' pose."""
+        """Return the tendons whose length changes in a fixed pose, or in `qpos_spring` if `at_spring_pose` is set."""
         param, entities = value_range.selection.parameter.name, changed_entities(value_range)
         if param == "site_pos":
             return self._through("site", entities)
@@ -101,7 +101,7 @@ class Dependence:
         model, parameter = self._model, value_range.selection.parameter
         entities = changed_entities(value_range)
         if parameter.name == "actuator_gear":
-            # An actuator's own armature acts through the square of its gear.
+            # An actuator's armature adds inertia in proportion to the square of its gear.
             entities = entities[model.actuator_armature[entities] != 0]
         elif parameter.name not in (*_MASSES, *_POSITIONS):
             return np.zeros(model.nbody, dtype=bool)
@@ -114,11 +114,11 @@ class Dependence:
         return np.isin(model.body_treeid, model.body_treeid[bodies]) & (model.body_treeid >= 0)
 
     def joint_loads(self, value_range: ValueRange) -> Bools:
-        """Return the joints that feel another inertia."""
+        """Return the joints whose effective inertia changes."""
         return self._loaded_trees(value_range)[self._model.jnt_bodyid]
 
     def actuator_loads(self, value_range: ValueRange) -> Bools:
-        """Return the actuators that feel another inertia."""
+        """Return the actuators whose effective inertia changes."""
         loaded, (tendons, bodies) = self._loaded_trees(value_range), self._path_bodies
         joints = loaded[self._model.jnt_bodyid]
         return self._driving(

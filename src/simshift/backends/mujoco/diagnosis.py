@@ -1,4 +1,4 @@
-"""Finds valid shifts that cannot change a MuJoCo simulation, and says what to write instead."""
+"""Finds valid shifts that cannot change a MuJoCo simulation, and suggests a fix for each."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -28,7 +28,7 @@ _SPRINGS = {
 
 
 class Diagnosis:
-    """Judges each shift of a list, given what the others can do."""
+    """Checks whether each shift of a list has an effect, given the value ranges of the other shifts."""
 
     def __init__(
         self, model: mujoco.MjModel, record: Record, value_ranges: Sequence[ValueRange], task_places_bodies: bool
@@ -39,19 +39,19 @@ class Diagnosis:
         for value_range in value_ranges:
             self._shifts_of.setdefault(binding_of(value_range.selection.parameter).field, []).append(value_range)
         self._ranges: dict[str, tuple[Floats, Floats]] = {}
-        # By the identity of each reach: the range of its cells under the shifts before it.
+        # For the `id` of each value range: the least and greatest values that the earlier shifts give its cells.
         self._underneath: dict[int, tuple[Floats, Floats]] = {}
         self._task_places_bodies = task_places_bodies
         self._contacts = Contacts(model)
 
     def why_inert(self, value_range: ValueRange) -> str | None:
-        """Return the reason and the remedy, or `None` if the shift can act."""
+        """Return why the shift has no effect and how to fix that, or `None` if it can have an effect."""
         selection, model = value_range.selection, self._model
         if not value_range.changed.any():
             return None
         masks, changed = list(self._masks(value_range)), value_range.changed_rows
         if masks and np.any([mask.entities for mask in masks], axis=0)[changed].all():
-            return self._in_words(value_range, masks, changed)
+            return self._describe_masks(value_range, masks, changed)
         param, entities = selection.parameter.name, selection.entities
         field, names = binding_of(selection.parameter).field, listing(selection.names)
         if param == "wind" and not (self._can_be_positive("opt.density") or self._can_be_positive("opt.viscosity")):
@@ -77,20 +77,20 @@ class Diagnosis:
             ):
                 return f"the spring of {names} has no stiffness. Add a shift that sets {remedy!r}"
         if field in _MASS_FIELDS and not moving_bodies(model)[entities].any():
-            return f"no joint lets {names} move. Address a body that can"
+            return f"no joint lets {names} move. Address a body that can move"
         if field == "body_pos" and self._task_places_bodies and all(is_free(model, body) for body in entities):
             return f"the task's reset decides where the free body {names} starts. Shift 'freejoint_pos' instead"
         return self._why_contacts_ignore(value_range, field) if field in CONTACT_FIELDS else None
 
     def _masks(self, value_range: ValueRange) -> Iterator[Mask]:
-        """Yield the masks that hide a change, each with an entry for every entity."""
+        """Yield the masks that hide a change. Each mask has one entry for each selected entity."""
         changed = value_range.changed_rows
         for entities, reason in masks_of(self._model, self._record, value_range):
             if (changed & entities).any():
                 yield Mask(changed & entities, reason)
 
     @staticmethod
-    def _in_words(value_range: ValueRange, masks: Sequence[Mask], among: Bools) -> str:
+    def _describe_masks(value_range: ValueRange, masks: Sequence[Mask], among: Bools) -> str:
         names, texts = np.array(value_range.selection.names, dtype=object), []
         for entities, reason in masks:
             if (among & entities).any():
@@ -99,14 +99,18 @@ class Diagnosis:
         return ". Also, ".join(texts)
 
     def partly_inert(self, value_range: ValueRange) -> list[str]:
-        """Say what hides a shift on some of the entities that it names, or over a part of its range."""
+        """Return why a shift has no effect on some of the entities that it names, or in a part of its range."""
         selection, texts = value_range.selection, []
         if isinstance(selection.handle, Details) and (masks := list(self._masks(value_range))):
             hidden = np.any([mask.entities for mask in masks], axis=0) & selection.handle.named
             if hidden.any():
                 names = listing(np.array(selection.names, dtype=object)[hidden])
-                texts.append(f"it changes nothing on {names}: {self._in_words(value_range, masks, hidden)}")
-        if selection.parameter.name == "geom_solref" and 0 in selection.components and self._meets_refsafe(value_range):
+                texts.append(f"it changes nothing on {names}: {self._describe_masks(value_range, masks, hidden)}")
+        if (
+            selection.parameter.name == "geom_solref"
+            and 0 in selection.components
+            and self._is_clamped_by_refsafe(value_range)
+        ):
             texts.append(f"part of its range acts as {self._refsafe_rule}")
         return texts
 
@@ -117,7 +121,7 @@ class Diagnosis:
             "steps or more. Use longer time constants, or a shorter time step"
         )
 
-    def _meets_refsafe(self, value_range: ValueRange) -> bool:
+    def _is_clamped_by_refsafe(self, value_range: ValueRange) -> bool:
         """Whether the shift's shortest time constant is clamped in every contact of some geom."""
         low, least = self._extremes("geom_solref")[0], 2 * self._model.opt.timestep
         if self._model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_REFSAFE or "opt.timestep" in self._shifts_of:
@@ -125,7 +129,7 @@ class Diagnosis:
         shortest = value_range.low[:, value_range.selection.components.tolist().index(0)]
         for geom in value_range.selection.entities[(shortest > 0) & (shortest < least)]:
             partners = self._contacts.partners(geom)
-            # A little longer, so that a time constant that is just at the clamp does not count.
+            # The factor 1.001 excludes a time constant that equals the lower limit exactly.
             if (
                 partners.any()
                 and (self._contacts.solref(geom, low[geom] * 1.001, low * 1.001)[partners, 0] == least).all()
@@ -141,12 +145,12 @@ class Diagnosis:
 
     def _why_gravity_inert(self, value_range: ValueRange) -> str | None:
         model, selection = self._model, value_range.selection
-        weighed = moving_bodies(model) & (self._record.nominal["body_mass"][0, :, 0] > 0)
+        has_weight = moving_bodies(model) & (self._record.nominal["body_mass"][0, :, 0] > 0)
         is_clamped = (model.jnt_actgravcomp & model.jnt_actfrclimited).any()
-        if weighed.any() and (model.body_gravcomp[weighed] == 1).all() and not (model.nsensor or is_clamped):
+        if has_weight.any() and (model.body_gravcomp[has_weight] == 1).all() and not (model.nsensor or is_clamped):
             return 'every body has gravcomp="1", which cancels any gravity. Remove that attribute, or push the bodies'
         changed = selection.components[value_range.changed[0, 0]]
-        # Sensors feel gravity even where nothing falls.
+        # Sensors measure gravity even if nothing can fall.
         if not (model.nsensor or model.nflex) and why_push_is_inert(model, np.arange(model.nbody), np.eye(3)[changed]):
             return "no joint lets anything move in this direction. Shift another component, or another parameter"
         return None
@@ -159,7 +163,10 @@ class Diagnosis:
         paired = np.isin(selection.entities, np.append(model.pair_geom1, model.pair_geom2)).any()
         if not any(self._contacts.partners(geom).any() for geom in selection.entities):
             if paired:
-                return f"{names} touches only in explicit pairs, with their own values. See 'pair_friction'"
+                return (
+                    f"{names} touches other geoms only in explicit pairs, which have their own contact parameters. "
+                    "See 'pair_friction'"
+                )
             return f"{names} can touch nothing. Address a geom that collides"
         if field == "geom_friction":
             return self._why_friction_hidden(value_range)
@@ -175,7 +182,7 @@ class Diagnosis:
                     return self._why_softness_hidden(value_range, field)
                 winners |= partners
             outranking = self._geom_names(winners.nonzero()[0])
-            return f"contacts ignore {names}, because {outranking} has the higher priority. Shift that instead"
+            return f"contacts ignore {names}, because {outranking} has the higher priority. Shift that geom instead"
         return None
 
     def _why_softness_hidden(self, value_range: ValueRange, field: str) -> str | None:
@@ -184,38 +191,41 @@ class Diagnosis:
             low, high = self._extremes(field)
             is_flat = (low[:, 0] == high[:, 1]).all() and (high[:, 0] == low[:, 1]).all()
             if is_flat and selection.components[value_range.changed.any(axis=(0, 1))].min() > 1:
-                return "every geom has equal dmin and dmax, so the curve between them is flat. Shift one of those"
+                return "every geom has equal dmin and dmax, so the curve between them is flat. Shift dmin or dmax"
         if selection.parameter.name != "geom_solref" or "opt.timestep" in self._shifts_of:
             return None
-        without, within = self._extremes(field, value_range), self._extremes(field)
+        without_shift, with_shift = self._extremes(field, value_range), self._extremes(field)
         hiding = np.zeros(self._model.ngeom, dtype=bool)
-        for geom, (own, theirs) in product(selection.entities, product((0, 1), repeat=2)):
+        for geom, (geom_end, partner_end) in product(selection.entities, product((0, 1), repeat=2)):
             partners = contacts.partners(geom)
-            before, after = (contacts.solref(geom, ends[own][geom], ends[theirs]) for ends in (without, within))
+            before, after = (
+                contacts.solref(geom, ends[geom_end][geom], ends[partner_end]) for ends in (without_shift, with_shift)
+            )
             if (before != after)[partners].any():
                 return None
-            hiding |= partners & (within[1][:, 0] <= 0)
+            hiding |= partners & (with_shift[1][:, 0] <= 0)
         if not hiding.any():
-            return f"every time constant that it gives acts as {self._refsafe_rule}"
+            return f"every time constant in its range acts as {self._refsafe_rule}"
         return (
-            f"a contact takes the larger stiffness and damping where a geom gives them directly (a negative solref), "
-            f"so {self._geom_names(hiding.nonzero()[0])} hides this change. Put both geoms in 'index'"
+            "if a geom gives its stiffness and damping directly (a negative solref), a contact takes the larger "
+            f"values of its two geoms. So {self._geom_names(hiding.nonzero()[0])} hides this change. Put both geoms "
+            "in 'index'"
         )
 
     def _why_friction_hidden(self, value_range: ValueRange) -> str | None:
         selection, contacts = value_range.selection, self._contacts
         columns = selection.components + binding_of(selection.parameter).column
-        without, within = self._extremes("geom_friction", value_range), self._extremes("geom_friction")
+        without_shift, with_shift = self._extremes("geom_friction", value_range), self._extremes("geom_friction")
         hiding: set[int] = set()
         for geom in selection.entities:
             touching = contacts.resting_on(geom)
             for column in columns:
                 others = touching & (contacts.dimensions(geom) >= _DIMENSIONS[column])
                 hiding.update(others.nonzero()[0].tolist())
-                for own, theirs in ((0, 0), (0, 1), (1, 0), (1, 1)):
+                for geom_end, partner_end in ((0, 0), (0, 1), (1, 0), (1, 1)):
                     before, after = (
-                        contacts.friction(geom, ends[own][geom, column], ends[theirs][:, column])
-                        for ends in (without, within)
+                        contacts.friction(geom, ends[geom_end][geom, column], ends[partner_end][:, column])
+                        for ends in (without_shift, with_shift)
                     )
                     if (before != after)[others].any():
                         return None
@@ -224,10 +234,10 @@ class Diagnosis:
             needed = _DIMENSIONS[columns.min()]
             return f'the contacts of {names} do not use this friction. Give them condim="{needed}" in the MJCF'
         hiders = np.array(sorted(hiding - set(selection.entities.tolist()) or hiding))
-        values = ", ".join(f"{value:g}" for value in np.unique(within[1][hiders, columns[0]]))
+        values = ", ".join(f"{value:g}" for value in np.unique(with_shift[1][hiders, columns[0]]))
         which = "smaller" if self._model.opt.fricmix == mujoco.mjtFricMix.mjFRICMIX_MIN else "larger"
         return (
-            f"a contact takes the {which} friction of its two geoms (or that of the higher priority), so "
+            f"a contact takes the {which} friction of its two geoms (unless one has a higher priority), so "
             f"{self._geom_names(hiders)} (friction {values}) hides this change to {names}. "
             f"Put both in 'index', write index: all, or give {names} a higher priority in the MJCF"
         )
@@ -241,14 +251,14 @@ class Diagnosis:
         return bool(((greatest if rows is None else greatest[rows]) > 0).any())
 
     def _extremes(self, field: str, leave_out: ValueRange | None = None) -> tuple[Floats, Floats]:
-        """The least and greatest (rows, columns) values of a plain field under the shifts."""
+        """Return the least and greatest (rows, columns) values that the shifts, except `leave_out`, give a field."""
         if field not in self._ranges:
             nominal = self._record.nominal[field]
             low, high = self._ranges[field] = nominal.min(axis=0), nominal.max(axis=0)
             for value_range in self._shifts_of.get(field, ()):
                 cells = _cells(value_range)
                 self._underneath[id(value_range)] = low[cells], high[cells]
-                # The direct form of a contact's spring is negative.
+                # `solref` stores a contact's stiffness and damping as negative numbers.
                 is_direct = value_range.selection.parameter.name in ("geom_stiffness", "geom_damping")
                 low[cells], high[cells] = (
                     (-value_range.high, -value_range.low) if is_direct else (value_range.low, value_range.high)
@@ -266,9 +276,9 @@ def _cells(value_range: ValueRange) -> tuple[Ints, ...]:
 
 
 def why_push_is_inert(model: mujoco.MjModel, bodies: Ints, directions: Floats) -> str | None:
-    """Say why no joint lets the bodies give way along any of `directions`, or return `None`."""
+    """Return a message if no joint lets the bodies move along any of `directions` (n, 3), or else `None`."""
     data, jacobian = mujoco.MjData(model), np.zeros((3, model.nv))
-    # A straight arm cannot give way along itself, but a bent one can: look at bent poses too.
+    # A straight arm cannot move along its own axis, but a bent arm can. So bent poses are tested too.
     for bend in (0.0, 0.37, 0.81):
         data.qpos[:] = model.qpos0
         mujoco.mj_integratePos(model, data.qpos, np.cos(np.arange(model.nv)), bend)
@@ -283,15 +293,18 @@ def why_push_is_inert(model: mujoco.MjModel, bodies: Ints, directions: Floats) -
 
 
 def likely_cause(model: mujoco.MjModel, selection: Selection) -> str | None:
-    """Explain a shift that was measured to have no effect, by a cause that leaves it to act in other tasks."""
+    """Return a likely reason why a shift had no measured effect. The shift may still have an effect in other tasks."""
     entities, names = selection.entities, listing(selection.names)
     field = binding_of(selection.parameter).field
     if field in ("geom_size", "geom_pos", "geom_quat") and not model.nflex:
         contacts, paired = Contacts(model), np.append(model.pair_geom1, model.pair_geom2)
         if is_disabled(model, "contact") or is_disabled(model, "constraint"):
-            return "the model has contacts disabled, and a geom's shape and place leave its body's mass as it is"
+            return "the model has contacts disabled, and a geom's size and pose do not change its body's mass"
         if not (np.isin(entities, paired).any() or any(contacts.partners(geom).any() for geom in entities)):
-            return f"{names} can touch nothing, and its body's mass stays. Address a geom that collides"
+            return (
+                f"{names} can touch nothing, and the shift does not change its body's mass. Address a geom that "
+                "collides"
+            )
         if field == "geom_quat" and (model.geom_type[entities] == int(mujoco.mjtGeom.mjGEOM_SPHERE)).all():
             return f"{names} is a sphere, which is the same in any orientation. Address another geom"
     if field == "body_pos" and all(is_free(model, body) or model.body_mocapid[body] >= 0 for body in entities):

@@ -1,4 +1,4 @@
-"""The MuJoCo backend's answers to what a plan and `check` ask about a list of shifts."""
+"""Answers the questions that a plan and `check` ask the MuJoCo backend about a list of shifts."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ from simshift.spec.errors import listing
 
 
 class MujocoDiagnostics(Diagnostics):
-    """Judges shifts and writes nothing. It also carries out the capability `Review`."""
+    """Checks shifts without writing to the simulator. It also implements the capability `Review`."""
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._store = simulation, simulation.store
@@ -55,7 +55,8 @@ class MujocoDiagnostics(Diagnostics):
         return likely_cause(self._store.model, selection)
 
     def coordinate(self, selections: Sequence[Selection]) -> None:
-        # A velocity gain that a shift addresses no longer follows the position gain, in whatever order they come.
+        # If a shift addresses a velocity gain, that gain no longer changes with the position gain. The order of the
+        # shifts does not matter.
         addressed = np.zeros(self._store.model.nactuator + 1, dtype=bool)
         for selection in selections:
             if selection.parameter.name in ("actuator_kd", "dof_kd"):
@@ -67,10 +68,12 @@ class MujocoDiagnostics(Diagnostics):
     def why_fixed_in_episodes(self, selection: Selection) -> str | None:
         model, field = self._store.model, binding_of(selection.parameter).field
         names = listing(selection.names)
-        if field == "body_pos" and all(is_free(model, at) or model.body_mocapid[at] >= 0 for at in selection.entities):
-            return f"the position of {names} is part of the state, which takes it from the model only at a reset"
+        if field == "body_pos" and all(
+            is_free(model, body) or model.body_mocapid[body] >= 0 for body in selection.entities
+        ):
+            return f"the position of {names} is part of the state, and MuJoCo copies it from the model only at a reset"
         if plastic_springs(model, selection).all():
-            return f"the spring of {names} has a springyield, so it takes its rest position only at a reset"
+            return f"the spring of {names} has a springyield, so it reads its rest position only at a reset"
         if not allows_sleep(model) or self._simulation.is_on_warp:
             return None
         if not self._store.sleeps:
@@ -78,7 +81,9 @@ class MujocoDiagnostics(Diagnostics):
         if field in ("body_pos", "geom_pos", "geom_quat"):
             bodies = np.array(owners_of(model, selection.parameter.kind).bodies)[selection.entities]
             if not moving_bodies(model)[bodies].any():
-                return f"with the sleep flag, MuJoCo places what is fixed, such as {names}, only at a reset"
+                return (
+                    f"with the sleep flag, MuJoCo updates the pose of fixed objects, such as {names}, only at a reset"
+                )
         return None
 
     def moves_geometry(self, selection: Selection) -> bool:

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from simshift.backends.mujoco.source import Source
 
 _ON_JOINTS = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
-_FLOATS = Exclusion("absent", "belongs to a free joint, which has no drive")
+_FREE_JOINT = Exclusion("absent", "belongs to a free joint, which has no drive")
 
 
 def driven_joint(model: mujoco.MjModel, record: Record, joint: int) -> Exclusion | None:
-    return _FLOATS if model.jnt_type[joint] == rules.FREE else None
+    return _FREE_JOINT if model.jnt_type[joint] == rules.FREE else None
 
 
 def driven_dof(model: mujoco.MjModel, record: Record, dof: int) -> Exclusion | None:
@@ -30,13 +30,19 @@ def driven_dof(model: mujoco.MjModel, record: Record, dof: int) -> Exclusion | N
 
 @dataclass(frozen=True)
 class DriveGain(Binding):
-    """The gain of the first servo on a hinge or slide whose nominal gain is not 0; otherwise the passive `field`."""
+    """The gain of a joint's servo, or the passive `field` if the joint has no servo.
+
+    The servo is the first one with a positive nominal gain. Only hinge and slide joints can have one.
+    """
 
     servo: ServoGain = field(kw_only=True)
 
     @property
     def _servos(self) -> str:
-        """Where the record keeps each row's servo, or -1. The nominal gains decide, so a gain may be set to 0."""
+        """The record's name for the table that gives each row's servo, or -1 if it has none.
+
+        The table depends only on the nominal gains, so a servo stays selected when its gain is set to 0.
+        """
         return f"servo_of_{self.field}"
 
     def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
@@ -45,8 +51,8 @@ class DriveGain(Binding):
         servos = np.full(model.njnt, -1.0)
         for actuator in np.isin(model.actuator_trntype, _ON_JOINTS).nonzero()[0][::-1]:
             joint = model.actuator_trnid[actuator, 0]
-            suits = not (rules.scalar_joint(model, record, joint) or rules.servo(model, record, actuator))
-            if suits and (self.servo.get_nominal(model, record, np.array([actuator]))[..., 0] > 0).all():
+            is_eligible = not (rules.scalar_joint(model, record, joint) or rules.servo(model, record, actuator))
+            if is_eligible and (self.servo.get_nominal(model, record, np.array([actuator]))[..., 0] > 0).all():
                 servos[joint] = actuator
         rows = servos[model.dof_jntid] if self.field.startswith("dof_") else servos
         record.add_virtual(self._servos, rows[:, None], num_worlds)
@@ -59,7 +65,7 @@ class DriveGain(Binding):
         return np.where(servos[:, None] < 0, passive, self.servo.get(model, tables, servos)[..., :1])
 
     def servos(self, record: Record, entities: Ints) -> Ints:
-        """Return the servo that provides each entity's gain, or -1 where the joint itself does."""
+        """Return the servo that provides each entity's gain, or -1 where the gain is the joint's passive one."""
         return record.nominal[self._servos][0, entities, 0].astype(np.intp)
 
     def follow(self, edit: Edit, entities: Ints, details: Details) -> None:

@@ -1,4 +1,4 @@
-"""Edits to a model's fields: staged on copies, then committed with at most one refresh."""
+"""Edits to a model's fields. An edit is first staged (made on copies), and then committed with at most one refresh."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -17,19 +17,21 @@ from simshift.core.arrays import Bools, Floats, Ints
 
 # Reads a field by name, as (worlds, rows, columns).
 Tables = Callable[[str], np.ndarray]
-# Numbers of a model, each as its field, row and column.
+# A set of cells. A cell is one number of a model, given as (field, row, column).
 Cells = set[Hashable]
 
 
 @dataclass
 class Record:
-    """What all adapters on one simulator share. It never refers to the simulator, which can be collected.
+    """The data that all backends on one simulator share.
+
+    It has no reference to the simulator, so the simulator can be garbage-collected.
 
     Attributes:
         nominal: Each field as it was before the first write.
-        virtual: Present values of the parameters that MuJoCo keeps no field for, such as geom masses.
+        virtual: The current values of the parameters for which MuJoCo has no field, such as geom masses.
         touched: The rows and columns that have been written.
-        derived: Whatever was worked out once from the nominal model.
+        derived: Cached results that were computed from the nominal model.
     """
 
     nominal: dict[str, np.ndarray]
@@ -38,7 +40,7 @@ class Record:
     derived: dict[str, Any] = field(default_factory=dict)
 
     def add_virtual(self, name: str, nominal: Floats, num_worlds: int) -> None:
-        """Start keeping a parameter with the nominal values (rows, columns)."""
+        """Add a parameter for which MuJoCo has no field, with its (rows, columns) nominal values."""
         self.nominal[name] = nominal[None]
         self.virtual[name] = np.repeat(nominal[None], num_worlds, axis=0)
 
@@ -47,7 +49,7 @@ RECORDS: WeakKeyDictionary[object, Record] = WeakKeyDictionary()
 
 
 def record_of(store: FieldStore, fields: Iterable[str]) -> Record:
-    """Return the simulator's record, taking its nominal values if this is the first call."""
+    """Return the simulator's record. The first call saves the current values as nominal."""
     if store.parameter_holder not in RECORDS:
         RECORDS[store.parameter_holder] = Record({})
         take_nominals(RECORDS[store.parameter_holder], store, fields)
@@ -55,7 +57,7 @@ def record_of(store: FieldStore, fields: Iterable[str]) -> Record:
 
 
 def take_nominals(record: Record, store: FieldStore, fields: Iterable[str]) -> None:
-    """Note the present values of those fields that the record lacks."""
+    """Save the current values as nominal for the fields that are not in the record yet."""
     for name in fields:
         if name not in record.nominal:
             table = store.table(name)
@@ -63,12 +65,12 @@ def take_nominals(record: Record, store: FieldStore, fields: Iterable[str]) -> N
 
 
 def needs_set_const(name: str, model: mujoco.MjModel) -> bool:
-    """Whether derived constants follow a field. Of them, only those of flexes read the options."""
+    """Whether any derived constant depends on a field. Only the constants of flexes depend on the options."""
     return name in NEEDS_SET_CONST or (name.startswith("opt.") and model.nflex > 0)
 
 
 class Edit:
-    """Changes to some worlds. The simulator sees none of them before `commit`."""
+    """Changes to some worlds. They are written to the simulator only by `commit`."""
 
     def __init__(self, store: FieldStore, record: Record, worlds: Ints) -> None:
         self.model = store.model
@@ -78,18 +80,19 @@ class Edit:
         self._store = store
         self._worlds, self.num_worlds = worlds, len(worlds)
         self.before: dict[str, np.ndarray] = {}
-        # The cells that only follow another value. A shift that addresses them directly is not overridden by this.
+        # The cells that are derived from another value. Such a write does not count as overriding a shift of these
+        # cells.
         self.following: list[tuple[str, Any, Any]] = []
-        # What one write leaves for a later write of the same edit.
+        # Data that one write passes to a later write of the same edit.
         self.notes: dict[str, Any] = {}
 
     def nominal(self, name: str) -> np.ndarray:
-        """Return a field's nominal values, fit to broadcast against this edit's worlds."""
+        """Return a field's nominal values, in a shape that broadcasts against this edit's worlds."""
         table = self.record.nominal[name]
         return table if len(table) == 1 else table[self._worlds]
 
     def live(self, name: str) -> np.ndarray:
-        """Return a field's values in this edit's worlds as the simulator has them, for reading at once."""
+        """Return the simulator's values of a field in this edit's worlds. Do not keep the result: it may be a view."""
         table = self.record.virtual[name] if name in self.record.virtual else self._store.table(name)
         if len(table) > 1:
             return table[self._worlds]
@@ -103,18 +106,18 @@ class Edit:
         return self.staged[name]
 
     def set(self, name: str, rows: Ints, values: Any, columns: Any = None) -> None:
-        """Stage (worlds, rows, columns) values. No `columns` means all."""
+        """Stage (worlds, rows, columns) values. By default, all columns are set."""
         cells = (rows, slice(None)) if columns is None else (rows[:, None], columns)
         self.current(name)[:, cells[0], cells[1]] = values
         self.cells.append((name, cells[0], cells[1]))
 
     def follow(self, name: str, rows: Ints, values: Any, columns: Any = None) -> None:
-        """As `set`, for numbers that the compiler derives from the ones addressed."""
+        """Stage values as `set` does, and mark them as numbers that the compiler derives from the addressed ones."""
         self.set(name, rows, values, columns)
         self.following.append(self.cells[-1])
 
     def addressed(self) -> Cells:
-        """Return the field, row and column of each number that was given to `set`."""
+        """Return the field, row and column of each number that was staged with `set` and not with `follow`."""
         derived, found = set(map(id, self.following)), Cells()
         for name, rows, columns in (cells for cells in self.cells if id(cells) not in derived):
             parts = np.arange(self.staged[name].shape[2])[columns].tolist()
@@ -122,14 +125,14 @@ class Edit:
         return found
 
     def masks(self) -> dict[str, Bools]:
-        """Return the (rows, columns) that this edit writes in each field."""
+        """Return for each field a (rows, columns) mask of the cells that this edit writes."""
         masks = {name: np.zeros(table.shape[1:], dtype=bool) for name, table in self.staged.items()}
         for name, rows, columns in self.cells:
             masks[name][rows, columns] = True
         return masks
 
     def commit(self) -> None:
-        """Write the fields that differ, and refresh where that is due. A failure undoes it."""
+        """Write the changed fields, and refresh the worlds that need it. If this fails, restore the old values."""
         stale = np.zeros(len(self._worlds), dtype=bool)
         moved = stale.copy()
         changed = []
@@ -170,6 +173,6 @@ class Edit:
 
 
 def wake(store: FieldStore, worlds: Ints) -> None:
-    """Wake sleeping bodies, which would ignore a changed model. MuJoCo takes a velocity of -0.0 as that signal."""
+    """Wake sleeping bodies, because they would ignore a changed model. MuJoCo wakes a body whose velocity is -0.0."""
     velocities = store.state("qvel")
     velocities[worlds] = np.where(velocities[worlds] == 0, -0.0, velocities[worlds])

@@ -52,7 +52,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def per_model(function: _Function) -> _Function:
-    """Cache a function of a model's structure, which never changes. Its results must not refer to the model."""
+    """Cache a function of a model's structure, which never changes.
+
+    The results must not refer to the model. Otherwise the model is never garbage-collected.
+    """
     results: WeakKeyDictionary[mujoco.MjModel, dict[tuple[Any, ...], Any]] = WeakKeyDictionary()
 
     @wraps(function)
@@ -71,7 +74,10 @@ def _name(model: mujoco.MjModel, kind: str, position: int) -> str:
 
 @per_model
 def entity_names(model: mujoco.MjModel, kind: str) -> Names:
-    """Return what each entity answers to: dofs and unnamed actuators take their joint's name."""
+    """Return the name that addresses each entity.
+
+    A dof has the name of its joint. An unnamed actuator has the name of the joint or tendon that it drives.
+    """
     if kind == "world":
         return Names(["world"])
     if kind == "dof":
@@ -86,19 +92,19 @@ def entity_names(model: mujoco.MjModel, kind: str) -> Names:
 
 @per_model
 def unique_names(model: mujoco.MjModel, kind: str) -> Names:
-    """Return a distinct name for each entity; the unnamed and the namesakes carry their position."""
+    """Return a distinct name for each entity. If a name is missing or repeated, the result includes the entity's id."""
     return Names(distinct(entity_names(model, kind)))
 
 
 @per_model
 def owners_of(model: mujoco.MjModel, kind: str) -> Owners:
-    """Return how the entities of a kind hang in the tree of bodies."""
+    """Return the body that each entity of a kind belongs to, together with the tree of bodies."""
     parents = [-1, *model.body_parentid[1:].tolist()]
     return Owners(_owning_bodies(model, kind), entity_names(model, "body"), parents)
 
 
 def groups_of(model: mujoco.MjModel, kind: str, entities: Ints) -> dict[str, tuple[str, ...]]:
-    """Return the names of the entities' bodies and joints, as far as they have any."""
+    """Return the names of the entities' bodies and joints, if this kind of entity has them."""
     groups: dict[str, Any] = {"body": _owning_bodies(model, kind)}
     if kind in ("joint", "dof"):
         groups["joint"] = model.dof_jntid if kind == "dof" else range(model.njnt)
@@ -108,7 +114,11 @@ def groups_of(model: mujoco.MjModel, kind: str, entities: Ints) -> dict[str, tup
 
 @per_model
 def _owning_bodies(model: mujoco.MjModel, kind: str) -> list[int]:
-    """An actuator belongs to the body of what it drives, and a tendon to that of the first thing on its path."""
+    """Return each entity's body.
+
+    For an actuator, it is the body of the entity that it drives. For a tendon, it is the body of the first entity on
+    its path.
+    """
     if kind == "body":
         return list(range(model.nbody))
     if kind in _OWNER_ARRAYS:
@@ -128,7 +138,7 @@ def _owning_bodies(model: mujoco.MjModel, kind: str) -> list[int]:
 
 @per_model
 def subtree_ends(model: mujoco.MjModel) -> Ints:
-    """Return the position after each body's last descendant. MuJoCo numbers a subtree's bodies in one run."""
+    """Return the id after each body's last descendant. MuJoCo gives the bodies of a subtree consecutive ids."""
     ends, parents = list(range(1, model.nbody + 1)), model.body_parentid.tolist()
     for body in range(model.nbody - 1, 0, -1):
         ends[parents[body]] = max(ends[parents[body]], ends[body])
@@ -144,7 +154,7 @@ def in_subtrees(model: mujoco.MjModel, roots: Ints) -> Bools:
 
 @per_model
 def moving_bodies(model: mujoco.MjModel) -> Bools:
-    """Return which bodies forces can move."""
+    """Return a mask of the bodies that forces can move."""
     return model.body_treeid >= 0
 
 

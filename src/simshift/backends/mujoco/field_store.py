@@ -1,6 +1,6 @@
-"""One `MjModel` and a `Batch` behind the same calls, so that the rest is written once.
+"""Field stores, which give one `MjModel` and a `Batch` the same interface. The other modules then work on both.
 
-A field is always handled as (worlds, rows, columns). Options are named as in `Batch`: `"opt.gravity"`.
+A field always has the shape (worlds, rows, columns). Options are named as in `Batch`, such as `"opt.gravity"`.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ _SLEEP = int(mujoco.mjtEnableBit.mjENBL_SLEEP)
 
 
 def model_field(model: mujoco.MjModel, field: str) -> np.ndarray:
-    """Return a model's field as (1, rows, columns): a view, except for scalar options."""
+    """Return a model's field as (1, rows, columns). The result is a view, except for scalar options."""
     if field.startswith("opt."):
         return np.asarray(getattr(model.opt, field[4:])).reshape(1, 1, -1)
     return _as_table(getattr(model, field)[None])
@@ -35,11 +35,11 @@ def allows_sleep(model: mujoco.MjModel) -> bool:
 
 def missing_data_error() -> ShiftError:
     """Return the error for a shift of the state on an `MjModel` that came without its `MjData`."""
-    return ShiftError("this needs the simulation's state: pass data=<the MjData> beside the model")
+    return ShiftError("this needs the simulation's state: pass data=<the MjData> together with the model")
 
 
 class ModelStore:
-    """The single world of a host, which may replace its model."""
+    """The fields of a single world. Its model owner may replace the model at any time."""
 
     num_worlds = 1
     _constants: ModelConstants | None = None
@@ -52,7 +52,7 @@ class ModelStore:
 
     @property
     def constants(self) -> ModelConstants:
-        """What refreshes the present model's derived constants."""
+        """The object that refreshes the current model's derived constants."""
         model = self.owner.model
         if self._constants is None or self._constants.model is not model:
             self._constants = ModelConstants(model)
@@ -60,7 +60,7 @@ class ModelStore:
 
     @property
     def sleeps(self) -> bool:
-        """Whether a write must wake sleeping bodies, and can."""
+        """Whether bodies can sleep, and there is an `MjData` in which a write can wake them."""
         return allows_sleep(self.owner.model) and self.owner.data is not None
 
     @property
@@ -70,7 +70,7 @@ class ModelStore:
 
     @property
     def parameter_holder(self) -> object:
-        """The object by which adapters on the same parameters recognise each other."""
+        """The object that holds the parameters. Backends with the same holder share one record."""
         return self.owner.model
 
     @property
@@ -85,11 +85,11 @@ class ModelStore:
         return getattr(self.state_holder, field)[None]
 
     def table(self, field: str) -> np.ndarray:
-        """Return a field for reading. Its world axis may have length 1 for all worlds."""
+        """Return a field for reading. Its world axis may have length 1 if all worlds share the values."""
         return _as_table(self.state(field)) if field in DATA_FIELDS else model_field(self.model, field)
 
     def view(self, field: str) -> np.ndarray | None:
-        """Return a model field for writing in place, unless it is a scalar option."""
+        """Return a model field for writing in place, or `None` for a scalar option."""
         table = self.table(field)
         return None if field.startswith("opt.") and table.size == 1 else table
 
@@ -101,11 +101,11 @@ class ModelStore:
             self.table(field)[...] = values
 
     def set_const(self, worlds: Ints) -> None:
-        """Refresh the derived constants and leave the state alone."""
+        """Refresh the derived constants without changing the state."""
         self.constants.refresh()
 
     def forward(self, worlds: Ints) -> None:
-        """Recompute what follows from the state."""
+        """Recompute the quantities that depend on the state."""
         if self.owner.data is not None:
             mujoco.mj_forward(self.model, self.owner.data)
 
@@ -121,7 +121,7 @@ class BatchStore:
             raise ShiftError("this Batch runs on models given to set_models; call set_models(None) first")
         self.parameter_holder = self.state_holder = self._batch = batch
         self.num_worlds: int = batch.nsim
-        # The batch copied its model, so batch.model may have been edited since.
+        # Do not use `batch.model`. The batch simulates a copy, and the original may have been edited since.
         self.model = batch.get_model(0)
         self.constants, self.sleeps = BatchConstants.of(batch), allows_sleep(self.model)
 
@@ -130,7 +130,7 @@ class BatchStore:
         return self._batch.bind(field)
 
     def table(self, field: str) -> np.ndarray:
-        """Return a field for reading. Its world axis may have length 1 for all worlds."""
+        """Return a field for reading. Its world axis may have length 1 if all worlds share the values."""
         if field in DATA_FIELDS:
             return _as_table(self.state(field))
         shared, expanded = model_field(self.model, field), self._batch.expanded(field)
@@ -146,12 +146,12 @@ class BatchStore:
         live[worlds] = values.reshape(len(worlds), *live.shape[1:])
 
     def set_const(self, worlds: Ints) -> None:
-        """Refresh the derived constants and leave the state alone."""
+        """Refresh the derived constants without changing the state."""
         self._batch.set_const(worlds)
         self.constants.after_refresh(worlds)
 
     def forward(self, worlds: Ints) -> None:
-        """Recompute what follows from the state."""
+        """Recompute the quantities that depend on the state."""
         self._batch.forward(worlds)
 
 

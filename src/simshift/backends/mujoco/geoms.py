@@ -1,4 +1,4 @@
-"""A geom's pose and colour, where the compiled field is not the number that a user means."""
+"""Bindings for a geom's pose and colour. The compiled fields can differ from the values that a user means."""
 
 import mujoco
 import numpy as np
@@ -9,11 +9,11 @@ from simshift.backends.mujoco.inertia import rotation_matrices
 from simshift.backends.mujoco.linked import Orientation
 from simshift.core.arrays import Bools, Floats, Ints
 
-# MuJoCo's default colour. A geom that has exactly this one shows its material's colour.
+# MuJoCo's default colour. A geom with exactly this value shows its material's colour.
 NO_COLOUR = (0.5, 0.5, 0.5, 1.0)
 _MESHES = (int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_SDF))
 _CONJUGATE = np.array([1.0, -1.0, -1.0, -1.0])
-# Smaller numbers are what rounding leaves of a declared 0.
+# Smaller numbers are treated as the rounding error of a declared 0.
 _ROUNDING = 1e-14
 
 
@@ -24,7 +24,7 @@ def _is_mesh(model: mujoco.MjModel, geoms: Ints) -> Bools:
 
 def _product(first: Floats, second: Floats) -> Floats:
     """Multiply (..., 4) quaternions."""
-    (a, u), (b, v) = ((own[..., :1], own[..., 1:]) for own in np.broadcast_arrays(first, second))
+    (a, u), (b, v) = ((quaternion[..., :1], quaternion[..., 1:]) for quaternion in np.broadcast_arrays(first, second))
     return np.concatenate([a * b - (u * v).sum(axis=-1, keepdims=True), a * v + b * u + np.cross(u, v)], axis=-1)
 
 
@@ -37,7 +37,7 @@ def _declared_orientations(model: mujoco.MjModel, tables: Tables, meshes: Ints) 
 
 
 def _mesh_centres(model: mujoco.MjModel, tables: Tables, meshes: Ints) -> Floats:
-    """Return where the meshes' centres lie in their bodies' frames, from their geoms' declared positions."""
+    """Return the offset of each mesh's centre from its geom's declared position, in the body's frame."""
     axes = rotation_matrices(_declared_orientations(model, tables, meshes))
     return (axes @ model.mesh_pos[model.geom_dataid[meshes], :, None])[..., 0]
 
@@ -55,7 +55,10 @@ def _positions_so_far(edit: Edit, meshes: Ints) -> Floats:
 
 
 def _compiled_positions(edit: Edit, meshes: Ints, declared: Floats) -> Floats:
-    """Return `geom_pos` for declared positions. It is a change from the nominal, so a null shift changes no bit."""
+    """Return `geom_pos` for the declared positions.
+
+    It is computed as a change from the nominal value, so nominal positions give exactly the nominal `geom_pos`.
+    """
     model = edit.model
     turned = _mesh_centres(model, edit.current, meshes) - _mesh_centres(model, edit.nominal, meshes)
     return edit.nominal("geom_pos")[:, meshes] + (declared - _declared_positions(model, edit.nominal, meshes)) + turned
@@ -108,23 +111,23 @@ class GeomOrientation(Orientation):
 
 
 class GeomColour(Binding):
-    """The colour that a geom shows: its own, or else its material's."""
+    """The colour in which a geom is drawn. It is the material's colour if the geom has no colour itself."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
-        own, materials = tables(self.field)[:, entities], model.geom_matid[entities]
-        inherits = ((materials >= 0) & (own == NO_COLOUR).all(axis=-1))[..., None]
-        return np.where(inherits, tables("mat_rgba")[:, materials], own) if inherits.any() else own
+        geom_rgba, materials = tables(self.field)[:, entities], model.geom_matid[entities]
+        inherits = ((materials >= 0) & (geom_rgba == NO_COLOUR).all(axis=-1))[..., None]
+        return np.where(inherits, tables("mat_rgba")[:, materials], geom_rgba) if inherits.any() else geom_rgba
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         has_material = edit.model.geom_matid[entities] >= 0
         super().put(edit, entities[~has_material], components, values[:, ~has_material])
         if has_material.any():
             geoms = entities[has_material]
-            own, nominal = edit.current(self.field)[:, geoms], self.get(edit.model, edit.nominal, geoms)
-            colours = np.where((own == NO_COLOUR).all(axis=-1, keepdims=True), nominal, own)
+            geom_rgba, nominal = edit.current(self.field)[:, geoms], self.get(edit.model, edit.nominal, geoms)
+            colours = np.where((geom_rgba == NO_COLOUR).all(axis=-1, keepdims=True), nominal, geom_rgba)
             colours[..., components] = values[:, has_material]
             is_nominal = (colours == nominal).all(axis=-1, keepdims=True)
-            # A geom that is meant to be exactly this grey would show its material.
+            # Change the default grey very slightly. With exactly that grey, the geom would show its material's colour.
             colours[(colours == NO_COLOUR).all(axis=-1), 0] += np.finfo(np.float32).eps
             colours = np.where(is_nominal, edit.nominal(self.field)[:, geoms], colours)
             edit.follow(self.field, geoms, colours)

@@ -41,7 +41,7 @@ def body_pseudo_inertia(tables: Tables, bodies: Ints) -> Floats:
 def _principal_frames(matrices: Floats, nominal_quaternions: Floats | None = None) -> list[Floats]:
     """Return the values of `INERTIAL_FIELDS` for (worlds, bodies, 4, 4) matrices.
 
-    The axes keep the order of the nominal ones, because a later shift of the moments of inertia relies on that order.
+    The principal axes keep their nominal order, because a later shift of the moments of inertia relies on that order.
     """
     mass = matrices[..., 3, 3:]
     centre = matrices[..., :3, 3] / mass
@@ -56,7 +56,7 @@ def _principal_frames(matrices: Floats, nominal_quaternions: Floats | None = Non
 
 
 def bounded(matrix: Floats, bounds: tuple[float, float]) -> Floats:
-    """Raise one body's mass and moments of inertia to the least that the compiler allows."""
+    """Increase one body's mass and moments of inertia to the least values that the compiler allows."""
     mass, centre, quaternion, moments = _principal_frames(matrix[None, None])
     return pseudo_inertia(np.maximum(mass, bounds[0]), centre, quaternion, np.maximum(moments, bounds[1]))[0, 0]
 
@@ -64,10 +64,10 @@ def bounded(matrix: Floats, bounds: tuple[float, float]) -> Floats:
 def set_inertials(
     edit: Edit, bodies: Ints, matrices: Floats, is_nominal: Bools, bounds: tuple[float, float] = (0.0, 0.0)
 ) -> None:
-    """Stage the inertial fields for (worlds, bodies, 4, 4) matrices.
+    """Add the inertial fields for (worlds, bodies, 4, 4) matrices to the edit.
 
-    Where `is_nominal` (worlds, bodies), the nominal values are written, free of rounding. `bounds` are the least
-    mass and the least moment of inertia.
+    Where `is_nominal` (worlds, bodies) is true, the exact nominal values are written. `bounds` are the least mass and
+    the least moment of inertia.
     """
     values = _principal_frames(matrices, edit.nominal("body_iquat")[:, bodies])
     if edit.model.body_simple[bodies].any():
@@ -82,7 +82,10 @@ def set_inertials(
 
 
 def _in_nominal_frames(edit: Edit, bodies: Ints, matrices: Floats, values: list[Floats]) -> list[Floats]:
-    """Keep the nominal centre and axes where they still hold: a 'simple' body must not lose them to rounding."""
+    """Keep the nominal centre and axes where they still match the matrices.
+
+    A rounding error must not move the inertial frame of a body that was compiled as 'simple'.
+    """
     mass, centre, quaternion = values[0], *(edit.nominal(field)[:, bodies] for field in ("body_ipos", "body_iquat"))
     axes = rotation_matrices(quaternion)
     central = matrices[..., :3, :3] - matrices[..., :3, 3:] * values[1][..., None, :]
@@ -90,14 +93,14 @@ def _in_nominal_frames(edit: Edit, bodies: Ints, matrices: Floats, values: list[
     kept = [mass, centre, quaternion, spread.sum(axis=-1, keepdims=True) - spread]
     error = np.abs(pseudo_inertia(mass, centre, quaternion, kept[3]) - matrices)
     sizes = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
-    holds = (error <= _ROUNDING * sizes[..., :, None] * sizes[..., None, :]).all(axis=(-2, -1))
-    return [np.where(np.expand_dims(holds, -1), old, new) for old, new in zip(kept, values, strict=True)]
+    matches = (error <= _ROUNDING * sizes[..., :, None] * sizes[..., None, :]).all(axis=(-2, -1))
+    return [np.where(np.expand_dims(matches, -1), old, new) for old, new in zip(kept, values, strict=True)]
 
 
 def _quaternions(axes: Floats) -> Floats:
     """Turn (worlds, bodies, 3, 3) rotations into quaternions, without SciPy's costly checks."""
     products = (axes.reshape(len(axes), -1, 9) @ _TO_PRODUCTS).reshape(-1, 4, 4) + _IDENTITY
-    # Each row of 4 q q^T is a multiple of q, and the one with the largest diagonal entry is the most exact.
+    # Each row of 4 q q^T is a multiple of q. The row with the largest diagonal entry is the most accurate.
     rows = products[np.arange(len(products)), products.diagonal(axis1=1, axis2=2).argmax(axis=1)]
     return (rows / np.sqrt((rows * rows).sum(axis=1, keepdims=True))).reshape(*axes.shape[:-2], 4)
 

@@ -1,4 +1,4 @@
-"""Parameters whose value stands in more than one place of a model."""
+"""Bindings for parameters whose value a model stores in more than one place."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ def _set_positions(edit: Edit, field: str, bodies: Ints, components: Ints, value
 
 
 class MassWithInertia(Binding):
-    """Mass, with the moments of inertia that it has in the body's shape, at the size that `body_scale` gives."""
+    """A body's mass. The moments of inertia scale with it, and with the square of `body_scale`."""
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         mass, inertia = edit.nominal("body_mass")[:, entities], edit.nominal("body_inertia")[:, entities]
@@ -39,7 +39,7 @@ class MassWithInertia(Binding):
 
 
 class InverseMass(MassWithInertia):
-    """One over the mass; 0 for a body without any."""
+    """The inverse of a body's mass. It is 0 for a body without mass."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
         return _inverse(super().get(model, tables, entities))
@@ -54,9 +54,10 @@ def _inverse(values: Floats) -> Floats:
 
 
 def keyframe_places(model: mujoco.MjModel, record: Record, body: int) -> tuple[str, Ints, Bools] | None:
-    """For a free or mocap body, return the keyframes' field and columns that hold its position.
+    """Return the keyframe field and columns that hold a free or mocap body's position, or `None` for other bodies.
 
-    The third item says which keyframes have no position of their own, so that the compiler has copied the body's.
+    The third item is a mask of the keyframes that declare no position for the body. For these, the compiler has copied
+    the body's position.
     """
     if model.body_mocapid[body] >= 0:
         name, first = "key_mpos", 3 * model.body_mocapid[body]
@@ -90,28 +91,33 @@ class BodyPosition(Binding):
 
 @dataclass(frozen=True)
 class Limit(Binding):
-    """One end of a joint's or a tendon's (`kind`) range. A servo with `inheritrange` takes its own range from it."""
+    """One end of the range of a joint or tendon (`kind`). The range of a servo with `inheritrange` changes with it."""
 
     kind: str = "joint"
 
     def follow(self, edit: Edit, entities: Ints, details: Details) -> None:
-        model, shares = edit.model, details.conventions.inherited_range
-        if not shares.any():
+        model, factors = edit.model, details.conventions.inherited_range
+        if not factors.any():
             return
         targets = actuator_targets(model, self.kind)
-        heirs = (shares > 0) & np.isin(targets, entities)
-        # A servo that integrates its command limits the integral, and any other one the command itself.
+        inherits = (factors > 0) & np.isin(targets, entities)
+        # A servo that integrates its command limits the integral. Any other servo limits the command itself.
         integrates = model.actuator_dyntype == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
-        for name, own in (("actuator_ctrlrange", heirs & ~integrates), ("actuator_actrange", heirs & integrates)):
-            if own.any():
-                rows = model.actuator_ctrladr[own] if name == "actuator_ctrlrange" else own.nonzero()[0]
-                change = (edit.current(self.field) - edit.nominal(self.field))[:, targets[own]]
+        for name, servos in (
+            ("actuator_ctrlrange", inherits & ~integrates),
+            ("actuator_actrange", inherits & integrates),
+        ):
+            if servos.any():
+                rows = model.actuator_ctrladr[servos] if name == "actuator_ctrlrange" else servos.nonzero()[0]
+                change = (edit.current(self.field) - edit.nominal(self.field))[:, targets[servos]]
                 middle = change.mean(axis=-1, keepdims=True)
-                edit.follow(name, rows, edit.nominal(name)[:, rows] + middle + (change - middle) * shares[own, None])
+                edit.follow(
+                    name, rows, edit.nominal(name)[:, rows] + middle + (change - middle) * factors[servos, None]
+                )
 
 
 class FreePosition(Binding):
-    """The position in a free joint's `qpos`. Its nominal is the model's reference pose."""
+    """The position in a free joint's `qpos`. Its nominal value comes from the model's reference pose."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
         return tables("qpos")[:, _position_rows(model, entities), 0]
@@ -124,7 +130,7 @@ class FreePosition(Binding):
 
 
 class RestLength(Binding):
-    """The start of a tendon's slack band, which keeps its width."""
+    """The lower end of a tendon's `springlength` range, in which the spring is slack. The range keeps its width."""
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         start, end = np.split(edit.nominal(self.field)[:, entities], 2, axis=-1)
@@ -133,7 +139,10 @@ class RestLength(Binding):
 
 
 class PairFriction(Binding):
-    """Slide, spin and roll of an explicit pair. Its second tangent and rolling axes follow the first."""
+    """The sliding, spinning and rolling friction of an explicit pair.
+
+    MuJoCo has two sliding and two rolling coefficients. The second of each is scaled with the first.
+    """
 
     _LEADERS = np.array([0, 2, 3])
     _FOLLOWERS = np.array([1, 2, 4])
@@ -157,10 +166,12 @@ class Orientation(Binding):
         edit.set(self.field, entities, self.completed(edit.nominal(self.field)[:, entities], components, values))
 
     def completed(self, nominal: Floats, components: Ints, values: Floats) -> Floats:
-        """Return unit quaternions, whose components that are not addressed start from the nominal ones."""
+        """Return unit quaternions. Components that are not addressed have their nominal values before normalisation."""
         quaternions = np.broadcast_to(nominal, (len(values), *nominal.shape[1:])).copy()
         quaternions[..., components] = values
         norms = np.linalg.norm(quaternions, axis=-1, keepdims=True)
         if not norms.all():
-            raise ShiftError(f"{self.field} would be all zeros, which is no orientation")
+            raise ShiftError(
+                f"{self.field} would be all zeros, which gives no orientation. Make at least one component nonzero"
+            )
         return quaternions / np.where(np.abs(norms - 1) < 1e-12, 1.0, norms)

@@ -40,7 +40,10 @@ _TARGETING = (int(mujoco.mjtCamLight.mjCAMLIGHT_TARGETBODY), int(mujoco.mjtCamLi
 
 
 class Mask(NamedTuple):
-    """Which of a selection's entities cannot act, and why. `{names}` in the reason stands for their names."""
+    """The entities of a selection on which a shift has no effect, and the reason.
+
+    `{names}` in the reason is replaced with the names of these entities.
+    """
 
     entities: Bools
     reason: str
@@ -52,7 +55,7 @@ def is_disabled(model: mujoco.MjModel, flag: str) -> bool:
 
 
 def actuators_of(record: Record, selection: Selection) -> Ints:
-    """Return the actuator that each entity's value belongs to, or -1 where it belongs to none."""
+    """Return the actuator that each entity's value belongs to, or -1 if there is no such actuator."""
     binding = binding_of(selection.parameter)
     if isinstance(binding, DriveGain):
         return binding.servos(record, selection.entities)
@@ -60,7 +63,7 @@ def actuators_of(record: Record, selection: Selection) -> Ints:
 
 
 def masks_of(model: mujoco.MjModel, record: Record, value_range: ValueRange) -> Iterator[Mask]:
-    """Yield what may hide a shift. A mask may apply to none of its entities."""
+    """Yield a mask for each setting that may hide a shift. A mask may be false for all entities."""
     selection = value_range.selection
     field, actuators = binding_of(selection.parameter).field, actuators_of(record, selection)
     yield from _flag_masks(model, field, actuators)
@@ -78,7 +81,8 @@ def _flag_masks(model: mujoco.MjModel, field: str, actuators: Ints) -> Iterator[
             yield Mask(actuators < 0, f'the model has {flag} disabled. Remove {flag}="disable" from its <flag>')
     if field in _FLUID and is_disabled(model, "spring") and is_disabled(model, "damper"):
         yield Mask(
-            actuators < 0, "the model has spring and damper disabled, which switches fluid forces off too. Enable one"
+            actuators < 0,
+            "the model has spring and damper disabled, which switches fluid forces off too. Enable spring or damper",
         )
     if field in _OVERRIDES and model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_OVERRIDE:
         yield Mask(
@@ -89,10 +93,10 @@ def _flag_masks(model: mujoco.MjModel, field: str, actuators: Ints) -> Iterator[
 
 
 def _actuator_masks(model: mujoco.MjModel, record: Record, value_range: ValueRange, actuators: Ints) -> Iterator[Mask]:
-    has, param = actuators >= 0, value_range.selection.parameter.name
-    # An actuator's own damping and armature act through its gear even while it gives no force.
+    has_actuator, param = actuators >= 0, value_range.selection.parameter.name
+    # An actuator's damping and armature act through its gear, even when the actuator applies no force.
     is_passive = (model.actuator_damping + model.actuator_armature)[actuators] != 0
-    active = has & ~(is_passive & (param == "actuator_gear"))
+    active = has_actuator & ~(is_passive & (param == "actuator_gear"))
     if is_disabled(model, "actuation"):
         yield Mask(active, 'the model has actuation disabled. Remove actuation="disable" from its <flag>')
     groups = model.actuator_group[actuators]
@@ -120,7 +124,7 @@ def _peak_forces(model: mujoco.MjModel, record: Record, actuators: Ints) -> Floa
     kinds = (model.actuator_gaintype, model.actuator_biastype, model.actuator_dyntype)
     is_motor = ~np.any([kind[actuators] for kind in kinds], axis=0) & (model.actuator_plugin[actuators] < 0)
     is_clamped = model.actuator_ctrllimited[controls] & (not is_disabled(model, "clampctrl"))
-    # A joint's limit counts the force after the gear, which another shift may raise.
+    # The force limit of a joint or tendon applies after the gear, and another shift may increase the gear.
     is_clamped &= not (model.jnt_actfrclimited.any() or model.tendon_actfrclimited.any())
     peaks = np.abs(model.actuator_ctrlrange[controls] * record.nominal["actuator_gainprm"][0, actuators, :1]).max(1)
     return np.where(is_motor & is_clamped, peaks, np.inf)
@@ -152,7 +156,8 @@ def _image_masks(model: mujoco.MjModel, record: Record, selection: Selection) ->
         users = [model.geom_matid[plain], model.site_matid, model.tendon_matid, model.flex_matid, model.skin_matid]
         yield Mask(
             ~np.isin(entities, np.concatenate(users)),
-            "every geom with the material {names} has a colour of its own, which hides it. Shift 'geom_rgba'",
+            "every geom with the material {names} has a colour of its own, which hides the material's colour. Shift "
+            "'geom_rgba'",
         )
     if param == "geom_rgba":
         keeps_alpha = len(NO_COLOUR) - 1 not in selection.components

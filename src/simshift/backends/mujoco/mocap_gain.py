@@ -1,4 +1,4 @@
-"""`actuator_gear` on a robot that has no actuators, because its actions move a mocap target, as Fetch's do."""
+"""`actuator_gear` for a robot without actuators whose actions move a mocap target, such as Fetch."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 NAME = "position_action_scale"
 PARAMETER = Parameter(NAME, "world", "m", "How far a full action moves the gripper's target")
 _FETCH = "gymnasium_robotics.envs.fetch.fetch_env"
-# The number in Fetch's _set_action.
+# The scale (m) that is hard-coded in Fetch's `_set_action`.
 _FETCH_SCALE = 0.05
 
 
 class MocapGain(VirtualBinding):
-    """Kept in the record like any other value, and handed to the task after each write."""
+    """The scale from an action to the target's motion. The record stores it, and `hand_over` passes it to the task."""
 
     def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
         if NAME not in record.virtual:
@@ -29,7 +29,7 @@ class MocapGain(VirtualBinding):
 
 
 def nominal_gain(task: Any) -> float | None:
-    """Return the task's scale, or `None` if it is no such task."""
+    """Return the task's action scale, or `None` if the task has no such scale."""
     return getattr(task, NAME, _FETCH_SCALE if stock_class(task, _FETCH) else None)
 
 
@@ -41,6 +41,6 @@ def hand_over(task: Any, record: Record) -> None:
     if hasattr(task, NAME):
         setattr(task, NAME, scale)
     else:
-        # The last of Fetch's classes that defines the method is the one with the number.
+        # Of Fetch's classes that define the method, the last one in the MRO contains the hard-coded scale.
         stock = [kind for kind in type(task).__mro__ if kind.__module__ == _FETCH and "_set_action" in vars(kind)][-1]
         privatize(task, stock, ("_set_action",)).literals["_set_action"] = {_FETCH_SCALE: scale}

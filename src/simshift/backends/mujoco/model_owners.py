@@ -1,4 +1,4 @@
-"""Where each family of environments keeps its MuJoCo model, and the little else that we need of it."""
+"""Model owners. Each gives access to the MuJoCo model, and to a few other things, in one family of environments."""
 
 from functools import cached_property
 from typing import Any
@@ -9,13 +9,13 @@ from simshift.backends.mujoco.stability import Watch
 
 
 class ModelOwner:
-    """An object with `model` and `data`, as Gymnasium's tasks and Gymnasium-Robotics' robots are.
+    """Finds the model in an object with `model` and `data`, such as a Gymnasium task or a Gymnasium-Robotics robot.
 
     Attributes:
         task: The object that owns the model.
-        rebuilder: The object and the method that compile a new model during a reset, if any do.
-        splits_steps: Whether a step starts from what the step before computed, and so misses a write between them.
-        starts_from_model: Whether a reset starts near the model's own pose, as far as is known.
+        rebuilder: The object and the method that compile a new model during a reset, or `None`.
+        splits_steps: Whether a step reuses results of the previous step, and so would miss a write between the two.
+        starts_from_model: Whether a reset starts near a pose that the model defines, as far as is known.
     """
 
     rebuilder: tuple[Any, str] | None = None
@@ -35,7 +35,7 @@ class ModelOwner:
 
     @cached_property
     def watch(self) -> Watch:
-        """What tells whether `data` has diverged."""
+        """The object that detects whether `data` has diverged."""
         return Watch()
 
     @property
@@ -44,12 +44,12 @@ class ModelOwner:
         return next((name for name in ("frame_skip", "n_substeps", "_n_sub_steps") if hasattr(self.task, name)), None)
 
     def observe(self) -> Any:
-        """Return the environment's observation of the present state, where `_get_obs()` is not the way."""
+        """Return the observation of the current state, or `None` if the caller should use `_get_obs()`."""
         return None
 
 
 class Maze(ModelOwner):
-    """Gymnasium-Robotics' mazes, which hold the task that moves."""
+    """A Gymnasium-Robotics maze. The model belongs to its inner point or ant environment."""
 
     def __init__(self, env: Any) -> None:
         self.env, self.task = env, getattr(env, "point_env", None) or env.ant_env
@@ -60,7 +60,7 @@ class Maze(ModelOwner):
 
 
 class DmControl(ModelOwner):
-    """A dm_control environment, bare or inside Shimmy's."""
+    """A dm_control environment, with or without Shimmy's wrapper."""
 
     splits_steps = True
     starts_from_model = False
@@ -107,12 +107,12 @@ class Robosuite(ModelOwner):
 
 
 def find_owner(env: Any) -> ModelOwner | None:
-    """Return the host that finds a MuJoCo model in an unwrapped environment, if one does."""
-    for kind in (Robosuite, Maze, ModelOwner, DmControl):
+    """Return the model owner for an unwrapped environment, or `None` if no MuJoCo model is found in it."""
+    for owner_class in (Robosuite, Maze, ModelOwner, DmControl):
         try:
-            host = kind(env)
-            if isinstance(host.model, mujoco.MjModel) and isinstance(host.data, mujoco.MjData):
-                return host
+            owner = owner_class(env)
+            if isinstance(owner.model, mujoco.MjModel) and isinstance(owner.data, mujoco.MjData):
+                return owner
         except (AttributeError, TypeError):
             continue
     return None

@@ -1,4 +1,4 @@
-"""An edit that was staged for many episodes of each world, and is committed a few rows at a time."""
+"""An edit that is computed in advance for many episodes of each world, and is committed a few rows at a time."""
 
 from functools import partial
 
@@ -13,10 +13,10 @@ from simshift.core.arrays import Floats, Ints
 
 
 class PreparedEdit:
-    """Holds whole rows of fields, so it is good only for as long as nobody else writes those fields.
+    """Stores complete values of fields, so it is valid only while no other code writes those fields.
 
     Args:
-        edit: It names all worlds in order, and then all again for each further episode.
+        edit: Has one row for each episode and world. All worlds of the first episode come first, in order.
     """
 
     def __init__(self, store: FieldStore, edit: Edit) -> None:
@@ -25,7 +25,7 @@ class PreparedEdit:
         changing = [name for name, table in edit.staged.items() if (table != edit.before[name]).any()]
         self._refreshes = any(needs_set_const(name, edit.model) for name in changing)
         self._tables = {name: edit.staged[name] for name in changing}
-        # Each field as the simulator holds it, and as it should be.
+        # For each field: the simulator's array, and the values that it is expected to hold.
         self._live = {name: self._view(name, name in changing) for name in edit.staged}
         self._due = {name: table[:count].copy() for name, table in edit.before.items()}
 
@@ -35,25 +35,25 @@ class PreparedEdit:
         return self._store.view(name) if is_written else None
 
     def is_intact(self, worlds: Ints) -> bool:
-        """Whether the fields are as the last write has left them."""
+        """Whether the fields are unchanged since the last write."""
         if self._store.model is not self._model:
             return False
-        for name, due in self._due.items():
+        for name, expected in self._due.items():
             live = self._live[name]
             live = self._store.table(name) if live is None else live
-            if len(due) > 1:
-                live, due = live if len(live) == 1 else live.take(worlds, 0), due.take(worlds, 0)
-            if live.tobytes() * (len(due) // len(live)) != due.tobytes():
+            if len(expected) > 1:
+                live, expected = live if len(live) == 1 else live.take(worlds, 0), expected.take(worlds, 0)
+            if live.tobytes() * (len(expected) // len(live)) != expected.tobytes():
                 return False
         return True
 
     def last_written(self, worlds: Ints, selection: Selection) -> Floats:
-        """Return what a selection read right after the last write."""
+        """Return the values that a selection had directly after the last write."""
         live = Edit(self._store, self._record, worlds).live
         return read(self._model, lambda name: self._due[name][worlds] if name in self._due else live(name), selection)
 
     def write(self, worlds: Ints, rows: Ints) -> bool:
-        """Give each world its row, or return `False` if the rows are out of date. A failure undoes it."""
+        """Write one row to each world, or return `False` if the rows are out of date. A failed write is undone."""
         if not self.is_intact(worlds):
             return False
         values = {name: table.take(rows, 0) for name, table in self._tables.items()}
@@ -63,9 +63,10 @@ class PreparedEdit:
             take_back(error, [partial(self._save, worlds, {name: self._due[name][worlds] for name in values})])
             raise
         touched = self._record.touched
-        for name, own in values.items():
-            self._due[name][worlds] = own
-            # Only `reset_all` takes marks away, and it takes all of a field's.
+        for name, field_values in values.items():
+            self._due[name][worlds] = field_values
+            # If the record still holds this mask, it is up to date. Only `reset_all` clears `touched`, and it removes
+            # whole masks.
             if touched.get(name) is not self._masks[name]:
                 touched[name] = self._masks[name] = self._masks[name] | touched.get(name, False)
         return True
@@ -73,11 +74,11 @@ class PreparedEdit:
     def _save(self, worlds: Ints, values: dict[str, np.ndarray]) -> None:
         if self._refreshes and self._store.constants:
             self._store.constants.before_write(worlds)
-        for name, own in values.items():
+        for name, field_values in values.items():
             if (live := self._live[name]) is None:
-                self._store.save(name, worlds, own)
+                self._store.save(name, worlds, field_values)
             else:
-                live[worlds] = own
+                live[worlds] = field_values
         if self._refreshes:
             self._store.set_const(worlds)
         if values and self._store.sleeps:

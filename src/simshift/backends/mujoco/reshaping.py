@@ -15,7 +15,7 @@ from simshift.core.arrays import Bools, Floats, Ints
 if TYPE_CHECKING:
     from simshift.backends.mujoco.source import Source
 
-# Each field that a body's size enters: the array that names each row's body, and the power of the size.
+# The fields that depend on a body's size. For each: the array that gives each row's body, and the size's exponent.
 SCALED_FIELDS = {
     "body_mass": (None, 3),
     "body_inertia": (None, 5),
@@ -52,7 +52,7 @@ class PseudoInertia(VirtualBinding):
 
 
 class BodyScale(VirtualBinding):
-    """The size of a subtree. Inside another addressed subtree, the nearer root's size holds."""
+    """The size factor of a subtree. If addressed subtrees are nested, a body takes the factor of the nearest root."""
 
     def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
         if self.field not in record.virtual:
@@ -60,7 +60,7 @@ class BodyScale(VirtualBinding):
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         model, ends = edit.model, subtree_ends(edit.model)
-        # Parents have lower positions than their children, so the nearer root comes later and wins.
+        # Parents have lower ids than their children, so a nearer root is written later and overwrites its ancestors.
         columns = np.full(model.nbody, -1)
         for column in np.argsort(entities).tolist():
             columns[entities[column] : ends[entities[column]]] = column
@@ -69,10 +69,10 @@ class BodyScale(VirtualBinding):
         scales = edit.current(self.field)
         for field, (owner_array, power) in SCALED_FIELDS.items():
             owners = np.arange(model.nbody) if owner_array is None else getattr(model, owner_array)
-            due = resized[owners]
+            is_scaled = resized[owners]
             if field == "geom_size":
-                due &= ~np.isin(model.geom_type, ASSET_SHAPES)
-            rows = due.nonzero()[0]
+                is_scaled &= ~np.isin(model.geom_type, ASSET_SHAPES)
+            rows = is_scaled.nonzero()[0]
             edit.set(field, rows, edit.nominal(field)[:, rows] * scales[:, owners[rows]] ** power)
         _scale_anchors(edit, scales, resized)
 

@@ -1,4 +1,4 @@
-"""Which entities a parameter does not suit, and why."""
+"""Rules that return an `Exclusion` for an entity to which a parameter does not apply."""
 
 import mujoco
 import numpy as np
@@ -36,13 +36,13 @@ def massive_body(model: mujoco.MjModel, record: Record, body: int) -> Exclusion 
 
 def movable_centre(model: mujoco.MjModel, record: Record, body: int) -> Exclusion | None:
     if body and not moving_bodies(model)[body]:
-        return Exclusion("inert", "has no joint that lets it move; address a body that has")
+        return Exclusion("inert", "has no joint that lets it move; address a body that can move")
     return massive_body(model, record, body)
 
 
 def rigid_body(model: mujoco.MjModel, record: Record, body: int) -> Exclusion | None:
     if body and not record.nominal["body_inertia"][:, body].all():
-        return Exclusion("inert", "has no inertia to reshape; address a body that has")
+        return Exclusion("inert", "has no inertia to reshape; address a body with inertia")
     return movable_centre(model, record, body)
 
 
@@ -52,7 +52,7 @@ def free_body(model: mujoco.MjModel, record: Record, body: int) -> Exclusion | N
 
 @per_model
 def _colliding_assets(model: mujoco.MjModel) -> tuple[Ints, Ints]:
-    """Return the colliding meshes and height fields, and their bodies in rising order."""
+    """Return the colliding meshes and height fields, and their bodies in ascending order."""
     geoms = (np.isin(model.geom_type, ASSET_SHAPES) & colliding_geoms(model)).nonzero()[0]
     return geoms, model.geom_bodyid[geoms]
 
@@ -71,7 +71,7 @@ def scalable_body(model: mujoco.MjModel, record: Record, body: int) -> Exclusion
 
 def resizable_geom(model: mujoco.MjModel, record: Record, geom: int) -> Exclusion | None:
     if model.geom_type[geom] == PLANE:
-        return Exclusion("inert", "is a plane, which is endless for contacts; address another geom")
+        return Exclusion("inert", "is a plane, which contacts treat as infinite; address another geom")
     if model.geom_type[geom] in ASSET_SHAPES:
         return Exclusion(
             "refused" if geom in _colliding_assets(model)[0] else "absent",

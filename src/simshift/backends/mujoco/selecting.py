@@ -41,7 +41,7 @@ def select(
     source: Source | None,
     details: Details,
 ) -> Selection:
-    """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
+    """Resolve an address. With `for_writing`, leave out the entities to which the parameter does not apply."""
     if parameter.kind == "world":
         index, component = None, world_component(parameter, index, component)
     kind = parameter.kind
@@ -58,7 +58,7 @@ def select(
         for entity in match.positions
         if binding.rule and (exclusion := binding.rule(model, record, entity))
     }
-    # A free joint's position has no stand-in on other bodies, so even reading must leave them out.
+    # A body without a free joint has no such position to read, so it is left out for reading too.
     kept, warnings = filter_entities(match, exclusions if for_writing or parameter.is_state else {}, names)
     entities = np.array(match.positions)[kept]
     items = index if isinstance(index, list) else [index]
@@ -84,11 +84,11 @@ def select(
 
 
 def edited_damping(record: Record, biases: Floats, conventions: Conventions) -> Bools:
-    """Return the servos whose velocity gain in `biases` no longer is the one that their `dampratio` gives."""
+    """Return a mask of the servos whose velocity gain in `biases` differs from the gain of their `dampratio`."""
     rows, edited = conventions.damping_ratio.nonzero()[0], np.zeros(len(conventions.damping_ratio), dtype=bool)
-    due = damping_at_ratio(record.nominal["actuator_biasprm"], biases, rows)
-    # MuJoCo Warp keeps single precision.
-    edited[rows] = ~np.isclose(biases[:, rows, 2:3], due, rtol=1e-5, atol=0).all(axis=(0, 2))
+    expected = damping_at_ratio(record.nominal["actuator_biasprm"], biases, rows)
+    # The tolerance allows for MuJoCo Warp, which uses single precision.
+    edited[rows] = ~np.isclose(biases[:, rows, 2:3], expected, rtol=1e-5, atol=0).all(axis=(0, 2))
     return edited
 
 
@@ -100,7 +100,7 @@ def _mesh_warnings(model: mujoco.MjModel, roots: Ints) -> list[ShiftWarning]:
 
 
 def sizes_used(model: mujoco.MjModel, selection: Selection) -> Bools:
-    """Return which of the selected (geoms, components) their shapes have."""
+    """Return a (geoms, components) mask of the selected size components that each geom's shape uses."""
     counts = np.array([_SIZES_USED.get(shape, 3) for shape in model.geom_type[selection.entities].tolist()])
     return selection.components < counts[:, None]
 
@@ -110,16 +110,16 @@ def _gear_warnings(record: Record, rows: np.ndarray, names: list[str]) -> list[S
     sideways = [name for name, gear in zip(names, gears, strict=True) if not gear[0] and gear.any()]
     if not sideways:
         return []
-    return [ShiftWarning(f"the gear of {listing(sideways)} lies along other axes than x; add component: all")]
+    return [ShiftWarning(f"the gear of {listing(sideways)} is along an axis other than x; add component: all")]
 
 
 def limits_of(model: mujoco.MjModel, selection: Selection, outright: bool) -> Limits:
-    """Return the vocabulary's limits, with what MuJoCo adds to them or takes from them."""
+    """Return the limits from the vocabulary, adjusted where MuJoCo allows more or fewer values."""
     limits = Limits.of(selection)
     if selection.parameter.name in ("geom_size", "geom_size_xyz"):
         return replace(limits, low=np.where(sizes_used(model, selection), limits.low, -np.inf))
     if selection.parameter.name == "geom_solref" and not (outright and len(selection.components) == 2):
-        # The sign chooses between two meanings, so only a new pair of values may change it.
+        # The sign decides what `solref` means, so only a shift that sets both values may change the sign.
         positive = selection.nominal > 0
         return Limits(selection, np.where(positive, POSITIVE.low, -np.inf), np.where(positive, np.inf, 0.0))
     return limits

@@ -1,4 +1,4 @@
-"""One MuJoCo simulation as the backend and its capabilities share it: its fields, nominal values, task and MJCF."""
+"""One MuJoCo simulation with its fields, nominal values, task and MJCF. The backend and its capabilities share it."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ def find_simulation(sim: Any, data: mujoco.MjData | None, mjcf: Mjcf | None) -> 
     if not is_mujoco(sim):
         raise ShiftError(f"expected an MjModel, a Batch or an environment with one, got {type(sim).__name__}")
     if data is not None and not (isinstance(sim, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
-        raise ShiftError("data must be an MjData, and goes only with an MjModel")
+        raise ShiftError("data must be an MjData, and can be passed only together with an MjModel")
     if isinstance(sim, mujoco.MjModel):
         return Simulation(ModelStore(ModelOwner(SimpleNamespace(model=sim, data=data))), mjcf)
     if isinstance(sim, Batch):
@@ -90,12 +90,12 @@ class Simulation:
 
     @property
     def record(self) -> Record:
-        """The nominal values of the current model. A model that the task has compiled anew has a record of its own."""
+        """The nominal values of the current model. If the task compiles a new model, that model gets a new record."""
         return record_of(self.store, FIELDS)
 
     @property
     def has_state(self) -> bool:
-        """Whether there is an `MjData` or a batch of states beside the model."""
+        """Whether there is an `MjData` or a batch of states in addition to the model."""
         return self.store.owner is None or self.store.owner.data is not None
 
     @property
@@ -112,7 +112,7 @@ class Simulation:
         return find_parameter(param, list(BINDINGS))
 
     def resolve(self, param: str, index: Any, component: Any, *, for_writing: bool) -> Selection:
-        """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
+        """Resolve an address. With `for_writing`, leave out the entities to which the parameter does not apply."""
         parameter, model, record = self.parameter(param), self.store.model, self.record
         binding = binding_of(parameter)
         binding.install(model, record, self.store.num_worlds, self.source)
@@ -148,7 +148,8 @@ class Simulation:
     def recompile_as_general(self, bodies: Ints) -> None:
         """Compile the task's model again without MuJoCo's 'simple body' shortcut for these bodies."""
         task, model, record = self.store.owner and self.task, self.store.model, self.record
-        # A task's model can be replaced. One that the user holds cannot, because they would not notice.
+        # A task's model can be replaced. A model that the user holds cannot, because the user would keep using the old
+        # one.
         general = self.source and hasattr(task, "fullpath") and self.source.without_simple_bodies(model, bodies)
         if not general:
             raise simple_body_error([unique_names(model, "body")[body] for body in bodies])

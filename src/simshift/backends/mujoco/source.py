@@ -1,4 +1,4 @@
-"""The MJCF behind a model, for the things that a compiled model cannot tell or do."""
+"""Uses a model's MJCF to read what a compiled model does not store, and to compile the model again."""
 
 import copy
 import os
@@ -12,11 +12,11 @@ from simshift.spec.errors import ShiftError
 
 
 class DeclaredMasses(NamedTuple):
-    """What the compiler has made the bodies' masses from.
+    """The MJCF values from which the compiler computed the bodies' masses.
 
     Attributes:
-        masses: Each geom's declared mass; NaN if it has none, and 0 if the compiler ignores the geom.
-        densities: Each geom's declared density, likewise.
+        masses: Each geom's declared mass. It is NaN if none is declared, and 0 if the compiler ignores the geom.
+        densities: Each geom's declared density. It is 0 if the compiler ignores the geom.
         shells: The geoms whose mass lies on their surface.
         explicit: The bodies that take their mass from an <inertial> element.
         bounds: The compiler's `boundmass` and `boundinertia`.
@@ -36,7 +36,7 @@ class Source:
         self._origin = origin
 
     def parse(self) -> mujoco.MjSpec | None:
-        """Return a private spec that is not compiled yet, or `None` if the file can no longer be read."""
+        """Return a new spec that is not compiled yet, or `None` if the file can no longer be read."""
         try:
             if isinstance(self._origin, mujoco.MjSpec):
                 return self._origin.copy()
@@ -45,7 +45,7 @@ class Source:
             return None
 
     def open(self, model: mujoco.MjModel) -> tuple[mujoco.MjSpec, mujoco.MjModel] | None:
-        """Return a private spec and its model, unless they no longer describe `model`."""
+        """Return a new spec and its compiled model, or `None` if the source fails to load or does not match `model`."""
         spec = self.parse()
         if spec is None:
             return None
@@ -77,7 +77,7 @@ class Source:
         return None if opened is None else _explicit_inertials(opened[0])
 
     def without_simple_bodies(self, model: mujoco.MjModel, bodies: Ints) -> mujoco.MjModel | None:
-        """Compile `model` again with `simple="false"` on `bodies`, keeping every edit made since."""
+        """Compile `model` again with `simple="false"` on `bodies`, and keep all edits made to `model`."""
         opened = self.open(model)
         if opened is None:
             return None
@@ -100,7 +100,7 @@ class Source:
         fresh.vis.global_.offwidth = model.vis.global_.offwidth
         fresh.vis.global_.offheight = model.vis.global_.offheight
         mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
-        # The refresh has overwritten the constants that the task set by hand.
+        # The refresh has overwritten the constants that the task set directly.
         for field in edited.keys() & mujoco.MjModel._setconst_outputs:
             getattr(fresh, field)[...] = edited[field]
         return fresh
@@ -110,14 +110,14 @@ def _explicit_inertials(spec: mujoco.MjSpec) -> Bools:
     overruled = spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
     explicit = np.zeros(len(spec.bodies), dtype=bool)
     for body in spec.bodies:
-        # A body that was built in code has a centre of mass of its own, but not always the flag.
+        # A body that was built in code may declare a centre of mass without setting `explicitinertial`.
         declared = body.explicitinertial or not np.isnan(body.ipos[0])
         explicit[body.id] = declared and not (overruled and body.geoms)
     return explicit
 
 
 def replace_model(task: Any, model: mujoco.MjModel) -> None:
-    """Put a model of the same robot in a Gymnasium task's place, keeping the state."""
+    """Replace a Gymnasium task's model with another model of the same robot, and keep the state."""
     kind = mujoco.mjtState.mjSTATE_INTEGRATION
     state = np.empty(mujoco.mj_stateSize(task.model, kind))
     mujoco.mj_getState(task.model, task.data, state, kind)
@@ -132,7 +132,7 @@ def replace_model(task: Any, model: mujoco.MjModel) -> None:
 
 
 def simple_body_error(names: list[str]) -> ShiftError:
-    """The error for moving the inertial frame of bodies that were compiled with it fixed."""
+    """Return the error for a shift that moves the inertial frame of bodies that were compiled as 'simple'."""
     return ShiftError(
         f"MuJoCo compiled {', '.join(map(repr, names))} as 'simple', which ties the centre of mass and the "
         'axes of inertia to the body\'s frame. Add simple="false" to that <body> in the MJCF '

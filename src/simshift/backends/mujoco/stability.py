@@ -1,4 +1,4 @@
-"""Tells when MuJoCo has given up on a world. It then resets the state or drops the controls, and steps on."""
+"""Detects worlds that have diverged. MuJoCo then resets the state or ignores the controls, and keeps stepping."""
 
 import math
 
@@ -8,48 +8,51 @@ import numpy as np
 from simshift.backends.mujoco.versions import Batch
 from simshift.core.arrays import Bools
 
-_MOST = mujoco.mjMAXVAL
+_MAX_VALUE = mujoco.mjMAXVAL
 # The counters of bad positions, velocities, accelerations and controls.
-_BAD = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1)
+_BAD_VALUE_WARNINGS = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1)
 
 
 class BatchWatch:
-    """Tells which worlds of a batch have diverged since their reset."""
+    """Detects which worlds of a batch have diverged since their reset."""
 
     def __init__(self, batch: Batch) -> None:
         self._speeds, self._counts = batch.bind("qvel"), batch.warning
 
     def diverged(self) -> Bools:
-        """Return them. MuJoCo itself would notice the speeds that a step ends with only in the next one."""
-        # Not a dot product, which would wake BLAS's threads beside the physics' own.
-        if np.abs(self._speeds).max(initial=0.0) <= _MOST and not np.count_nonzero(self._counts):
+        """Return a mask of the worlds that have diverged.
+
+        The velocities are checked here too, because MuJoCo would notice bad velocities only in the next step.
+        """
+        # Avoid a dot product. It would wake the BLAS threads, which compete with the physics threads.
+        if np.abs(self._speeds).max(initial=0.0) <= _MAX_VALUE and not np.count_nonzero(self._counts):
             return np.zeros(len(self._speeds), dtype=bool)
-        sound = np.abs(self._speeds) <= _MOST
-        return self._counts[:, _BAD, 1].any(axis=1) | ~sound.all(axis=1)
+        is_valid = np.abs(self._speeds) <= _MAX_VALUE
+        return self._counts[:, _BAD_VALUE_WARNINGS, 1].any(axis=1) | ~is_valid.all(axis=1)
 
 
 class Watch:
-    """The same for one `MjData`. It keeps its views, which take longer to get than to read."""
+    """Detects whether one `MjData` has diverged. It caches its array views, which take longer to get than to read."""
 
     _data: mujoco.MjData | None = None
 
     def __getstate__(self) -> None:
         return None
 
-    def _follow(self, data: mujoco.MjData) -> None:
-        self._data, self._counts, self._speeds = data, data.warning.number[_BAD], data.qvel
+    def _cache_views(self, data: mujoco.MjData) -> None:
+        self._data, self._counts, self._speeds = data, data.warning.number[_BAD_VALUE_WARNINGS], data.qvel
         self._none = bytes(self._counts.nbytes)
 
     def has_diverged(self, data: mujoco.MjData) -> bool:
         """Whether the world has diverged since `clear`."""
         if data is not self._data:
-            self._follow(data)
+            self._cache_views(data)
         if self._counts.tobytes() != self._none:
             return True
-        return not (math.hypot(*self._speeds.tolist()) <= _MOST or (np.abs(self._speeds) <= _MOST).all())
+        return not (math.hypot(*self._speeds.tolist()) <= _MAX_VALUE or (np.abs(self._speeds) <= _MAX_VALUE).all())
 
     def clear(self, data: mujoco.MjData) -> None:
-        """Forget earlier episodes: not every task's reset does."""
+        """Clear the warning counters of earlier episodes. Some tasks do not clear them in their reset."""
         if data is not self._data:
-            self._follow(data)
+            self._cache_views(data)
         self._counts[:] = 0

@@ -1,4 +1,4 @@
-"""Finds what a shift makes implausible about the pose in which an episode starts."""
+"""Checks whether shifts make an episode's start pose implausible, such as a foot inside the floor."""
 
 import copy
 from collections.abc import Sequence
@@ -22,16 +22,16 @@ GEOMETRY = frozenset(
     | {"geom_size", "geom_size_xyz", "geom_pos", "geom_quat"}
     | {f"{kind}_limit_{end}" for kind in ("joint", "tendon") for end in ("lower", "upper")}
 )
-# By how much a shift must deepen a violation before it counts: in metres, and for a turning joint in radians.
-_LENGTH, _ANGLE = 0.01, 0.1
+# A shift is reported if it increases a violation by more than this: in metres, or in radians for a rotating joint.
+_LENGTH_TOLERANCE, _ANGLE_TOLERANCE = 0.01, 0.1
 _ONLY_WORLD = np.arange(1)
 
-# By kind and by the positions of the entities concerned: by how much a pose violates a contact, limit or constraint.
+# Maps (kind, first id, second id) to the amount by which a pose violates a contact, limit or constraint.
 Violations = dict[tuple[str, int, int], float]
 
 
 def violations_of(model: mujoco.MjModel, data: mujoco.MjData) -> Violations:
-    """Measure the pose in `data`, which is left as it is."""
+    """Return the violations of the pose in `data`, without changing `data`."""
     pose, found = mujoco.MjData(model), Violations()
     for name in ("qpos", "mocap_pos", "mocap_quat", "eq_active"):
         getattr(pose, name)[...] = getattr(data, name)
@@ -52,7 +52,10 @@ def violations_of(model: mujoco.MjModel, data: mujoco.MjData) -> Violations:
 
 
 def _closes_linkage(model: mujoco.MjModel, equality: int) -> bool:
-    """Whether a constraint joins two bodies. One on a mocap body is a controller, whose target the task moves."""
+    """Whether a connect or weld constraint joins two bodies of a mechanism.
+
+    A constraint on a mocap body does not count. It is a controller, and the task moves its target.
+    """
     if model.eq_type[equality] not in (int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)):
         return False
     ends = np.array([model.eq_obj1id[equality], model.eq_obj2id[equality]])
@@ -61,15 +64,15 @@ def _closes_linkage(model: mujoco.MjModel, equality: int) -> bool:
 
 
 def worst_violation(model: mujoco.MjModel, shifted: Violations, nominal: Violations) -> str | None:
-    """Describe the violation that the shifts have deepened most, or return `None` if none counts."""
-    shares = {key: (depth - nominal.get(key, 0.0)) / _allowance(model, key) for key, depth in shifted.items()}
-    # A task that starts beyond a limit anyway has no plausible start to lose there.
-    shares = {key: share for key, share in shares.items() if nominal.get(key, 0.0) <= _allowance(model, key)}
-    key = max(shares, key=lambda key: (shares[key] > 1, key[0] == "contact", shifted[key]), default=None)
-    if key is None or shares[key] <= 1:
+    """Describe the violation that the shifts have increased most, or return `None` if all are within tolerance."""
+    ratios = {key: (depth - nominal.get(key, 0.0)) / _tolerance(model, key) for key, depth in shifted.items()}
+    # Ignore violations that already exceed the tolerance without the shifts.
+    ratios = {key: ratio for key, ratio in ratios.items() if nominal.get(key, 0.0) <= _tolerance(model, key)}
+    key = max(ratios, key=lambda key: (ratios[key] > 1, key[0] == "contact", shifted[key]), default=None)
+    if key is None or ratios[key] <= 1:
         return None
     kind, first, second = key
-    unit = "rad" if _allowance(model, key) == _ANGLE else "m"
+    unit = "rad" if _tolerance(model, key) == _ANGLE_TOLERANCE else "m"
     amount = f"{shifted[key]:.2g} {unit}"
     if kind == "contact":
         names = unique_names(model, "geom")
@@ -83,13 +86,13 @@ def worst_violation(model: mujoco.MjModel, shifted: Violations, nominal: Violati
     return f"{what} ({max(0.0, round(nominal.get(key, 0.0), 3)):g} {unit} without the shifts)"
 
 
-def _allowance(model: mujoco.MjModel, key: tuple[str, int, int]) -> float:
+def _tolerance(model: mujoco.MjModel, key: tuple[str, int, int]) -> float:
     kind, first, second = key
     if kind == "joint" and model.jnt_type[first] != int(mujoco.mjtJoint.mjJNT_SLIDE):
-        return _ANGLE
-    # A small part is in trouble sooner. A plane has no radius.
+        return _ANGLE_TOLERANCE
+    # A small geom gets a smaller tolerance. A plane has a radius of 0, which is ignored.
     radii = model.geom_rbound[[first, second]] if kind == "contact" else np.zeros(0)
-    return float(radii[radii > 0].min(initial=2 * _LENGTH) / 2)
+    return float(radii[radii > 0].min(initial=2 * _LENGTH_TOLERANCE) / 2)
 
 
 class ModelStartPose:
@@ -102,11 +105,11 @@ class ModelStartPose:
         self._record = replace(
             record, touched={}, virtual={name: record.nominal[name][:1].copy() for name in record.virtual}
         )
-        self._take([])
+        self._start_episode([])
         self._start, self._nominal = self._data.qpos.copy(), violations_of(self._model, self._data)
 
-    def _take(self, writes: Sequence[Write]) -> None:
-        """Write the model, reset the state and write that, as the start of an episode does."""
+    def _start_episode(self, writes: Sequence[Write]) -> None:
+        """Write the model parameters, reset, and write the state parameters, as the start of an episode does."""
         edit = Edit(self._store, self._record, _ONLY_WORLD)
         for name in (*FIELDS, *self._record.virtual):
             edit.current(name)[...] = edit.nominal(name)
@@ -129,5 +132,5 @@ class ModelStartPose:
         return read(self._model, lambda _: self._start[None, :, None], selection)
 
     def problem(self, writes: Sequence[Write]) -> str | None:
-        self._take(writes)
+        self._start_episode(writes)
         return worst_violation(self._model, violations_of(self._model, self._data), self._nominal)

@@ -16,7 +16,10 @@ _QUATERNION_OFFSETS = {int(mujoco.mjtJoint.mjJNT_FREE): 3, int(mujoco.mjtJoint.m
 
 @dataclass
 class _Ledger:
-    """The forces on one body in each world, so that pushes add to each other and to the task's own."""
+    """The (worlds, 3) forces on one body. They are tracked so that pushes add to each other and to the task's force.
+
+    `own` is the task's force, `written` is the last total that was written, and `pushes` has the force of each source.
+    """
 
     own: Floats
     written: Floats
@@ -27,7 +30,7 @@ LEDGERS: WeakKeyDictionary[object, dict[int, _Ledger]] = WeakKeyDictionary()
 
 
 def hold_force(store: FieldStore, worlds: Ints, body: int, forces: Floats, source: str, applied: bool) -> None:
-    """Replace the force that `source` holds on a body. With `applied`, a restored state may hold it already."""
+    """Replace the force that `source` applies to a body. With `applied`, a restored state may already contain it."""
     live = store.state("xfrc_applied")[:, body, :3]
     ledgers = LEDGERS.setdefault(store.state_holder, {})
     if body not in ledgers:
@@ -36,7 +39,7 @@ def hold_force(store: FieldStore, worlds: Ints, body: int, forces: Floats, sourc
     if source not in ledger.pushes:
         ledger.pushes[source] = np.zeros(live.shape)
     ledger.pushes[source][worlds] = forces
-    # Whatever differs from our last write is the task's doing: a force of its own, a reset, a restored state.
+    # A value that differs from the last write comes from the task. It has set a force, reset, or restored a state.
     intact = live[worlds] == ledger.written[worlds]
     if not applied:
         ledger.own[worlds] = np.where(intact, ledger.own[worlds], live[worlds])
@@ -55,11 +58,11 @@ def kicked_dofs(model: mujoco.MjModel, bodies: Selection) -> tuple[Ints, Floats]
     dofs, gains = [], []
     for body, name in zip(bodies.entities, bodies.names, strict=True):
         mujoco.mj_jacBody(model, data, jacobian, turning, body)
-        # An axis that follows a turning dof has no fixed direction in the world.
+        # A sliding dof that comes after a rotating dof has no fixed direction in the world.
         sliding = (jacobian.any(axis=0) & ~np.logical_or.accumulate(turning.any(axis=0))).nonzero()[0]
         gains.append(kick_gains(jacobian[:, sliding].T, name))
         dofs.append(sliding)
-    # Bodies of one robot share its dofs, and it is kicked once.
+    # The bodies of one robot share dofs. Each dof is kicked only once.
     unique, first = np.unique(np.concatenate(dofs), return_index=True)
     return unique, np.concatenate(gains)[first]
 
@@ -71,7 +74,7 @@ def quaternion_columns(model: mujoco.MjModel) -> Ints:
 
 
 def perturb(store: FieldStore, worlds: Ints, positions: Floats | None, velocities: Floats | None) -> None:
-    """Add (worlds, nq) and (worlds, nv) noise to the state. Quaternions stay unit."""
+    """Add (worlds, nq) and (worlds, nv) noise to the state. Quaternions are normalised afterwards."""
     model = store.model
     if positions is not None:
         qpos = store.state("qpos")[worlds] + positions

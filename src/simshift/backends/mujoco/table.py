@@ -1,4 +1,4 @@
-"""Where each parameter of the vocabulary lives in a MuJoCo model."""
+"""The table of the MuJoCo fields that store each parameter of the vocabulary."""
 
 from collections.abc import Iterable
 
@@ -103,7 +103,7 @@ _MOCAP_GAIN = mocap_gain.MocapGain(mocap_gain.NAME)
 
 
 def binding_of(parameter: Parameter) -> Binding:
-    """Return where a parameter lives."""
+    """Return the binding that reads and writes a parameter."""
     return _MOCAP_GAIN if parameter.name == mocap_gain.NAME else BINDINGS[parameter.name]
 
 
@@ -122,7 +122,7 @@ def stage(edit: Edit, writes: Iterable[Write]) -> Edit:
     return edit
 
 
-# Whether these change the motion depends on which poses a robot reaches and what its task reads.
+# The effect of these parameters depends on which poses a robot reaches and on what its task reads.
 SITUATIONAL = frozenset(
     {"body_inertia", "site_pos", "actuator_force_limit", "tendon_rest_length"}
     | {name for name in BINDINGS if "_limit_" in name}
@@ -131,11 +131,11 @@ SITUATIONAL = frozenset(
 
 FIELDS = sorted({field for binding in BINDINGS.values() for field in binding.fields})
 
-# The names of the vocabulary that MuJoCo cannot express, and what comes nearest.
+# The parameters of the vocabulary that MuJoCo does not have, each with the closest alternative.
 LACKING = {
     "body_kinematic": "declare the body with mocap='true' in the MJCF",
     "geom_restitution": "contacts bounce more as the 'dampratio' component of 'geom_solref' falls below 1",
-    "geom_compliance": "contacts yield more as 'geom_stiffness' falls",
+    "geom_compliance": "contacts become softer as 'geom_stiffness' decreases",
     "dof_velocity_limit": "'dof_damping' slows a joint",
     "dof_friction_load": "'dof_frictionloss' is a friction that does not depend on the load",
 }
