@@ -11,7 +11,7 @@ __all__ = ["MODES", "TARGETS", "ShiftSpec"]
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, so that the command can import the errors without the validation library.
+    # These names are imported on first use, so the command can import `errors` without loading pydantic.
     if name in __all__:
         return getattr(import_module(f"{__name__}.{'shift' if name == 'ShiftSpec' else 'modes'}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,7 +15,7 @@ _WORLD = "world"
 
 
 class Names(tuple[str, ...]):
-    """The names of one kind of entity. Looking a name up takes the same time however many there are."""
+    """The names of one kind of entity, with lookup by name in constant time."""
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Names":
@@ -24,7 +24,7 @@ class Names(tuple[str, ...]):
 
     @cached_property
     def positions(self) -> dict[str, list[int]]:
-        """The positions at which each name stands."""
+        """The positions of the entities with each name."""
         found: dict[str, list[int]] = {}
         for position, name in enumerate(self):
             found.setdefault(name, []).append(position)
@@ -32,7 +32,7 @@ class Names(tuple[str, ...]):
 
     @cached_property
     def prefixes(self) -> frozenset[str]:
-        """The parts before the first colon, of the names that have a colon."""
+        """The text before the first colon, for each name that has a colon."""
         return frozenset(name.partition(":")[0] for name in self if ":" in name)
 
     def __contains__(self, name: object) -> bool:
@@ -44,9 +44,9 @@ class Match:
     """The entities that an `index` addresses.
 
     Attributes:
-        positions: In the order of the index, without repeats.
-        explicit: Those given by position or name, not found by a glob or `"all"`.
-        single: Whether the index stands for exactly one entity, so that values have no entity axis.
+        positions: The entities' positions, in the order of the index and without repeats.
+        explicit: The positions of the entities that were given by position or name, not by a glob or `"all"`.
+        single: Whether the index names exactly one entity. Values then have no entity axis.
     """
 
     positions: list[int]
@@ -56,14 +56,14 @@ class Match:
 
 @dataclass(frozen=True)
 class Owners:
-    """How the entities of one kind hang in the model's tree of bodies.
+    """Where the entities of one kind are in the model's tree of bodies.
 
     Attributes:
-        bodies: The position of the body that each entity belongs to; -1 for none.
+        bodies: The position of the body that each entity belongs to, or -1 if it has no body.
         body_names: Each body's name.
-        parents: The position of each body's parent; -1 for none.
+        parents: The position of each body's parent, or -1 if it has no parent.
         members: Returns the positions of the entities in a class, for "is:CLASS".
-        meanings: What each class is, in words for messages.
+        meanings: A description of each class, for messages.
     """
 
     bodies: Sequence[int]
@@ -75,9 +75,9 @@ class Owners:
     _tables: dict[str, dict[int, list[int]]] = field(default_factory=dict, compare=False, repr=False)
 
     def entities_of(self, pattern: str, *, descend: bool) -> list[int]:
-        """Return the entities of the matching bodies, and with `descend` those of their descendants."""
+        """Return the entities of the matching bodies. With `descend`, include all descendants of these bodies."""
         names = Names.of(self.body_names)
-        # In most simulators the world is no body.
+        # In most simulators the world is not a body.
         is_outside = pattern == _WORLD and _WORLD not in names
         chosen = {-1} if is_outside else set(_match_item(pattern, names, "body")[0])
         pending = list(chosen) if descend else []
@@ -97,7 +97,7 @@ class Owners:
 
 
 def match_entities(index: Any, names: Sequence[str], kind: str, owners: Owners | None = None) -> Match:
-    """Find the entities that `index` addresses. `names` may repeat, and is `""` for the unnamed."""
+    """Find the entities that `index` addresses. Names may repeat, and an unnamed entity has the name `""`."""
     if not names:
         raise NoEntityError(f"this model has no {kind}")
     names, index = Names.of(names), plain(0 if index is None else index)
@@ -123,20 +123,20 @@ def match_entities(index: Any, names: Sequence[str], kind: str, owners: Owners |
     positions = [position for position in positions or range(len(names)) if position not in excluded]
     if not positions:
         meanings = owners.meanings.items() if owners else ()
-        told = "".join(f" ({meaning})" for name, meaning in meanings if f"!is:{name}" in items)
-        raise NoEntityError(f"index: no {kind} is left after {listing(filter(is_exclusion, items))}{told}")
+        explanation = "".join(f" ({meaning})" for name, meaning in meanings if f"!is:{name}" in items)
+        raise NoEntityError(f"index: no {kind} is left after {listing(filter(is_exclusion, items))}{explanation}")
     single = not isinstance(index, list) and len(positions) == len(explicit) == 1
     return Match(list(dict.fromkeys(positions)), frozenset(explicit - excluded), single)
 
 
 def distinct(names: Sequence[str]) -> list[str]:
-    """Return a distinct name for each entity; the unnamed and the namesakes carry their position."""
+    """Return a distinct name for each entity. An empty or repeated name gets the entity's position as a suffix."""
     counts = Counter(names)
     return [name if name and counts[name] == 1 else f"{name}#{position}" for position, name in enumerate(names)]
 
 
 def is_exclusion(item: Any) -> bool:
-    """Whether an item of an index takes entities away, unless it is an entity's name."""
+    """Whether an item of an index starts with `!`. Such an item removes entities, unless it is an entity's name."""
     return isinstance(item, str) and item.strip().startswith("!")
 
 
@@ -144,11 +144,11 @@ def _match_term(item: Any, names: Names, kind: str, owners: Owners | None) -> tu
     prefix, colon, pattern = item.strip().partition(":") if isinstance(item, str) else ("", "", "")
     if not colon or prefix not in ("body", "tree", "is") or item in names:
         return _match_item(item, names, kind)
-    # Names may hold colons, and globs over such names too.
+    # A name may contain a colon, and so may a glob that matches such a name.
     if prefix in names.prefixes and any(fnmatchcase(name, item.strip()) for name in names):
         return _match_item(item, names, kind)
     if owners is None:
-        raise UnsupportedError(f"index: this simulator does not tell how its bodies hang together; replace {item!r}")
+        raise UnsupportedError(f"index: this simulator does not describe its tree of bodies; replace {item!r}")
     if prefix != "is":
         return owners.entities_of(pattern, descend=prefix == "tree"), False
     if owners.members is None:
@@ -163,7 +163,7 @@ def _match_item(item: Any, names: Names, kind: str) -> tuple[list[int], bool]:
             return list(names.positions[text]), True
         if text.lower() == "all":
             return list(range(len(names))), False
-        # Messages and listings call an unnamed entity "#3", and one of several namesakes "root#3".
+        # Messages and listings write "#3" for an unnamed entity, and "root#3" for an entity whose name is repeated.
         stem, mark, place = text.rpartition("#")
         if mark and place.isdecimal() and list(names[int(place) : int(place) + 1]) == [stem]:
             return [int(place)], True

@@ -1,4 +1,4 @@
-"""What automatic domain randomization is told: its parameters and its settings."""
+"""The parameters and settings of automatic domain randomization (ADR)."""
 
 from typing import Annotated, Literal, Self
 
@@ -39,11 +39,11 @@ class Growth(Declaration):
 
 
 class Adapted(Growth):
-    """One parameter.
+    """One parameter whose range ADR adapts.
 
     Attributes:
-        shift: The label of the shift that draws from the range, or several. By default the parameter's name.
-            With `None`, the task's own code reads the value.
+        shift: The label of the shift that draws from the range, or a list of labels. The default is the parameter's
+            name. With `None`, the task's own code reads the value.
     """
 
     shift: str | Annotated[list[str], Field(min_length=1)] | None = None
@@ -62,7 +62,7 @@ class Settings(Declaration):
     load_ranges: bool = True
 
     @model_validator(mode="after")
-    def _tests_bounds(self) -> Self:
+    def _can_test_bounds(self) -> Self:
         if self.update_ranges and not self.boundary_fraction:
             raise ValueError("with a boundary fraction of 0 no bound is ever tested; raise it, or switch updates off")
         return self

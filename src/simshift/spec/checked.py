@@ -24,9 +24,9 @@ class Shift:
 
     Attributes:
         spec: A private copy of what the user wrote.
-        seed: Its own seed, or else the pipeline's.
-        label: Its key in `info["shifts"]`, unique in its pipeline.
-        identity: What keys its random stream, unique in its pipeline.
+        seed: The shift's own seed, or the pipeline's seed if the shift has none.
+        label: The shift's key in `info["shifts"]`. It is unique in the pipeline.
+        identity: The default key of the shift's random stream. It is unique in the pipeline.
     """
 
     spec: ShiftSpec
@@ -46,25 +46,25 @@ class Shift:
 
     @property
     def is_signal(self) -> bool:
-        """Whether it acts on what passes between task and policy, and so needs no simulator."""
+        """Whether the shift acts on a signal between task and policy. Such a shift needs no simulator."""
         return isinstance(self.params, SignalParams)
 
     @property
     def address(self) -> str:
-        """What it acts on, as text."""
+        """What the shift acts on, as text."""
         if self.is_signal or self.spec.target == "latency":
             return f"{self.spec.target}.{self.spec.mode}{self.params.address}"
         return self.params.address or self.spec.target
 
     @property
     def stream(self) -> str:
-        """What keys its random numbers: its identity, unless it shares them with other shifts."""
+        """The key of the shift's random stream. It is `identity`, unless the shift shares a stream with others."""
         shared = getattr(self.params, "stream", None)
         return self.identity if shared is None else f"stream|{shared}"
 
     @property
     def checkpoint_key(self) -> str:
-        """The key of its state in a checkpoint."""
+        """The key of the shift's state in a checkpoint."""
         return f"{self.identity}|seed {self.seed}"
 
     @property
@@ -75,7 +75,7 @@ class Shift:
 
 
 def check_shift(item: ShiftSpec | Mapping[str, Any], position: int, seed: int | None = None) -> Shift:
-    """Check one declaration. `position` counts from 1 and names it in errors."""
+    """Check one declaration. `position` counts from 1, and identifies the declaration in errors."""
     with located(f"shift {position}", position - 1):
         spec = ShiftSpec.from_dict(item.to_dict() if isinstance(item, ShiftSpec) else item)
     if isinstance(item, ShiftSpec) and item._origin:
@@ -90,16 +90,16 @@ def check_shift(item: ShiftSpec | Mapping[str, Any], position: int, seed: int | 
             raise ShiftError(f"name must be text that does not start with '_', got {spec.name!r}")
         if isinstance(spec.seed, str) and spec.seed.strip().isdecimal():
             spec.seed = int(spec.seed)
-        own_seed = check_seed(spec.seed)
+        shift_seed = check_seed(spec.seed)
         with located("", "params"):
             params = modes[spec.mode].parse(spec.params, "params")
         with located("", "schedule"):
             schedule = None if spec.schedule is None else Schedule.parse(spec.schedule, "schedule")
-        return Shift(spec, params, schedule, seed if own_seed is None else own_seed)
+        return Shift(spec, params, schedule, seed if shift_seed is None else shift_seed)
 
 
 def check_shifts(shifts: ShiftsLike, seed: int | None = None, inner: Sequence[Shift] = ()) -> list[Shift]:
-    """Check and label the declarations of one pipeline. `inner` are those of the pipelines inside it."""
+    """Check and label the declarations of one pipeline. `inner` has the shifts of the pipelines that it wraps."""
     seed = check_seed(seed)
     if shifts is None:
         return []
@@ -142,7 +142,7 @@ def _content(shift: Shift) -> str:
 
 
 def _unused(text: str, used: set[str], last_numbers: dict[str, int]) -> str:
-    """Return `text`, numbered if it is in use. The search goes on from the text's last number."""
+    """Return `text`, with a number added if it is in use. Counting continues from the last number for this text."""
     candidate, number = text, last_numbers.get(text, 1)
     while candidate in used:
         number += 1

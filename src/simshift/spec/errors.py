@@ -1,4 +1,4 @@
-"""The library's error and warnings, and the helpers that word them."""
+"""The library's errors and warnings, and helpers that build their messages."""
 
 import difflib
 import importlib
@@ -12,30 +12,30 @@ _MOST_LISTED = 12
 
 
 class ShiftError(ValueError):
-    """A declaration, file or argument is invalid. Raised before anything is changed."""
+    """A declaration, file or argument is invalid. It is raised before anything is changed."""
 
-    # The path to the offending key, from which a file's reader finds the line.
+    # The path to the invalid key. The reader of a file uses it to find the line.
     keys: tuple[object, ...] = ()
     # Whether the message already names the file.
     is_placed = False
 
 
 class UnknownParameterError(ShiftError, KeyError):
-    """No such parameter. Also a `KeyError`, which is what RobustRLlib programs catch."""
+    """The parameter does not exist. This is also a `KeyError`, because RobustRLlib programs catch that type."""
 
     def __str__(self) -> str:
         return str(self.args[0])
 
 
 class UnsupportedError(ShiftError, NotImplementedError):
-    """The simulator cannot do this. Also a `NotImplementedError`, which RobustRLlib programs catch."""
+    """The simulator does not support the request. This is also a `NotImplementedError`, for RobustRLlib programs."""
 
 
 class NoEntityError(ShiftError):
-    """The model has no entity that an index stands for, or none that suits the parameter.
+    """The model has no entity that matches an index, or no matching entity supports the parameter.
 
     Attributes:
-        item: The item of the index that is to blame, if it is a single one.
+        item: The item of the index that caused the error, if a single item caused it.
     """
 
     item: object = None
@@ -61,7 +61,7 @@ def listing(names: Iterable[object]) -> str:
 
 
 def unknown(what: str, given: object, choices: Iterable[str]) -> str:
-    """Say that `given` is no valid `what`, with the nearest valid choices first."""
+    """Return a message that `given` is not a valid `what`. It lists the most similar valid choices first."""
     valid = list(dict.fromkeys(choices))
     text = str(given).strip().lower()
     by_lower_case = {choice.lower(): choice for choice in valid}
@@ -86,7 +86,7 @@ def located(where: str, *keys: object) -> Iterator[None]:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """Keep our warnings back, while building again what has been built and warned of."""
+    """Suppress simshift's warnings. Use this to rebuild something whose warnings were already shown."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ShiftWarning)
         yield

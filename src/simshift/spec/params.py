@@ -23,7 +23,7 @@ from simshift.spec.validation import (
 
 
 def joined(index: Any) -> str:
-    """Spell an index for a label."""
+    """Format an index for a label."""
     return ",".join(map(str, index if isinstance(index, list) else [index]))
 
 
@@ -35,7 +35,7 @@ def _when(when: Any) -> Any:
     raise ValueError(unknown("value", when, ["episode", "once"]) + " A number of steps is valid too.")
 
 
-# The fixed modes: the key that holds each one's number, and the mode for each operation.
+# The fixed modes do not draw. These tables give the key that holds each mode's number, and the mode for each operation.
 FIXED_KEYS = {"scale": "factor", "set": "value", "translate": "offset"}
 FIXED_MODES = {"scale": "scale", "set": "set", "add": "translate"}
 
@@ -48,7 +48,7 @@ class Params(Declaration):
 
     @property
     def address(self) -> str:
-        """What the shift acts on, as text: its default label, and part of its identity."""
+        """What the shift acts on, as text. This is the default label, and part of the shift's identity."""
         return ""
 
 
@@ -122,9 +122,9 @@ class Drawn(ParameterParams):
 
     def key_of(self, number: float, preferred: str = "") -> str:
         """Return the name of the key that holds `number`, for a message. `preferred` wins if several keys hold it."""
-        own = [key for key in type(self).model_fields if key not in Drawn.model_fields]
-        holding = [key for key in (*own, "clip") if number in np.ravel(getattr(self, key))]
-        return preferred if preferred in holding else (holding or own)[0]
+        mode_keys = [key for key in type(self).model_fields if key not in Drawn.model_fields]
+        holding = [key for key in (*mode_keys, "clip") if number in np.ravel(getattr(self, key))]
+        return preferred if preferred in holding else (holding or mode_keys)[0]
 
     def keys_for_limits(self, low: float, high: float) -> dict[str, Any]:
         """Return the keys to change so that a curriculum can draw anywhere from `low` to `high`.
@@ -145,7 +145,7 @@ class Drawn(ParameterParams):
         return {"clip": None, "low": low, "high": high}
 
     def keys_for_part(self, low: float, high: float) -> dict[str, Any]:
-        """Return the keys to change so that the draws keep to a part of the declared range."""
+        """Return the keys to change so that the draws stay in a part of the declared range."""
         has_ends = self.distribution().support == (getattr(self, "low", None), getattr(self, "high", None))
         return {"low": low, "high": high} if has_ends else {"clip": [low, high]}
 
@@ -168,7 +168,7 @@ class Gauss(Drawn):
 
     def keys_for_limits(self, low: float, high: float) -> dict[str, Any]:
         if not self.sigma:
-            raise ShiftError("it has a sigma of 0, so it cannot follow a range; raise it")
+            raise ShiftError("it has a sigma of 0, so it cannot follow a range; set 'sigma' above 0")
         return super().keys_for_limits(low, high)
 
 
@@ -216,10 +216,10 @@ class Choice(Drawn):
 
     def keys_for_part(self, low: float, high: float) -> dict[str, Any]:
         # The ends come from a message, which has four significant digits.
-        kept = [at for at, value in enumerate(self.values) if low <= float(f"{value:.4g}") <= high]
+        kept = [position for position, value in enumerate(self.values) if low <= float(f"{value:.4g}") <= high]
         return {
-            "values": [self.values[at] for at in kept],
-            "weights": self.weights and [self.weights[at] for at in kept],
+            "values": [self.values[position] for position in kept],
+            "weights": self.weights and [self.weights[position] for position in kept],
         }
 
     def keys_for_constant(self, number: float) -> dict[str, Any]:
@@ -295,7 +295,7 @@ class Substep(Params):
 
 
 class Recolour(Params):
-    """Picks the geoms of `hue` and `tint`."""
+    """The keys that `hue` and `tint` share. They select the geoms to recolour."""
 
     geom_prefix: Index | None = None
     geoms: Index | None = None

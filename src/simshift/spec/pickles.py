@@ -1,7 +1,7 @@
-"""The version of our pickles.
+"""The format version of simshift's pickles.
 
 An environment, a `Randomizer` or a curriculum pickles its declarations, its seed, a checkpoint, a snapshot of the
-simulator and the user's own objects. Loading it builds the engine anew, so the engine's classes are free to change.
+simulator and the user's own objects. Loading it builds a new engine, so the engine's classes are free to change.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ def versioned(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def current(kind: str, state: dict[str, Any]) -> dict[str, Any]:
-    """Return what a `__setstate__` method was given, in the current format. `kind` names the class."""
+    """Convert the argument of a `__setstate__` method to the current format. `kind` names the class."""
     state = dict(state)
     version = state.pop(_KEY, 1)
     if version > FORMAT:

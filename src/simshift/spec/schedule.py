@@ -44,19 +44,19 @@ class Schedule(Declaration):
         return SCHEDULE_CODES[self.type], self.start, self.end, self.t0, self.t1, self.period
 
     def at_reset(self, total_steps: ArrayLike) -> NDArray[np.float64]:
-        """Return the multiplier at resets that come after so many steps of training."""
+        """Return the multiplier at a reset, after `total_steps` steps of training."""
         return self(np.multiply(total_steps, self.clock == "training"))
 
     @property
     def extremes(self) -> tuple[float, ...]:
-        """The multipliers between which all others lie."""
+        """The extreme values of the multiplier. All other values lie between them."""
         if self.type == "constant":
             return (self.start,)
         return (self.start if self.type == "sine" else float(self(0)), self.end)
 
     @property
     def varies_by_episode_step(self) -> bool:
-        """Whether it moves with the episode's own clock, and so is at step 0 at every reset."""
+        """Whether the multiplier changes with the step of the episode. Every reset then reads it at step 0."""
         return self.clock == "episode" and self.type != "constant"
 
     @property
@@ -66,5 +66,5 @@ class Schedule(Declaration):
 
 
 def extremes_of(schedule: Schedule | None) -> tuple[float, ...]:
-    """Return a schedule's extremes. Without one, the multiplier is always 1."""
+    """Return a schedule's extremes. Without a schedule, the multiplier is always 1."""
     return (1.0,) if schedule is None else schedule.extremes

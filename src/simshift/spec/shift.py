@@ -11,18 +11,18 @@ from simshift.spec.validation import fold_keys, plain
 
 @dataclass
 class ShiftSpec:
-    """One way in which the world may differ.
+    """One declared change to the simulator, or to a signal such as the observation.
 
-    An unknown target or mode is refused at once. The rest is checked when an environment or a
-    `Randomizer` is built from it.
+    An unknown target or mode raises an error at once. The other attributes are checked when an environment or a
+    `Randomizer` is built from the spec.
 
     Attributes:
         target: What is shifted, such as `"dynamics"`.
-        mode: How, such as `"uniform"`.
+        mode: How the target is shifted, such as `"uniform"`.
         params: The mode's keys.
         schedule: A multiplier over time, such as `{"type": "linear", "start": 1, "end": 0.8, "t1": 500}`.
-        seed: Takes the place of the pipeline's seed in this shift's draws.
-        name: The shift's label in `info["shifts"]`. By default one is made from what it addresses.
+        seed: The seed of this shift's draws. It replaces the pipeline's seed.
+        name: The shift's label in `info["shifts"]`. The default is made from what the shift acts on.
 
     Example:
         >>> ShiftSpec("dynamics", "scale", {"param": "gravity", "factor": 1.2}).to_dict()
@@ -35,7 +35,7 @@ class ShiftSpec:
     schedule: dict[str, Any] | None = None
     seed: int | None = None
     name: str | None = None
-    # The file and line that a loaded shift came from. No field: it serves messages alone.
+    # The file and line that a loaded shift came from. Only messages use it, so it is not a dataclass field.
     _origin = ""
 
     def __post_init__(self) -> None:
@@ -69,7 +69,7 @@ class ShiftSpec:
 
 
 def origin_of(spec: ShiftSpec) -> str:
-    """Return the file and line that a shift was loaded from, or an empty text."""
+    """Return the file and line that a shift was loaded from, or an empty string."""
     return spec._origin
 
 

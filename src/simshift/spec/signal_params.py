@@ -32,7 +32,7 @@ class SignalParams(Params):
 
 
 class CorrelatedGauss(Declaration):
-    """The part of a Gaussian noise that is held from reset to reset."""
+    """The part of a Gaussian noise that stays constant between resets."""
 
     mu: Numbers | None = None
     sigma: Spreads
@@ -40,7 +40,7 @@ class CorrelatedGauss(Declaration):
 
 
 class CorrelatedUniform(Declaration):
-    """The part of a uniform noise that is held from reset to reset."""
+    """The part of a uniform noise that stays constant between resets."""
 
     low: Numbers
     high: Numbers
@@ -57,7 +57,7 @@ def _correlated(kind: type[Declaration]) -> BeforeValidator:
 
 
 class Noise(SignalParams):
-    """What `gauss` and `uniform` share."""
+    """The keys that `gauss` and `uniform` share."""
 
     operation: Annotated[Literal["add", "scale"], Keyword] = "add"
     scheduled: Scheduled = "value"
@@ -100,7 +100,7 @@ class Offset(SignalParams):
 
     @property
     def amount(self) -> Any:
-        """What is added."""
+        """The offset that is added to the signal."""
         return self.value if self.shift is None else self.shift
 
 
@@ -195,7 +195,7 @@ class OpposeGoal(OnAction):
 
 
 class ActionAdversary(OnAction):
-    """Another spelling of `oppose`, `rotate` and `oppose_goal`."""
+    """Another way to declare `oppose`, `rotate` or `oppose_goal`."""
 
     kind: Annotated[Literal["oppose", "rotate", "oppose_goal"], Keyword] = "oppose"
     eps: Number | None = None
@@ -203,9 +203,9 @@ class ActionAdversary(OnAction):
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
-        foreign = "eps" if self.kind == "rotate" else "degrees"
-        if getattr(self, foreign) is not None:
-            raise ValueError(f"kind {self.kind!r} has no key {foreign!r}; remove it, or change 'kind'")
+        unused_key = "eps" if self.kind == "rotate" else "degrees"
+        if getattr(self, unused_key) is not None:
+            raise ValueError(f"kind {self.kind!r} has no key {unused_key!r}; remove it, or change 'kind'")
         return self
 
     def resolved(self) -> Oppose | Rotate | OpposeGoal:

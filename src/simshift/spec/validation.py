@@ -1,4 +1,4 @@
-"""Field types for declarations, and pydantic's errors put into our words."""
+"""Field types for declarations, and the translation of pydantic's errors into simshift's messages."""
 
 import math
 import re
@@ -127,18 +127,18 @@ def fold_keys(mapping: Any, what: str) -> dict[Any, Any]:
 
 
 class Declaration(BaseModel):
-    """A frozen, validated mapping that refuses unknown keys."""
+    """A frozen, validated mapping that rejects unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @classmethod
     def parse(cls, mapping: Any, what: str) -> Self:
-        """Validate `mapping`. `what` names it in a `ShiftError`."""
+        """Validate `mapping`. `what` is the mapping's name in error messages."""
         fields = plain(fold_keys(mapping, what))
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            # An unknown key comes first: it is the usual cause of a missing one.
+            # Report an unknown key first, because a misspelt key is the usual cause of a missing key.
             problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
             inner = getattr(problems[0].get("ctx", {}).get("error"), "keys", ())
             with located("", *problems[0]["loc"][:1], *inner):

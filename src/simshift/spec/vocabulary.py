@@ -15,9 +15,9 @@ class Domain:
     """The physically valid values of a parameter.
 
     Attributes:
-        rule: The domain in words that follow "must be".
-        low: The least value, for all components or for each.
-        high: The greatest value, likewise.
+        rule: A description of the valid values. Messages put it after "must be".
+        low: The least value. It is one number for all components, or one for each component.
+        high: The greatest value, in the same form as `low`.
         triangle: Whether the three components must obey the triangle inequality.
         below: The parameter that this one must stay below, on the same entity.
         above: The parameter that this one must stay above.
@@ -35,12 +35,12 @@ ANY = Domain()
 POSITIVE = Domain("above 0", _TINY)
 NON_NEGATIVE = Domain("at least 0", 0.0)
 INERTIA = Domain(
-    "above 0 and within the triangle inequality (no moment above the sum of the other two; scaling "
-    "'body_inertia_xyz' or 'body_mass_inertia' always is)",
+    "above 0 and within the triangle inequality (no moment may exceed the sum of the other two; scaling "
+    "'body_inertia_xyz' or 'body_mass_inertia' always keeps it valid)",
     _TINY,
     triangle=True,
 )
-SOLREF = Domain("two positive numbers (time constant, damping ratio) or two negative (-stiffness, -damping)")
+SOLREF = Domain("two positive numbers (time constant, damping ratio) or two negative numbers (-stiffness, -damping)")
 SOLIMP = Domain(
     "within [0, 1] for dmin, dmax and midpoint, at least 0 for width and at least 1 for power",
     (0.0, 0.0, 0.0, 0.0, 1.0),
@@ -61,12 +61,12 @@ class Parameter:
     """One row of the vocabulary.
 
     Attributes:
-        kind: What `index` addresses. `"world"` has a single entity.
-        components: The parts of one entity's value; empty for a scalar.
-        default_component: The part meant when none is given; `None` means all.
-        per_component: Whether drawn modes draw each part on its own unless told otherwise.
+        kind: The kind of entity that `index` addresses. `"world"` has a single entity.
+        components: The names of the parts of one entity's value. It is empty for a scalar.
+        default_component: The part that is used when a shift gives no `component`. `None` means all parts.
+        per_component: Whether drawn modes draw each part separately by default.
         is_state: Whether this is part of the state, which a reset overwrites.
-        needs_reset: Whether a new value counts only from the next reset on.
+        needs_reset: Whether a new value takes effect only at the next reset.
     """
 
     name: str
@@ -82,7 +82,7 @@ class Parameter:
 
     @property
     def is_visual(self) -> bool:
-        """Whether it changes images alone."""
+        """Whether the parameter changes only rendered images."""
         return self.name.endswith("_rgba") or self.kind in ("light", "camera")
 
     @property
@@ -98,16 +98,17 @@ _SOLIMP = ("dmin", "dmax", "width", "midpoint", "power")
 
 # fmt: off
 _ROWS = (
-    # RobustRLlib's MuJoCo names, in its order.
+    # RobustRLlib's MuJoCo names, in RobustRLlib's order.
     _P("gravity", "world", "m/s^2", "Gravity", ANY, XYZ, 2),
     _P("wind", "world", "m/s", "Velocity of the medium", ANY, XYZ, 0),
-    _P("body_mass", "body", "kg", "Mass alone; inertia stays", POSITIVE),
+    _P("body_mass", "body", "kg", "Mass only; the inertia does not change", POSITIVE),
     _P("dof_damping", "dof", "N m s/rad or N s/m", "Viscous joint damping", NON_NEGATIVE),
     _P("dof_frictionloss", "dof", "N m or N", "Dry joint friction", NON_NEGATIVE),
     _P("geom_friction", "geom", "1", "Sliding friction", NON_NEGATIVE, FRICTION, 0),
-    _P("actuator_gear", "actuator", "1", "A motor's strength; on a servo, also its set point", ANY, _GEAR, 0),
-    _P("geom_size", "geom", "m", "Radius or first half-size; mass stays", POSITIVE, XYZ, 0),
-    _P("geom_size_xyz", "geom", "m", "All sizes; mass stays", POSITIVE, XYZ),
+    _P("actuator_gear", "actuator", "1", "Strength of a motor; on a servo, it also changes the set point",
+       ANY, _GEAR, 0),
+    _P("geom_size", "geom", "m", "Radius or first half-size; the mass does not change", POSITIVE, XYZ, 0),
+    _P("geom_size_xyz", "geom", "m", "All sizes; the mass does not change", POSITIVE, XYZ),
     _P("body_pos", "body", "m", "Height in the parent's frame", ANY, XYZ, 2),
     _P("body_inertia", "body", "kg m^2", "First principal moment of inertia", INERTIA, XYZ, 0),
     _P("body_pos_xyz", "body", "m", "Position in the parent's frame", ANY, XYZ),
@@ -117,40 +118,41 @@ _ROWS = (
     _P("light_ambient", "light", "1", "Ambient light (rendering only)", NON_NEGATIVE, RGB),
     _P("light_pos", "light", "m", "Light position (rendering only)", ANY, XYZ),
     _P("cam_pos", "camera", "m", "Camera position (rendering only)", ANY, XYZ),
-    _P("cam_quat", "camera", "1", "Camera orientation, kept unit (rendering only)", ANY, ("w", *XYZ)),
+    _P("cam_quat", "camera", "1", "Camera orientation as a unit quaternion (rendering only)", ANY, ("w", *XYZ)),
     _P("cam_fovy", "camera", "deg", "Vertical field of view (rendering only)",
        Domain("between 0 and 180", _TINY, 180 - 1e-9)),
-    _P("freejoint_pos", "body", "m", "Where a free body starts", ANY, XYZ, is_state=True),
+    _P("freejoint_pos", "body", "m", "Start position of a free body", ANY, XYZ, is_state=True),
 
     _P("air_density", "world", "kg/m^3", "Density of the medium", NON_NEGATIVE),
     _P("viscosity", "world", "Pa s", "Viscosity of the medium", NON_NEGATIVE),
     _P("timestep", "world", "s", "Length of a physics step", POSITIVE),
 
-    _P("body_mass_inertia", "body", "kg", "Mass, with inertia in proportion", POSITIVE),
-    _P("body_inverse_mass", "body", "1/kg", "One over the mass, with inertia in proportion to the mass", POSITIVE),
+    _P("body_mass_inertia", "body", "kg", "Mass; the inertia scales with the mass", POSITIVE),
+    _P("body_inverse_mass", "body", "1/kg", "Inverse of the mass; the inertia scales with the mass", POSITIVE),
     _P("body_inertia_xyz", "body", "kg m^2", "All principal moments of inertia", INERTIA, XYZ),
     _P("body_com", "body", "m", "Centre of mass in the body's frame", ANY, XYZ),
     _P("body_pseudo_inertia", "body", "1 (t1 to t3: m)",
-       "Mass, centre and inertia together, always valid; nominal 0",
+       "Mass, centre of mass and inertia together, always physically valid; the nominal value is 0",
        Domain("within [-10, 10]", -10.0, 10.0), _PSEUDO_INERTIA, per_component=True),
-    _P("body_scale", "body", "1", "Size of the body and its descendants, at equal density", POSITIVE),
+    _P("body_scale", "body", "1", "Size of the body and its descendants, at constant density", POSITIVE),
     _P("body_kinematic", "body", "1", "Whether the body ignores forces"),
 
     _P("geom_friction_spin", "geom", "m", "Torsional friction", NON_NEGATIVE),
     _P("geom_friction_roll", "geom", "m", "Rolling friction", NON_NEGATIVE),
     _P("geom_restitution", "geom", "1", "Bounciness", Domain("within [0, 1]", 0.0, 1.0)),
-    _P("geom_mass", "geom", "kg", "Mass; the body's mass, centre and inertia follow", POSITIVE),
-    _P("geom_density", "geom", "kg/m^3", "Density; the body's mass, centre and inertia follow", POSITIVE),
-    _P("geom_pos", "geom", "m", "Position in the body's frame; mass stays", ANY, XYZ),
-    _P("geom_quat", "geom", "1", "Orientation in the body's frame, kept unit; mass stays", ANY, ("w", *XYZ)),
+    _P("geom_mass", "geom", "kg", "Mass; the body's mass, centre of mass and inertia are updated", POSITIVE),
+    _P("geom_density", "geom", "kg/m^3", "Density; the body's mass, centre of mass and inertia are updated", POSITIVE),
+    _P("geom_pos", "geom", "m", "Position in the body's frame; the mass does not change", ANY, XYZ),
+    _P("geom_quat", "geom", "1", "Orientation in the body's frame as a unit quaternion; the mass does not change",
+       ANY, ("w", *XYZ)),
     _P("geom_margin", "geom", "m", "Distance at which contact forces begin", NON_NEGATIVE),
-    _P("geom_gap", "geom", "m", "Further distance at which contacts are detected", NON_NEGATIVE),
+    _P("geom_gap", "geom", "m", "Additional distance at which contacts are detected", NON_NEGATIVE),
     _P("geom_adhesion", "geom", "N", "Adhesive force of each contact", NON_NEGATIVE),
     _P("geom_solref", "geom", "s, 1", "Contact softness", SOLREF, ("timeconst", "dampratio")),
     _P("geom_solimp", "geom", "1 (width: m)", "Contact impedance", SOLIMP, _SOLIMP),
     _P("geom_stiffness", "geom", "1/s^2", "Contact stiffness per unit of mass", POSITIVE),
     _P("geom_damping", "geom", "1/s", "Contact damping per unit of mass", NON_NEGATIVE),
-    _P("geom_compliance", "geom", "m/N", "How far a contact yields to force", NON_NEGATIVE),
+    _P("geom_compliance", "geom", "m/N", "Deformation of a contact per unit of force", NON_NEGATIVE),
     _P("pair_friction", "pair", "1", "Sliding friction of an explicit pair", NON_NEGATIVE, FRICTION, 0),
     _P("site_pos", "site", "m", "Position in the body's frame", ANY, XYZ),
 
@@ -164,11 +166,11 @@ _ROWS = (
 
     _P("actuator_kp", "actuator", "N m/rad or N/m", "Position gain of a servo", NON_NEGATIVE),
     _P("actuator_kd", "actuator", "N m s/rad or N s/m", "Velocity gain of a servo", NON_NEGATIVE),
-    _P("joint_kp", "joint", "N m/rad or N/m", "Position gain of the joint's servo; without one, `joint_stiffness`",
+    _P("joint_kp", "joint", "N m/rad or N/m", "Position gain of the joint's servo; without a servo, `joint_stiffness`",
        NON_NEGATIVE),
-    _P("dof_kd", "dof", "N m s/rad or N s/m", "Velocity gain of the joint's servo; without one, `dof_damping`",
+    _P("dof_kd", "dof", "N m s/rad or N s/m", "Velocity gain of the joint's servo; without a servo, `dof_damping`",
        NON_NEGATIVE),
-    _P("actuator_force_limit", "actuator", "N m or N", "Greatest force before the gear; 0: none", POSITIVE),
+    _P("actuator_force_limit", "actuator", "N m or N", "Greatest force before the gear; 0 means no limit", POSITIVE),
 
     _P("tendon_stiffness", "tendon", "N/m", "Stiffness of the tendon's spring", NON_NEGATIVE),
     _P("tendon_damping", "tendon", "N s/m", "Tendon damping", NON_NEGATIVE),
@@ -176,13 +178,13 @@ _ROWS = (
     _P("tendon_limit_lower", "tendon", "m", "Lower length limit", _below("tendon_limit_upper")),
     _P("tendon_limit_upper", "tendon", "m", "Upper length limit", _above("tendon_limit_lower")),
 
-    # RobustRLlib's Box2D names, in those tasks' own units.
+    # RobustRLlib's Box2D names, in the units of the Box2D tasks.
     _P("enable_wind", "world", "1", "Switches the wind on, if not 0"),
     _P("wind_power", "world", "N", "Amplitude of the wind's force", NON_NEGATIVE),
     _P("turbulence_power", "world", "N m", "Amplitude of the wind's torque", NON_NEGATIVE),
     _P("main_engine_power", "world", "1", "Thrust gain of the main engine", NON_NEGATIVE),
     _P("side_engine_power", "world", "1", "Thrust gain of the side engines", NON_NEGATIVE),
-    _P("engine_power", "world", "1", "Both thrust gains, or a car's engine", NON_NEGATIVE, ("main", "side")),
+    _P("engine_power", "world", "1", "Both thrust gains, or a car's engine power", NON_NEGATIVE, ("main", "side")),
     _P("friction", "body", "1", "Friction of each surface, or a car's grip on the road", NON_NEGATIVE),
 
     _P("body_length", "body", "m", "Length of a pole or link", POSITIVE),
