@@ -1,1 +1,1 @@
-"""Files to declarations."""
+"""Reads files and turns them into declarations."""

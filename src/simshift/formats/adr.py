@@ -1,4 +1,4 @@
-"""The `adr` block of an IsaacGymEnvs task file, in the terms of `ADR`."""
+"""Translates the `adr` block of an IsaacGymEnvs task file into the arguments of `ADR`."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -52,7 +52,7 @@ class AdrFile:
             raise ShiftError(f"unsupported: {unknown('value', unsupported, ['error', 'skip'])}")
         wanted = ("an IsaacGymEnvs task file with an 'adr' block", kinds.ISAACGYM, kinds.HYDRA)
         document = kinds.read(path, *wanted)
-        # A file of shifts is a valid argument of ADR too, and `_find_block` says what must go with it.
+        # `ADR` also accepts a file of shifts. For such a file, the error of `_find_block` names the missing arguments.
         with kinds.naming_other_kinds(document, *wanted, kinds.SHIFTS, kinds.LOCOMUJOCO):
             self._document = isaacgym.merged(document)
             self._keys, data = self._find_block()
@@ -64,7 +64,7 @@ class AdrFile:
         if unsupported == "skip":
             mark_optional(self.specs)
         for spec in self.specs:
-            # Under ADR, 'frequency' does not hold for actors.
+            # Under ADR, 'frequency' does not apply to actors.
             is_global = spec.target in ("observation", "action") or str(spec.name).startswith("sim_params.")
             if not is_global and spec.params.get("resample") != "once":
                 spec.params["resample"] = "episode"
@@ -92,22 +92,25 @@ class AdrFile:
             keys, data = (*keys, "task"), found["task"]
 
     def at_params(self) -> AbstractContextManager[None]:
-        """Have errors about a parameter name the file and its line."""
+        """Return a context that adds the file and the line to errors about a parameter."""
         return self._document.at(*self._keys, "params", named=False)
 
     def params(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the parameters. `changes` replace some of their keys, add one, or with `None` leave one out."""
+        """Return the file's parameters with `changes` applied.
+
+        An entry of `changes` replaces some keys of a parameter, or adds a parameter. An entry of `None` removes one.
+        """
         if not isinstance(changes, Mapping):
             raise ShiftError(f"params must map names to the keys that replace the file's, got {changes!r}")
-        own = {str(name): fields for name, fields in self._block.params.items()}
-        for name in changes.keys() - own.keys():
+        in_file = {str(name): fields for name, fields in self._block.params.items()}
+        for name in changes.keys() - in_file.keys():
             if changes[name] is None or "init_range" not in fold_keys(changes[name], f"params.{name}"):
-                raise ShiftError(f"params: {unknown('parameter', name, own)} A further one needs 'init_range'.")
+                raise ShiftError(f"params: {unknown('parameter', name, in_file)} A new parameter needs 'init_range'.")
         params = {}
-        for name in own | dict(changes):
+        for name in in_file | dict(changes):
             if (change := changes.get(name, {})) is not None:
                 change = fold_keys(change, f"params.{name}")
-                params[name] = (self._parameter(name, own[name], change) if name in own else {}) | change
+                params[name] = (self._parameter(name, in_file[name], change) if name in in_file else {}) | change
         return params
 
     def _parameter(self, name: str, fields: Any, change: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,9 +119,9 @@ class AdrFile:
             parameter = _Parameter.parse(fields, dotted(keys))
         with self._document.at(*keys, "range_path"):
             path = None if "shift" in change else parameter.range_path
-            labels = None if path is None else _driven(path, self.specs)
+            labels = None if path is None else _labels_at(path, self.specs)
         if labels and not (parameter.limits or "limits" in change):
-            self._document.warn("there are no 'limits', so the rule's own range stands in for them", *keys)
+            self._document.warn("there are no 'limits', so the rule's own range is used as the limits", *keys)
         return parameter.model_dump(exclude={"range_path"}) | {"shift": labels}
 
 
@@ -130,10 +133,12 @@ def _path_of(name: str) -> str:
     return ".".join(["actor_params", *parts[:3], "range", *parts[3:]])
 
 
-def _driven(path: str, specs: Sequence[ShiftSpec]) -> list[str]:
-    """Return the labels of the shifts that a `range_path` leads to: several where it holds groups of bodies."""
+def _labels_at(path: str, specs: Sequence[ShiftSpec]) -> list[str]:
+    """Return the labels of the shifts at a `range_path`. A range for each group of bodies gives several labels."""
     paths = {_path_of(str(spec.name)): spec for spec in specs if spec.target != "appearance"}
-    found = [spec for own, spec in paths.items() if f"{own}.".lower().startswith(f"{path.strip()}.".lower())]
+    found = [
+        spec for spec_path, spec in paths.items() if f"{spec_path}.".lower().startswith(f"{path.strip()}.".lower())
+    ]
     if not found or ".range" not in path.lower():
         raise ShiftError(unknown("path", path, paths))
     for spec in found:

@@ -38,7 +38,7 @@ def _nested(kind: type[Declaration], what: str) -> BeforeValidator:
 
 
 class Card(Declaration):
-    """A task card. `dataset` and `binary_obs_dims` concern offline training, and are only accepted."""
+    """A task card. `dataset` and `binary_obs_dims` are for offline training, so they are accepted but not used."""
 
     format: Any = None
     name: str | None = None
@@ -51,7 +51,7 @@ class Card(Declaration):
     binary_obs_dims: Any = None
 
     def arguments(self, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Return the keyword arguments for `gymnasium.make`. As in RobustRLlib, the card's time limit wins."""
+        """Return the keyword arguments for `gymnasium.make`. As in RobustRLlib, the card's time limit has priority."""
         arguments = {**(self.env_kwargs or {}), **(overrides or {})}
         if self.max_episode_steps is None:
             return arguments
@@ -59,14 +59,14 @@ class Card(Declaration):
             warn(
                 ShiftWarning(
                     f"the task card's max_episode_steps of {self.max_episode_steps} wins over the {other} in "
-                    "env_kwargs. To use that one, remove the key from the card."
+                    "env_kwargs. To use the value in env_kwargs, remove the key from the card."
                 )
             )
         return {"max_episode_steps": self.max_episode_steps, **arguments}
 
 
 def load_card(task: CardLike) -> Card:
-    """Read a card from a file or a mapping. A task's name stands for a card with nothing else."""
+    """Read a card from a file or a mapping. A task's name gives a card that has only `env_id`."""
     if isinstance(task, str) and Path(task).suffix.lower() not in _SUFFIXES:
         return Card(env_id=task)
     if not isinstance(task, str | os.PathLike | Mapping):

@@ -1,4 +1,4 @@
-"""Writes any file of shifts in our own format."""
+"""Writes any file of shifts in simshift's own format."""
 
 import io
 import warnings
@@ -15,14 +15,14 @@ from simshift.spec.errors import ShiftError, ShiftWarning, located, unknown
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import fold_keys
 
-# What RobustRLlib's configuration has beside its shifts.
+# The keys that a RobustRLlib configuration has besides its shifts.
 _TASK_KEYS = ("env_id", "seed", "make_kwargs")
 
 
 def convert(
     path: FilePath, actors: Actors | None = None, unsupported: Literal["error", "skip"] = "error"
 ) -> tuple[str, list[str]]:
-    """Return the text of a file that gives the same draws, and notes on all that it does not carry over."""
+    """Return the text of a shift file that gives the same draws, and notes on everything that was not converted."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ShiftWarning)
         document = kinds.read(path, "a file of shifts", kinds.SHIFTS, kinds.CONFIGURATION)
@@ -33,18 +33,18 @@ def convert(
             specs = load_shifts(path, actors, unsupported=unsupported)
     notes = [str(warning.message) for warning in caught if issubclass(warning.category, ShiftWarning)]
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    # ASCII, so that the text is the same file on any terminal.
+    # Write ASCII only, so the output does not depend on the terminal's encoding.
     yaml.allow_unicode = False
     yaml.default_flow_style, yaml.width, yaml.representer.sort_base_mapping_type_on_output = None, 120, False
     for note in notes:
-        # Names from the file must not break out of the comment.
+        # A line break in a name from the file must not end the comment.
         text.write(f"# {''.join(c if c.isprintable() else ' ' for c in note)}\n")
     yaml.dump({"format": FORMAT, "shifts": [spec.to_dict() for spec in specs]}, text)
     return text.getvalue(), notes
 
 
 def write(text: str, path: Path, *, overwrite: bool) -> None:
-    """Write a converted file. One that exists stays, unless `overwrite` is set."""
+    """Write a converted file. An existing file is replaced only if `overwrite` is set."""
     try:
         with path.expanduser().open("w" if overwrite else "x", encoding="utf-8") as file:
             file.write(text)

@@ -1,4 +1,4 @@
-"""A user's file as plain data, with the lines that errors name."""
+"""A user's file as plain data, with line numbers for error messages."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,8 @@ FilePath = str | os.PathLike[str]
 class Document:
     """A file's plain data, and the line of each of its keys.
 
-    A path of `keys` holds mapping keys, in any letter case, and positions in lists.
+    The argument `keys` of the methods is a path into the data. It holds list positions and mapping keys. The letter
+    case of a key does not matter.
     """
 
     def __init__(self, data: Any, path: FilePath = "", text: str = "") -> None:
@@ -32,10 +33,10 @@ class Document:
 
     @classmethod
     def read(cls, path: FilePath) -> "Document":
-        """Parse a YAML 1.2 or JSON file. Errors name it."""
+        """Parse a YAML 1.2 or JSON file. Errors name the file."""
         with located(str(path)):
             text = decoded(read_bytes(Path(path)))
-            return cls(parse(text, lambda doubt: warn(ShiftWarning(f"{path}: {doubt}"))), path, text)
+            return cls(parse(text, lambda message: warn(ShiftWarning(f"{path}: {message}"))), path, text)
 
     @cached_property
     def _root(self) -> Node | None:
@@ -46,7 +47,7 @@ class Document:
         return None
 
     def line(self, *keys: object) -> int | None:
-        """Return the line of a key, or of the nearest one above it that the file has."""
+        """Return the line of a key. If the file lacks the key, return the line of its nearest parent."""
         node, line = self._root, None
         for key in keys:
             if (found := _child(node, key)) is None:
@@ -55,15 +56,15 @@ class Document:
         return line
 
     def place(self, *keys: object) -> str:
-        """Name the file and a key's line."""
+        """Return the file's path and a key's line, as text for a message."""
         line = self.line(*keys)
         return self.path if line is None else f"{self.path}: line {line}"
 
     @contextmanager
     def at(self, *keys: object, named: bool = True) -> Iterator[None]:
-        """Have any `ShiftError` raised inside name the file, the line and, if `named`, the key.
+        """Add the file, the line and, if `named`, the key to any `ShiftError` raised inside.
 
-        `keys` start at the file's top. Where these are nested, the innermost speaks.
+        `keys` start at the top of the file. If these contexts are nested, only the innermost one adds its location.
         """
         try:
             yield
@@ -78,19 +79,19 @@ class Document:
         warn(kind(": ".join(filter(None, (self.place(*keys), dotted(keys), message)))))
 
     def shift(self, fields: Mapping[str, Any], *keys: object) -> ShiftSpec:
-        """Return the checked shift that a key stands for. Later messages about it name the file and the line."""
+        """Check and return the shift that was read from `keys`. Later messages about it name the file and the line."""
         with self.at(*keys):
             try:
                 spec = check_shift(fields, 1).spec
             except ShiftError as error:
-                # The file has no list of shifts, nor their keys.
+                # Remove the prefix "shift 1 (...)", because the user's file has no list of shifts.
                 raise ShiftError(str(error).partition("): ")[2] or str(error)) from None
         set_origin(spec, self.place(*keys))
         return spec
 
 
 def dotted(keys: tuple[object, ...]) -> str:
-    """Spell a path of keys."""
+    """Join a path of keys with dots."""
     return ".".join(map(str, keys))
 
 
@@ -107,16 +108,16 @@ def _child(node: Node | None, key: object) -> tuple[Node, Node] | None:
 
 
 def check_format(version: Any, newest: int) -> None:
-    """Refuse a file's `format` unless this release reads it. `None` means that it was left out."""
+    """Raise `ShiftError` unless this release reads the format `version`. `None` means that the file gives none."""
     if version is not None and str(version).strip().removesuffix(".0") not in map(str, range(1, newest + 1)):
-        raise ShiftError(f"format {version!r} is not one that this simshift reads (up to {newest}); upgrade it")
+        raise ShiftError(f"format {version!r} is not one that this simshift reads (up to {newest}); upgrade simshift")
 
 
 def read_bytes(path: Path, most: int = MOST_FILE_BYTES) -> bytes:
-    """Return a file's content, of which no more than `most` bytes are ever read."""
+    """Return a file's content. If it has more than `most` bytes, stop reading and raise `ShiftError`."""
     try:
         with path.expanduser().open("rb") as file:
-            # In pieces, since one read would set all of `most` aside.
+            # Read in pieces, because a single read would allocate `most` bytes.
             content = b"".join(islice(iter(partial(file.read, 2**20), b""), most // 2**20 + 1))
     except (OSError, RuntimeError, ValueError) as error:
         raise ShiftError(f"cannot read the file: {getattr(error, 'strerror', None) or error}") from None

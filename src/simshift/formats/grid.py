@@ -1,4 +1,4 @@
-"""Evaluation grids: RobustRLlib's explicit list of named conditions, and sweeps beside it."""
+"""Evaluation grids: RobustRLlib's explicit list of named conditions, and sweeps that add more."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from simshift.spec.validation import Arguments, Count, Declaration, Number, Text
 FORMAT = 1
 FIRST_SEED = 10000
 LABELS = ("axis", "quartile", "severity", "channel")
-# `_parse_grid` itself says what a file of shifts lacks.
+# `SHIFTS` is accepted here because `_parse_grid` has a more specific error for a file of shifts.
 _WANTED = ("an evaluation grid", kinds.GRID, kinds.SHIFTS)
 GridLike = FilePath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -40,7 +40,7 @@ class Condition(Declaration):
 
     @property
     def is_nominal(self) -> bool:
-        """Whether it leaves the task as it is."""
+        """Whether the condition leaves the task unchanged."""
         return not (self.shifts or self.env_kwargs or self.env_id)
 
     @property
@@ -127,7 +127,7 @@ def _parse_grid(document: Any, default_name: str, added: Sequence[Any] = ()) -> 
     if kinds.identify(document) is kinds.SHIFTS or ("shifts" in fields and "grid" not in fields):
         raise ShiftError("this is a shift file; a grid lists named conditions, each with 'shifts', under 'grid'")
     if "fingerprint" in fields:
-        # An evaluation's results.json, which holds its grid.
+        # This is an evaluation's results.json, which contains the grid.
         fields = {key: value for key, value in fields.items() if key in Header.model_fields}
     header = Header.parse(fields, "grid")
     listed, swept = header.grid or [], [*expand(header.sweeps or ()), *added]

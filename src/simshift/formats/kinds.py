@@ -1,4 +1,4 @@
-"""Tells from a file's keys which format it has, so that a reader can name a format that it does not read."""
+"""Detects a file's format from its keys. A reader that gets the wrong format can then name it in the error."""
 
 import difflib
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -19,7 +19,7 @@ class Kind(NamedTuple):
     """A file format.
 
     Attributes:
-        name: Completes the sentence "this is ...".
+        name: The format's name. Messages put it after "this is".
         remedy: What to do with such a file.
         matches: Whether a file with these top-level entries has this format.
     """
@@ -34,12 +34,12 @@ def _top(data: Any) -> Top:
 
 
 def _has_all(*alternatives: str) -> Callable[[Top], bool]:
-    """Match a file that has all the keys of one alternative, in which spaces separate the keys."""
+    """Match a file that has all keys of at least one alternative. An alternative is keys separated by spaces."""
     return lambda top: any(top.keys() >= set(keys.split()) for keys in alternatives)
 
 
 def _mostly(top: Top, keys: Collection[str]) -> bool:
-    """Whether at least half of a file's keys are among `keys`. One common word, such as `joints`, proves nothing."""
+    """Whether at least half of a file's keys are among `keys`. One common key, such as `joints`, is not enough."""
     return 2 * sum(key in keys for key in top) >= len(top) > 0
 
 
@@ -76,7 +76,7 @@ def _is_isaacgym(top: Top) -> bool:
 
 
 def _is_hydra(top: Top) -> bool:
-    """Hydra's `defaults` lists files, from which an IsaacGymEnvs task may come."""
+    """Whether the file has Hydra's `defaults`. The files listed there may contain an IsaacGymEnvs task."""
     return isinstance(top.get("defaults"), list | str)
 
 
@@ -111,7 +111,7 @@ LOCOMUJOCO = Kind("a LocoMuJoCo randomization file", _AS_SHIFTS, lambda top: _mo
 HYDRA = Kind("a Hydra configuration", "if it is an IsaacGymEnvs task file, give it as the shifts", _is_hydra)
 _NO_YAML = "a YAML or JSON file is needed here"
 XML = Kind("XML, such as a robot's model", _NO_YAML, lambda top: False)
-# For files that hold no YAML or JSON data.
+# Files that hold no YAML or JSON data are identified by their suffix.
 _BY_SUFFIX = {
     suffix: Kind(name, _NO_YAML, lambda top: False)
     for name, suffixes in {
@@ -127,7 +127,7 @@ _BY_SUFFIX = {
     for suffix in suffixes.split()
 }
 
-# The first that matches counts.
+# The first matching format is used.
 _KINDS = (
     RESULTS,
     GRID,
@@ -157,12 +157,12 @@ _KNOWN_KEYS = sorted(
     | _ISAACGYM_SECTIONS
     | _ISAACGYM_TASK_KEYS
 )
-# A file with more top-level keys is none of ours with a typing error, and comparing them all would be slow.
+# Keys are checked for typing errors only up to this count. No known format has more, and the check would be slow.
 _MOST_RESPELT = 100
 
 
 def identify(data: Any) -> Kind | None:
-    """Return the format of a file's data, or `None`. Keys may be misspelt; that format's reader then says so."""
+    """Return the format of a file's data, or `None`. Misspelt keys match too, and the format's reader reports them."""
     if isinstance(data, str):
         return XML if data.lstrip().startswith("<") else None
     if isinstance(data, list | tuple):
@@ -194,7 +194,7 @@ def wrong_kind(path: object, found: Kind, wanted: str) -> ShiftError:
 
 @contextmanager
 def naming_other_kinds(document: Document, wanted: str, *accepted: Kind) -> Iterator[None]:
-    """If a reader fails on a document of a known format that is not `accepted`, name that format instead."""
+    """If a reader fails on a known format that is not `accepted`, replace the error by one that names the format."""
     try:
         yield
     except ShiftError:
@@ -207,7 +207,7 @@ def naming_other_kinds(document: Document, wanted: str, *accepted: Kind) -> Iter
 
 
 def read(path: FilePath, wanted: str, *accepted: Kind) -> Document:
-    """As `Document.read`, and name the format of a file that cannot be parsed, if its outline shows one."""
+    """Call `Document.read`. If the file cannot be parsed but its format is recognized, the error names the format."""
     try:
         return Document.read(path)
     except UnreadableError as error:

@@ -1,4 +1,4 @@
-"""`load_shifts`, and our own shift file: `{format: 1, shifts: [...]}`, or a bare list."""
+"""`load_shifts`, and simshift's own shift file: `{format: 1, shifts: [...]}`, or a bare list."""
 
 import reprlib
 from typing import Any, Literal
@@ -15,7 +15,7 @@ FORMAT = 1
 _WANTED = "a file of shifts"
 _READABLE = (kinds.SHIFTS, kinds.LOCOMUJOCO, kinds.ISAACGYM, kinds.HYDRA)
 _FORMATS = (
-    "Shifts are read from our own files ('shifts'), LocoMuJoCo's ('Default', 'Joints', 'Geoms', 'Inertial', or "
+    "Shifts are read from simshift's own files ('shifts'), LocoMuJoCo's ('Default', 'Joints', 'Geoms', 'Inertial', or "
     "'randomize_...' switches) and IsaacGymEnvs' ('task.randomization_params')"
 )
 
@@ -26,9 +26,10 @@ def load_shifts(
     """Read shifts from a YAML or JSON file, and check them as far as possible without a simulator.
 
     Args:
-        path: A file in our format, LocoMuJoCo's or IsaacGymEnvs'. Its content tells which.
-        actors: For IsaacGymEnvs: each actor's root body, a glob, or a list of them. A single actor needs none.
-        unsupported: With `"skip"`, what a simulator cannot express is left out with a warning.
+        path: A file in the format of simshift, LocoMuJoCo or IsaacGymEnvs. The format is detected from the content.
+        actors: For an IsaacGymEnvs file, maps each actor to its root body, a glob, or a list of them. A file with a
+            single actor does not need this.
+        unsupported: With `"skip"`, anything that the simulator does not support is left out with a warning.
 
     Raises:
         ShiftError: The file cannot be read or is invalid. The message names the file, the line and the key.
@@ -42,7 +43,9 @@ def load_shifts(
     elif kind is not None and kind not in _READABLE:
         raise kinds.wrong_kind(path, kind, _WANTED)
     elif actors:
-        raise ShiftError(f"{path}: 'actors' is for IsaacGymEnvs' files, and this is none; leave it out")
+        raise ShiftError(
+            f"{path}: 'actors' is for IsaacGymEnvs' files, and this file has another format; leave 'actors' out"
+        )
     else:
         with kinds.naming_other_kinds(document, _WANTED, *_READABLE):
             specs = locomujoco.parse(document) if kind is kinds.LOCOMUJOCO else _parse(document, kind)
@@ -50,7 +53,10 @@ def load_shifts(
 
 
 def parse_isaacgym(merged: Document, actors: isaacgym.Actors | None, *, for_adr: bool = False) -> list[ShiftSpec]:
-    """Return the shifts of a task file with all that its `defaults` bring in, which may show another format."""
+    """Return the shifts of a task file that is merged with its `defaults`.
+
+    The format is checked again, because the merged data may have another format.
+    """
     kind = kinds.identify(merged.data)
     if kind is None:
         raise ShiftError(f"{merged.path}: neither this file nor its 'defaults' have a known format. {_FORMATS}")
@@ -91,7 +97,7 @@ def _parse(document: Document, kind: kinds.Kind | None) -> list[ShiftSpec]:
 
 
 def parse_shift_list(items: Any) -> list[ShiftSpec]:
-    """Turn a file's `shifts` entry into checked specs. An empty entry means none."""
+    """Turn a file's `shifts` entry into checked specs. An empty entry means no shifts."""
     if items is not None and not isinstance(items, list):
         raise ShiftError(f"'shifts' must be a list (start each shift with '- '), got {reprlib.repr(items)}")
     return [shift.spec for shift in check_shifts(items)]

@@ -1,4 +1,4 @@
-"""YAML 1.2 or JSON text to plain data: the one place where users' text is parsed. It never runs code."""
+"""Parses YAML 1.2 or JSON into plain data. No other module parses users' text, and this one never runs code."""
 
 import json
 import re
@@ -22,7 +22,7 @@ _WHOLE, _FRACTION = re.compile(r"[+-]?\d+"), re.compile(r"\d+([eE][+-]?\d+)?")
 
 
 class _Constructor(SafeConstructor):
-    """Builds plain data only, and leaves what looks like a date as the text it is."""
+    """Builds only plain data. Text that looks like a date stays text."""
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
@@ -32,7 +32,8 @@ class UnreadableError(ShiftError):
     """The text is not plain YAML or JSON.
 
     Attributes:
-        outline: What is known of the file: its top-level keys if a Python tag is at fault, or else its text, if any.
+        outline: What is known about the file. This is its top-level keys if a Python tag caused the error. Otherwise it
+            is the file's text, or `None` if the text could not be decoded.
     """
 
     outline: Any = None
@@ -50,24 +51,24 @@ def decoded(raw: bytes) -> str:
     except UnicodeDecodeError as error:
         line = len(_LINE_END.findall(raw[: error.start].decode(encoding, "replace"))) + 1
         raise UnreadableError(f"line {line}: the file is not UTF-8 or UTF-16 text; save it as UTF-8") from None
-    # Text that is pasted from a page has no-break spaces, which look like spaces and are none to YAML.
+    # Text pasted from a web page may have no-break spaces. They look like spaces, but YAML does not treat them so.
     return _LINE_END.sub("\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def parse(text: str, doubt: Callable[[str], None]) -> Any:
-    """Return the data. `doubt` is told of what is valid, but may not be what was meant."""
+    """Return the data. `doubt` is called with a warning for text that is valid but may be a mistake."""
     try:
         try:
-            # JSON first: it allows tabs as indentation, which YAML does not.
+            # Try JSON first, because it allows tabs as indentation and YAML does not.
             data = json.loads(text, object_pairs_hook=_without_repeats)
         except _RepeatedKeyError:
-            # YAML knows the line.
+            # The YAML parser raises the same error with a line number.
             _parse_yaml(text.replace("\t", " "), doubt)
             raise
         except ValueError:
             data = _parse_yaml(text, doubt)
         else:
-            _measure(data, lambda own: list(own.values() if isinstance(own, dict) else own), (dict, list))
+            _measure(data, lambda item: list(item.values() if isinstance(item, dict) else item), (dict, list))
     except RecursionError:
         raise ShiftError(_TOO_DEEP) from None
     return data
@@ -90,9 +91,9 @@ def _parse_yaml(text: str, doubt: Callable[[str], None]) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="ruamel")
             root = yaml.compose(text)
-            # Before anything is built: merge keys are expanded then.
+            # Check the size before building the data, because building expands merge keys.
             collections = _measure(root, _children, (MappingNode, SequenceNode))
-            doubts = [own for node in collections if node.flow_style for own in _decimal_commas(node)]
+            doubts = [message for node in collections if node.flow_style for message in _decimal_commas(node)]
             data = None if root is None else yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -101,7 +102,7 @@ def _parse_yaml(text: str, doubt: Callable[[str], None]) -> Any:
         has_tab = line.lstrip(" ").startswith("\t") or "'\\t'" in problem
         hint = "; indent with spaces, not tabs" if has_tab else "; remove one" * ("duplicate key" in problem)
         unreadable = UnreadableError(f"line {mark.line + 1}: not valid YAML or JSON: {problem}{hint}")
-        # Isaac Lab's dumps have Python's tags, which are never built here.
+        # Files dumped by Isaac Lab have Python tags. The tagged objects are never built here.
         has_tags = isinstance(root, MappingNode) and "yaml.org,2002:python/" in problem
         unreadable.outline = _top_level_keys(root) if has_tags else text
         raise unreadable from None
@@ -109,8 +110,8 @@ def _parse_yaml(text: str, doubt: Callable[[str], None]) -> Any:
         raise
     except (YAMLError, ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ShiftError(f"not valid YAML or JSON: {str(error).partition(chr(10))[0]}") from None
-    for own in doubts:
-        doubt(own)
+    for message in doubts:
+        doubt(message)
     return data
 
 
@@ -123,7 +124,7 @@ def _children(node: Node) -> list[Node]:
 
 
 def _measure(root: Any, children: Callable[[Any], list[Any]], kinds: tuple[type, ...]) -> list[Any]:
-    """Refuse what nests or expands beyond the limits, without expanding it. Return the distinct collections."""
+    """Check the limits on nesting and size without expanding aliases. Return the distinct collections."""
     known: dict[int, tuple[Any, int, int]] = {}
 
     def size_and_height(item: Any, depth: int) -> tuple[int, int]:
@@ -131,7 +132,11 @@ def _measure(root: Any, children: Callable[[Any], list[Any]], kinds: tuple[type,
             return 1, 0
         if id(item) not in known and depth < MOST_NESTING:
             parts = [size_and_height(child, depth + 1) for child in children(item)]
-            known[id(item)] = item, 1 + sum(size for size, _ in parts), 1 + max((own for _, own in parts), default=0)
+            known[id(item)] = (
+                item,
+                1 + sum(size for size, _ in parts),
+                1 + max((height for _, height in parts), default=0),
+            )
         _, size, height = known.get(id(item), (item, 0, MOST_NESTING))
         if depth + height > MOST_NESTING or size > MOST_VALUES:
             raise ShiftError(_TOO_MANY if size > MOST_VALUES else _TOO_DEEP)
@@ -142,24 +147,24 @@ def _measure(root: Any, children: Callable[[Any], list[Any]], kinds: tuple[type,
 
 
 def _decimal_commas(node: Node) -> Iterator[str]:
-    """In brackets or braces, YAML reads `0,8` as two items."""
+    """Find decimal commas. In brackets or braces, YAML reads `0,8` as two items."""
 
     def may_be_one_number(first: Node, second: Node) -> bool:
-        are_plain = all(isinstance(own, ScalarNode) and not own.style for own in (first, second))
-        touch = second.start_mark.index == first.end_mark.index + 1
-        return bool(are_plain and touch and _WHOLE.fullmatch(first.value) and _FRACTION.fullmatch(second.value))
+        are_plain = all(isinstance(item, ScalarNode) and not item.style for item in (first, second))
+        are_adjacent = second.start_mark.index == first.end_mark.index + 1
+        return bool(are_plain and are_adjacent and _WHOLE.fullmatch(first.value) and _FRACTION.fullmatch(second.value))
 
     def message(first: Node, second: Node) -> str:
         both = f"{first.value},{second.value}"
         return f"line {first.start_mark.line + 1}: {both} is read as two items, not as a number with a decimal comma"
 
     if isinstance(node, MappingNode):
-        for (_, value), (key, nothing) in pairwise(node.value):
-            if nothing.value == "" and may_be_one_number(value, key):
+        for (_, value), (key, next_value) in pairwise(node.value):
+            if next_value.value == "" and may_be_one_number(value, key):
                 raise ShiftError(f"{message(value, key)}; write decimals with a point")
         return
     pairs = list(pairwise(node.value))
-    # With no space after any comma, the list is just written tightly.
+    # If no comma is followed by a space, the list is only written compactly and needs no warning.
     if any(second.start_mark.index > first.end_mark.index + 1 for first, second in pairs):
         for pair in (pair for pair in pairs if may_be_one_number(*pair)):
             yield f"{message(*pair)}. Write decimals with a point, or put a space after the comma."

@@ -1,4 +1,7 @@
-"""The JSON Schema of our shift file, from the same classes that check it. It knows the clean spelling alone."""
+"""The JSON Schema of a shift file, built from the classes that check the file.
+
+The schema accepts only the standard spelling of keys and values.
+"""
 
 from typing import Any
 
@@ -8,10 +11,10 @@ from simshift.spec.schedule import Schedule
 from simshift.spec.validation import Declaration
 from simshift.spec.vocabulary import VOCABULARY
 
-# Pydantic leaves bounds under its own names where a validator stands in front of them.
+# For a field with a validator before its bounds, pydantic writes its own names instead of those of JSON Schema.
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _ONE_OR_MORE = {"type": ["string", "integer", "array"]}
-# What the classes check by hand. Any other word is allowed too, since other simulators have names of their own.
+# The keys that the classes check in code. `param` allows any string, because other simulators have their own names.
 _KEYS: dict[str, Any] = {
     "param": {
         "anyOf": [
@@ -35,7 +38,7 @@ def shift_file_schema() -> dict[str, Any]:
     ]
     for target, modes in PARAMS.items():
         for mode, kind in modes.items():
-            # Classes of signals and of the simulator share some names.
+            # The name includes the module, because `params` and `signal_params` have classes with the same names.
             name = f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}"
             definitions[name] = keys = _keys_of(kind, definitions)
             needed = {"required": ["params"]} if "required" in keys else {}

@@ -1,4 +1,7 @@
-"""Sweeps and products: conditions that nobody has to type out. A knob is the one number of a shift that they vary."""
+"""Sweeps and products of sweeps, which generate the conditions of a grid.
+
+A swept value is the one number of a shift that a sweep varies.
+"""
 
 import math
 import re
@@ -26,7 +29,7 @@ _FORMS = "gravity=0.6:1.4:9, 'body_mass_inertia[torso]=0.5,1,2' or observation.g
 
 @dataclass(frozen=True)
 class SweptValue:
-    """A shift of which the number under `key` is left open, between `low` and `high`."""
+    """A shift in which the number under `key` varies between `low` and `high`."""
 
     name: str
     target: str
@@ -38,23 +41,23 @@ class SweptValue:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it counts something, such as steps."""
+        """Whether the value must be an integer, such as a number of steps."""
         return PARAMS[self.target][self.mode].model_fields[self.key].annotation is int
 
     @property
     def unit(self) -> str:
-        """What its number means."""
+        """The key and, if the value has one, its physical unit."""
         parameter = VOCABULARY.get(self.params.get("param", ""))
         if self.key == "factor" or parameter is None or parameter.unit == "1":
             return self.key
         return f"{self.key}, {parameter.unit}"
 
     def rounded(self, value: float) -> float:
-        """Return the nearest value that it takes, short enough to print in full."""
+        """Round to an integer if `is_whole`, and otherwise to six significant digits, so the value prints in full."""
         return round(value) if self.is_whole else float(f"{value:.6g}")
 
     def at(self, value: float) -> ShiftSpec:
-        """Return the shift with its number."""
+        """Return the shift with `key` set to `value`."""
         return ShiftSpec(self.target, self.mode, {**self.params, self.key: value})
 
 
@@ -78,7 +81,7 @@ class Sweep(Declaration):
     def _has_values(self) -> Self:
         has_range = {"low", "high", "count"} & self.model_fields_set
         if (self.values is not None and has_range) or (self.values is None and None in (self.low, self.high)):
-            raise ValueError("give either 'values', or 'low' and 'high' with perhaps a 'count'")
+            raise ValueError("give either 'values', or 'low' and 'high' with an optional 'count'")
         if self.low is not None and self.high is not None and self.low >= self.high:
             raise ValueError(f"the range is empty: low ({self.low:g}) is not below high ({self.high:g})")
         return self
@@ -93,7 +96,7 @@ class Sweep(Declaration):
 
     @property
     def swept(self) -> SweptValue:
-        """What it varies, checked as far as possible without a simulator."""
+        """The swept value, checked as far as possible without a simulator."""
         spec = ShiftSpec(self.target, self.mode)
         keys = PARAMS[spec.target].get(spec.mode)
         if keys is None:
@@ -118,7 +121,7 @@ class Sweep(Declaration):
 
     @property
     def points(self) -> list[float]:
-        """The values that it takes."""
+        """The values at which the sweep makes conditions."""
         swept = self.swept
         if self.values is not None:
             return list(dict.fromkeys(self.values))
@@ -151,7 +154,7 @@ def _fields_of(text: str) -> dict[str, Any]:
 
 
 def expand(entries: Sequence[Any]) -> list[dict[str, Any]]:
-    """Return the conditions that the entries under `sweeps` stand for, as a grid would list them."""
+    """Return the conditions for the entries under `sweeps`, in the form of a grid's entries."""
     conditions: list[dict[str, Any]] = []
     for position, entry in enumerate(entries):
         with located(f"sweep {position + 1}", "sweeps", position):
@@ -169,12 +172,12 @@ def _factors(entry: Any) -> list[Any]:
     if "product" not in fields:
         return [entry]
     if len(fields) > 1 or not isinstance(fields["product"], list | tuple) or len(fields["product"]) < 2:
-        raise ShiftError("'product' stands alone, and lists at least two sweeps")
+        raise ShiftError("'product' must be the only key of its entry, and must list at least two sweeps")
     return list(fields["product"])
 
 
 def condition_at(swept_values: Sequence[SweptValue], values: Sequence[float]) -> dict[str, Any]:
-    """Return the condition in which each knob has its value."""
+    """Return the condition that sets each swept value to the matching item of `values`."""
     point = {swept.name: value for swept, value in zip(swept_values, values, strict=True)}
     condition = {
         "name": ",".join(f"{name}_{value:.10g}" for name, value in point.items()),

@@ -1,4 +1,4 @@
-"""IsaacGymEnvs' task files, or their bare `randomization_params`."""
+"""Reads IsaacGymEnvs' task files, and files that have only their `randomization_params` block."""
 
 from simshift.formats.isaacgym.hydra import merged
 from simshift.formats.isaacgym.rules import Noise, Rule

@@ -1,4 +1,4 @@
-"""The one part of Hydra that these files need: `defaults`, by which a file builds on its siblings."""
+"""Hydra's `defaults` list, with which a file includes other files. Task files need no other part of Hydra."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ class _Layer(NamedTuple):
 
 
 class _Merged(Document):
-    """Several files as one. A key's place is in the last file that has it."""
+    """Several files merged into one. Messages locate a key in the last file that has it."""
 
     def __init__(self, path: str, layers: Sequence[_Layer]) -> None:
         super().__init__({}, path)
@@ -42,7 +42,7 @@ class _Merged(Document):
 
 
 def merged(document: Document) -> Document:
-    """Return a task file with all that its `defaults` bring in."""
+    """Return a task file merged with the files that its `defaults` list."""
     if not isinstance(document.data, dict) or "defaults" not in document.data:
         return document
     return _Merged(document.path, _layers(document, (), ()))
@@ -77,7 +77,7 @@ def _layers(document: Document, under: tuple[str, ...], above: tuple[Path, ...])
             with document.at("defaults", position, named=False):
                 raise ShiftError(f"defaults: there is no file {str(file)!r}; copy it there")
         else:
-            # What it holds would go under another key than 'task'.
+            # The missing file's content would not go under 'task', so a warning is enough.
             document.warn(
                 f"there is no file {'/'.join((*group, file.name))!r}, so it is not read", "defaults", position
             )
@@ -101,9 +101,9 @@ def _overlaid(below: Any, above: Any) -> Any:
 
 
 def _depth(data: Any, keys: Sequence[object]) -> int:
-    """Return how many of `keys` lead into `data`."""
+    """Return how many keys at the start of the path `keys` exist in `data`."""
     for depth, key in enumerate(keys):
-        matches = [value for own, value in data.items() if _same(own, key)] if isinstance(data, dict) else []
+        matches = [value for name, value in data.items() if _same(name, key)] if isinstance(data, dict) else []
         if not matches:
             return depth
         data = matches[0]

@@ -1,11 +1,11 @@
-"""Which of our parameters each of their properties is."""
+"""The simshift parameter for each property of IsaacGymEnvs."""
 
 from typing import Any
 
 from simshift.formats.isaacgym.rules import Rule
 from simshift.spec.vocabulary import VOCABULARY
 
-# In lower case, as keys are compared.
+# The keys are in lower case, because a file's keys are compared in lower case.
 GROUPS = {
     "rigid_body_properties": {"mass": "body_mass_inertia", "invmass": "body_inverse_mass"},
     "rigid_shape_properties": {
@@ -50,13 +50,16 @@ COLOUR = {
 
 
 def index_for(param: str, bodies: list[str]) -> list[str]:
-    """Return the index of a parameter's entities on some bodies. No actor has the ground or a free base's dofs."""
+    """Return the index of a parameter's entities on some bodies.
+
+    The index excludes the ground and the dofs of a free base, because they belong to no actor.
+    """
     kind = VOCABULARY[param].kind
     return [*bodies, *["!body:world"] * (kind in ("body", "geom")), *["!is:free"] * (kind == "dof")]
 
 
 def needs_saturation(param: str, rule: Rule) -> bool:
-    """Whether a bounded range may leave the physical values on some models, at an edge that is itself harmless.
+    """Whether to clip draws, because on some models a bounded range may cross a physical limit that is safe to reach.
 
     A Gaussian is truncated instead, and a range that reaches a mass or size of 0 is an error.
     """

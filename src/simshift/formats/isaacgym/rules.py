@@ -1,4 +1,4 @@
-"""One rule of a file, checked, and the keys of ours that say the same."""
+"""Checks one rule of a file, and translates it into simshift's keys."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -36,7 +36,7 @@ class _Common(Declaration):
         return fields
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_valid(self) -> Self:
         self._check_range(self.range, "range")
         if self.schedule and self.schedule_steps is None:
             raise ValueError("'schedule' needs 'schedule_steps'")
@@ -55,7 +55,7 @@ class _Common(Declaration):
 
     @property
     def mode(self) -> str:
-        """Our name of the distribution."""
+        """The simshift mode for the rule's distribution."""
         return _MODES[self.distribution]
 
     def _named(self, pair: list[float]) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class _Common(Declaration):
         return {"operation": _OPERATIONS[self.operation], **self._named(self.range), **scheduled}
 
     def our_schedule(self, frames_per_step: int = 1) -> dict[str, Any] | None:
-        """Return the schedule in our keys. Theirs counts the simulator's frames, and ours control steps."""
+        """Return the schedule in simshift's keys. IsaacGymEnvs counts simulator frames, and simshift control steps."""
         if self.schedule is None or self.schedule_steps is None:
             return None
         kind = "linear" if self.schedule == "linear" else "step"
@@ -80,7 +80,7 @@ class Rule(_Common):
     setup_only: bool = False
 
     def our_params(self, resample: str | int = "episode") -> dict[str, Any]:
-        """Return the keys of our drawn mode, without the address."""
+        """Return the `params` of the drawn mode, without the keys that select the parameter and its entities."""
         buckets = {"buckets": self.num_buckets, "rounding": "down"} if self.num_buckets else {}
         return {**self._keys(), **buckets, "resample": "once" if self.setup_only else resample}
 
@@ -93,15 +93,15 @@ class Noise(_Common):
     apply_white_noise: Annotated[Number, Field(ge=0, le=1)] | None = None
 
     @model_validator(mode="after")
-    def _correlated_is_whole(self) -> Self:
+    def _correlated_is_valid(self) -> Self:
         if self.range_correlated:
             self._check_range(self.range_correlated, "range_correlated")
         return self
 
     def our_params(self, resample: str | int = "episode", probability: float = 1.0) -> dict[str, Any]:
-        """Return the keys of our mode. `probability` stands in for a missing `apply_white_noise`."""
+        """Return the mode's `params`. `probability` is used if the rule has no `apply_white_noise`."""
         params = self._keys()
-        # [0, 0] is how the originals say that there is no such part.
+        # IsaacGymEnvs' own files write [0, 0] to mean that there is no correlated noise.
         if self.range_correlated and any(self.range_correlated):
             params["correlated"] = {**self._named(self.range_correlated), "resample": resample}
         probability = probability if self.apply_white_noise is None else self.apply_white_noise

@@ -1,4 +1,4 @@
-"""Walks a file's `randomization_params`, and spells each rule as a shift named after its path."""
+"""Reads a file's `randomization_params`. Each rule becomes a shift that is named after the rule's path."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,13 +22,13 @@ _BLOCK = "randomization_params"
 _SECTIONS = ("frequency", "observations", "actions", "sim_params", "actor_params")
 _TASK_KEYS = ("randomize", _BLOCK, "adr")
 # A mapping with one of these keys holds rules, whatever its own key is.
-_TELLING = {_BLOCK, "actor_params", "sim_params"}
-# The chance of white noise in the tasks that name their observations.
+_RULE_BLOCK_KEYS = {_BLOCK, "actor_params", "sim_params"}
+# The default probability of white noise, in files that have a separate rule for each named observation.
 _NAMED_FORM_CHANCE = 0.5
 
 
 class _Plain(Declaration):
-    """The values that are no rules."""
+    """The values in a file that are not rules."""
 
     randomize: bool = True
     use_adr: bool = False
@@ -38,11 +38,11 @@ class _Plain(Declaration):
 
 
 def parse(document: Document, actors: Actors | None = None, *, for_adr: bool = False) -> list[ShiftSpec]:
-    """Return the shifts that a file stands for. With `for_adr`, the caller reads its `adr` block."""
+    """Return the shifts of a file. `for_adr` means that the caller reads the file's `adr` block."""
     document = merged(document)
     shifts = list(_Reader(document, actors, for_adr).shifts())
     if not shifts:
-        document.warn(f"no rule stands under 'task.{_BLOCK}', so this IsaacGymEnvs file declares no shifts")
+        document.warn(f"there is no rule under 'task.{_BLOCK}', so this IsaacGymEnvs file declares no shifts")
     return shifts
 
 
@@ -51,13 +51,13 @@ def _folded(key: Any) -> str:
 
 
 class _Reader:
-    """Each method takes the path of keys, from the file's top, to what it reads."""
+    """Reads one file. The methods' argument `keys` is the path from the top of the file to the value to read."""
 
     def __init__(self, document: Document, actors: Actors | None, for_adr: bool) -> None:
         self._document, self._for_adr = document, for_adr
         self._actors = _checked_actors(actors)
         self._used: set[str] = set()
-        # Where the task file starts.
+        # The path to the top of the task file within the document.
         self._top: Keys = ()
         self._frames_per_step = self._frequency = 1
 
@@ -69,7 +69,7 @@ class _Reader:
         for section in self._keys(block, known) if block is not None else ():
             keys = (*(block or ()), section)
             if section in SIM_PARAMS:
-                self._document.warn("this stands beside 'sim_params', so it is not applied; indent it", *keys)
+                self._document.warn("this is beside 'sim_params', so it is not applied; indent it", *keys)
             elif section == "sim_params":
                 for name in self._keys(keys, SIM_PARAMS):
                     yield from self._rule((*keys, name), f"sim_params.{name}", SIM_PARAMS[name], self._global_resample)
@@ -85,7 +85,7 @@ class _Reader:
         top = self._keys(())
         if "task" not in top and not top.keys() & {"randomize", _BLOCK} and top.keys() & set(_SECTIONS):
             return ()
-        # Hydra's record of a whole run has the task file under a further 'task'.
+        # In the configuration that Hydra saves for a run, the task file is nested under another key 'task'.
         task: Keys = ()
         while "task" in self._keys(task) and isinstance(self._value((*task, "task")), dict | None):
             task = (*task, "task")
@@ -111,13 +111,13 @@ class _Reader:
         """Raise `ShiftError` if a file without the block has it under a misspelt key, or at the wrong depth."""
         for keys in dict.fromkeys([task, self._top]):
             for key, value in self._keys(keys).items():
-                inner = {_folded(own) for own in value} if isinstance(value, dict) else set()
+                inner = {_folded(name) for name in value} if isinstance(value, dict) else set()
                 if not inner or (keys != task and key == "task"):
                     continue
                 with self._document.at(*keys, key):
                     if key in (_BLOCK, *_SECTIONS):
                         raise ShiftError(f"this stands outside 'task.{_BLOCK}', where the rules belong; indent it")
-                    if get_close_matches(str(key), [_BLOCK, *_SECTIONS], cutoff=0.75) or inner & _TELLING:
+                    if get_close_matches(str(key), [_BLOCK, *_SECTIONS], cutoff=0.75) or inner & _RULE_BLOCK_KEYS:
                         raise ShiftError(unknown("key", key, ["task", *_TASK_KEYS, *_SECTIONS]))
 
     def _read_frames_per_step(self) -> int:
@@ -133,7 +133,7 @@ class _Reader:
 
     @property
     def _global_resample(self) -> str | int:
-        """For all but the actors, `frequency` counts frames."""
+        """The `resample` of rules that belong to no actor. For these rules, `frequency` counts simulator frames."""
         steps = math.ceil(self._frequency / self._frames_per_step)
         return steps if steps > 1 else "episode"
 
@@ -167,7 +167,7 @@ class _Reader:
     def _actor(self, keys: Keys, roots: list[str]) -> Iterator[ShiftSpec]:
         actor, resample = keys[-1], self._actor_resample
         trees = [f"tree:{root}" for root in roots] or ["all"]
-        # A new size gives new masses, so it comes before the rules for those.
+        # Scaling changes the masses, so the rule for 'scale' must come before the rules for masses.
         for group in sorted(self._keys(keys, ("color", "scale", *GROUPS)), key=lambda group: group != "scale"):
             path, name = (*keys, group), f"{actor}.{group}"
             if group == "scale":
@@ -184,28 +184,33 @@ class _Reader:
     def _property(self, keys: Keys, param: str, trees: list[str]) -> Iterator[ShiftSpec]:
         actor, name = keys[-3], dotted(keys[-3:]).replace(".invmass", ".invMass")
         ranges = self._keys(keys).get("range")
-        # A range for each group of bodies, which the task's code defines.
+        # The rule may have a range for each group of bodies. The task's code defines the groups.
         for group in ranges if isinstance(ranges, dict) and ranges else [None]:
             self._used.add(f"{actor}.{group}" if group else str(actor))
             bodies = [f"body:{body}" for body in self._actors.get(f"{actor}.{group}", [group])] if group else trees
             address = {"param": param, "index": index_for(param, bodies), "per_entity": True}
-            own = {"range": ranges[group]} if group and ranges else {}
-            yield from self._rule(keys, f"{name}.{group}" if group else name, address, self._actor_resample, own)
+            overrides = {"range": ranges[group]} if group and ranges else {}
+            yield from self._rule(keys, f"{name}.{group}" if group else name, address, self._actor_resample, overrides)
 
     def _rule(
-        self, keys: Keys, name: str, address: dict[str, Any], resample: str | int, own: dict[str, Any] | None = None
+        self,
+        keys: Keys,
+        name: str,
+        address: dict[str, Any],
+        resample: str | int,
+        overrides: dict[str, Any] | None = None,
     ) -> Iterator[ShiftSpec]:
-        if rule := self._parsed(Rule, keys, own):
+        if rule := self._parsed(Rule, keys, overrides):
             saturation = {"saturate": True} if needs_saturation(address["param"], rule) else {}
             yield self._shift(keys, "dynamics", rule, {**address, **rule.our_params(resample), **saturation}, name)
 
-    def _parsed(self, kind: Any, keys: Keys, own: dict[str, Any] | None = None) -> Any:
+    def _parsed(self, kind: Any, keys: Keys, overrides: dict[str, Any] | None = None) -> Any:
         """Return a checked rule, or `None` for an empty one."""
         if self._value(keys) is None:
             self._document.warn("this is empty, so it declares nothing", *keys)
             return None
         with self._document.at(*keys, named=False):
-            rule = kind.parse(self._keys(keys) | (own or {}), dotted(keys))
+            rule = kind.parse(self._keys(keys) | (overrides or {}), dotted(keys))
         if rule.schedule_steps is not None and not rule.schedule:
             self._document.warn("this does nothing without 'schedule'", *keys, "schedule_steps")
         return rule
@@ -221,12 +226,12 @@ class _Reader:
             if not isinstance(value, dict):
                 return None
             value = (
-                value[key] if key in value else {_folded(own): item for own, item in value.items()}.get(_folded(key))
+                value[key] if key in value else {_folded(name): item for name, item in value.items()}.get(_folded(key))
             )
         return value
 
     def _keys(self, keys: Keys, known: Collection[str] | None = None) -> dict[str, Any]:
-        """Return a mapping with its keys in lower case. An empty or absent one has none."""
+        """Return the mapping at `keys`, with its keys in lower case. An empty or absent value gives `{}`."""
         value = self._value(keys)
         with self._document.at(*keys):
             found = {} if value is None else fold_keys(value, "this")
@@ -237,7 +242,7 @@ class _Reader:
         return found
 
     def _plain(self, keys: Keys | None, key: str) -> Any:
-        given = {} if keys is None else {own: value for own, value in self._keys(keys).items() if own == key}
+        given = {} if keys is None else {name: value for name, value in self._keys(keys).items() if name == key}
         with self._document.at(*keys or (), named=False):
             return getattr(_Plain.parse(given, dotted(keys or ()) or "the file"), key)
 

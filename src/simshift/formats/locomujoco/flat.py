@@ -12,7 +12,7 @@ from simshift.formats.locomujoco.values import bounds, entries, number
 from simshift.spec.errors import NoEffectWarning, ShiftError
 from simshift.spec.shift import ShiftSpec
 
-# Yields the fields of each shift that a value stands for, with the path of its key.
+# For each shift that a file's value declares, the shift's fields and the path of its key.
 _Shifts = Iterator[tuple[dict[str, Any], tuple[str, ...]]]
 _Reader = Callable[[Document, str, Any], _Shifts]
 _JOINTS = ["all", "!is:free"]
@@ -74,7 +74,8 @@ def _friction(name: str, component: str) -> tuple[str, str, _Reader]:
     return _ranged(f"geom_friction_{name}", _absolute("geom_friction", "all", component=component, stream="friction"))
 
 
-# Each switch, the key of its value, and what reads that. The base's mass is added after the links' factors.
+# A row has a switch, the key of its value, and the function that reads the value.
+# The order matters: mass is added to the base after the links' masses are scaled.
 _SWITCHES: list[tuple[str, str, _Reader]] = [
     _ranged("gravity", _gravity),
     _friction("tangential", "slide"),

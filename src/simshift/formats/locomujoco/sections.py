@@ -11,12 +11,12 @@ from simshift.spec.shift import ShiftSpec
 from simshift.spec.vocabulary import FRICTION
 
 SIGMA, RANGE, DELTA = TAGS = ("sigma", "uniform_range", "uniform_range_delta")
-# What a range of masses or densities starts from, if the file has it start from 0.
+# The lower end of a range of masses or densities, if the file gives 0.
 _LEAST_MASS = 1e-9
 
 
 class Property(NamedTuple):
-    """A file's property: our parameter, the tags that it takes, and whether it must stay above 0."""
+    """A property in a file: its simshift parameter, its allowed distribution tags, and whether it must be above 0."""
 
     param: str
     tags: tuple[str, ...] = TAGS
@@ -24,7 +24,7 @@ class Property(NamedTuple):
 
 
 _MOMENTS = Property("body_inertia_xyz", (DELTA,), positive=True)
-# In the order of their shifts: as in MJCF, a geom's mass overrules its density.
+# Shifts are made in this order. So a geom's mass overrides its density, as in MJCF.
 PROPERTIES = {
     "Joints": {
         "damping": Property("dof_damping"),
@@ -55,7 +55,7 @@ def parse(document: Document) -> list[ShiftSpec]:
         for name, properties in named.items():
             shifts += element_shifts(document, section, properties, index_of(section, name), section, name)
     if excluded and not defaults.get("Joints"):
-        message = "this only shields joints from 'Default.Joints', and there is no such block."
+        message = "this only excludes joints from 'Default.Joints', and there is no such block."
         document.warn(message, "Default", "exclude", kind=NoEffectWarning)
     elif sections and not shifts:
         document.warn("no section lists a property, so this LocoMuJoCo file declares no shifts", kind=NoEffectWarning)
@@ -69,14 +69,14 @@ def index_of(section: str, name: str) -> Any:
     return [exactly(name), "!is:inferred"] if section == "Inertial" else exactly(name)
 
 
-def _default_index(section: str, spared: list[str]) -> list[str]:
+def _default_index(section: str, excluded: list[str]) -> list[str]:
     never = {"Joints": "!is:free", "Inertial": "!is:inferred", "Geoms": "!body:world"}[section]
     prefix = "!body:" if section == "Geoms" else "!"
-    return list(dict.fromkeys(["all", never, *(prefix + exactly(name) for name in spared)]))
+    return list(dict.fromkeys(["all", never, *(prefix + exactly(name) for name in excluded)]))
 
 
 def exactly(name: str) -> str:
-    """Spell a name so that an index cannot take it for a pattern, a position or a keyword."""
+    """Escape a name, so that an index does not read it as a pattern, a position or a keyword."""
     escaped = glob.escape(name)
     is_special = name.isdecimal() or name.lower() == "all" or name.startswith(("body:", "tree:", "is:"))
     return f"[{escaped[0]}]{escaped[1:]}" if is_special else escaped
@@ -103,7 +103,7 @@ def element_shifts(document: Document, section: str, properties: Any, index: Any
             label = dotted((*keys, name, part) if part else (*keys, name))
             fields = {"target": "dynamics", "mode": mode, "params": params, "name": label}
             shifts.append(document.shift(fields, *keys, name))
-    # Files are full of "sigma: 0". One such shift is enough to have the block's names looked up in the model.
+    # Files often have "sigma: 0". Such shifts are dropped, but one shift must remain so the block's names are checked.
     return [shift for shift in shifts if not _is_null(shift.params)] or shifts[:1]
 
 
@@ -134,7 +134,7 @@ def _friction_parts(amount: Any) -> dict[str | None, Any]:
 def _draw(tag: str, amount: Any, meaning: Property) -> tuple[str, dict[str, Any]]:
     """Return the mode, and the keys that give its distribution."""
     if tag == SIGMA:
-        # max(0, N(x0, sigma)), except that nothing may come to weigh 0.
+        # LocoMuJoCo draws max(0, N(x0, sigma)). Here, a property that must be above 0, such as a mass, never becomes 0.
         floor = {} if meaning.positive else {"saturate": True}
         return "gauss", {"operation": "add", "sigma": number(amount), **floor}
     if tag == DELTA:

@@ -1,4 +1,4 @@
-"""The mappings, numbers and ranges of which both versions' files are made."""
+"""Reads the mappings, numbers and ranges in the files of both versions."""
 
 import reprlib
 from collections.abc import Collection
@@ -14,7 +14,7 @@ class _Value(Declaration):
 
 
 def entries(document: Document, value: Any, what: str, valid: Collection[str], *keys: object) -> dict[str, Any]:
-    """Return a mapping whose keys are among `valid`, in whatever letter case. An empty entry has none."""
+    """Check that a mapping's keys are in `valid`, ignoring case, and return it. `None` gives an empty mapping."""
     with document.at(*keys):
         given = fold_keys({} if value is None else value, "this")
     spellings = {key.lower(): key for key in valid}
