@@ -1,4 +1,4 @@
-"""IsaacGymEnvs' `utils.dr_utils`, without needing Isaac Gym. As there, draws use NumPy's global generator."""
+"""IsaacGymEnvs' `utils.dr_utils`, without needing Isaac Gym. Like the original, it uses NumPy's global generator."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -37,13 +37,13 @@ _LIMITS = (("lower", "upper"), ("fixed_lower_limit", "fixed_upper_limit"))
 
 
 class MissingKeyError(ShiftError, KeyError):
-    """A rule lacks a key. Also a `KeyError`, as in IsaacGymEnvs."""
+    """A rule lacks a key. This is also a `KeyError`, as in IsaacGymEnvs."""
 
     __str__ = ShiftError.__str__
 
 
 class TooManyMaterialsError(ShiftError, AssertionError):
-    """PhysX could run out of materials. Also an `AssertionError`, as in IsaacGymEnvs."""
+    """PhysX could run out of materials. This is also an `AssertionError`, as in IsaacGymEnvs."""
 
 
 class _Rule(NamedTuple):
@@ -84,7 +84,7 @@ def _draw(
     extern: ArrayLike | None,
     valid: distributions.Interval = distributions.UNBOUNDED,
 ) -> Floats:
-    """Return draws that are not bucketed yet. A Gaussian's are truncated to `valid`."""
+    """Return draws that are not bucketed yet. Gaussian draws are truncated to `valid`."""
     strength = np.array(1.0) if rule.schedule is None else rule.schedule(step)
     if extern is not None:
         return rule.params.draw_rule().weaken(np.array(extern, dtype=np.float64), strength)
@@ -92,7 +92,7 @@ def _draw(
     low, high = ((end - neutral) / strength for end in valid) if strength else distributions.UNBOUNDED
     u = np.maximum(np.random.random_sample(shape), 2.0**-53)  # noqa: NPY002
     draws = replace(rule.params.draw_rule(), buckets=None, valid=(low, high)).draw(u, strength)
-    # Where all that is valid lies far out in a Gaussian's tail, the nearest valid draw stands in.
+    # If the valid range is far out in a Gaussian's tail, the draw is not finite. Use the nearest valid draw instead.
     return np.where(np.isfinite(draws), draws, np.where(np.isfinite(valid[0]), valid[0], valid[1]))
 
 
@@ -107,7 +107,7 @@ def generate_random_samples(
 
 
 def get_bucketed_val(new_prop_val: ArrayLike, attr_randomization_params: Mapping[str, Any]) -> Any:
-    """Round a draw, or each of an array, down to the rule's grid."""
+    """Round a draw, or an array of draws, down to the rule's buckets."""
     params = _rule(attr_randomization_params, "num_buckets").params
     snapped = params.draw_rule().snap(np.array(new_prop_val, dtype=np.float64))
     return snapped if snapped.ndim else float(snapped)
@@ -122,12 +122,12 @@ def apply_random_samples(
     extern_sample: ArrayLike | None = None,
     bucketing_randomization_params: Mapping[str, Any] | None = None,
 ) -> None:
-    """Give `attr` of `prop` a new value, drawn around that of `og_prop`.
+    """Give `attr` of `prop` a new value, drawn around its nominal value in `og_prop`.
 
     Args:
         prop: Sim params, a structured array, or any object with that attribute.
-        og_prop: The nominal values: a dict, or for a structured array another one.
-        bucketing_randomization_params: The rule whose grid is used in place of this one's.
+        og_prop: The nominal values. This is a structured array if `prop` is one, and a dict otherwise.
+        bucketing_randomization_params: A rule whose buckets are used instead of those of `attr_randomization_params`.
     """
     rule = _rule(attr_randomization_params)
     grid = rule if bucketing_randomization_params is None else _rule(bucketing_randomization_params)
@@ -140,12 +140,14 @@ def apply_random_samples(
             raise ShiftError(unknown("property", attr, fields))
         prop[attr] = shifted(og_prop[attr], _domain(attr, {field: prop[field] for field in fields}))
     elif attr == "gravity":
-        nominal = _kept_apart(og_prop, "gravity", prop.gravity, XYZ)
+        nominal = _unshared_nominal(og_prop, "gravity", prop.gravity, XYZ)
         prop.gravity.x, prop.gravity.y, prop.gravity.z = shifted([getattr(nominal, axis) for axis in XYZ]).tolist()
     elif hasattr(prop, "physx") or type(prop).__name__ == "SimParams":
         if attr not in SIM_PARAMS:
             raise ShiftError(unknown("sim param", attr, SIM_PARAMS))
-        nominal = og_prop[attr] if attr in og_prop else _kept_apart(og_prop, "physx", prop.physx, [attr]).rest_offset
+        nominal = (
+            og_prop[attr] if attr in og_prop else _unshared_nominal(og_prop, "physx", prop.physx, [attr]).rest_offset
+        )
         prop.physx.rest_offset = shifted(nominal).tolist()
     elif attr not in og_prop:
         raise MissingKeyError(unknown("property", attr, og_prop))
@@ -154,8 +156,8 @@ def apply_random_samples(
         setattr(prop, attr, shifted(og_prop[attr], _domain(attr, partners)).tolist())
 
 
-def _kept_apart(og_prop: Any, key: str, live: Any, names: Sequence[str]) -> Any:
-    """Return a nominal object. If it is the very one that we are about to edit, a copy takes its place."""
+def _unshared_nominal(og_prop: Any, key: str, live: Any, names: Sequence[str]) -> Any:
+    """Return `og_prop[key]`. If that is the same object as `live`, which will be edited, replace it by a copy first."""
     if og_prop[key] is live:
         og_prop[key] = SimpleNamespace(**{name: getattr(live, name) for name in names})
     return og_prop[key]
@@ -173,7 +175,7 @@ def _domain(attr: str, others: Mapping[str, Any]) -> Domain:
 def _shifted(
     nominal: Floats, attr: str, domain: Domain, rule: _Rule, grid: _Rule, step: int, extern: ArrayLike | None
 ) -> Floats:
-    # A nominal value is always valid, such as the mass of 0 of a body that only marks a place.
+    # A nominal value always counts as valid. For example, a body that only marks a position may have a mass of 0.
     is_limit = any(attr in pair for pair in _LIMITS)
     low, high = (
         (domain.low, domain.high) if is_limit else (np.minimum(domain.low, nominal), np.maximum(domain.high, nominal))
@@ -196,12 +198,12 @@ def _shifted(
 
 
 def get_attr_val_from_sample(sample: ArrayLike | None, offset: int, prop: Any, attr: str) -> tuple[Any, int]:
-    """Return the part of a generator's flat vector that `attr` takes from `offset` on, and the next offset."""
+    """Return the values for `attr` from a generator's flat vector, starting at `offset`, and the next offset."""
     if sample is None:
         return None, 0
     flat, count = np.array(sample, dtype=np.float64).ravel(), prop[attr].size if isinstance(prop, np.ndarray) else 1
     if offset + count > len(flat):
-        raise ShiftError(f"the external sample has {len(flat)} values, but {attr!r} needs those up to {offset + count}")
+        raise ShiftError(f"the external sample has {len(flat)} values, but {attr!r} needs at least {offset + count}")
     return flat[offset : offset + count] if isinstance(prop, np.ndarray) else float(flat[offset]), offset + count
 
 
@@ -242,5 +244,5 @@ def get_property_setter_map(gym: Any) -> dict[str, Callable[..., Any]]:
 
 
 def get_default_setter_args(gym: Any) -> dict[str, list[bool]]:
-    """Return each setter's further arguments: that for bodies is told to recompute their inertia."""
+    """Return each setter's extra arguments. The setter for bodies gets `True`, which makes it recompute inertia."""
     return {group: [True] if group == "rigid_body_properties" else [] for group in (*GROUPS, "sim_params")}

@@ -74,21 +74,21 @@ def make_env(
 
     Args:
         task: A task card, its path, or a registered task's name.
-        env_kwargs: Take the place of the card's. The card's own `max_episode_steps` wins over them.
+        env_kwargs: These override the card's `env_kwargs`. The card's own `max_episode_steps` has priority over them.
         resample: Sets these attributes of the unwrapped task to uniform draws before each reset. Unlike a
-            shift, this does not renew what the task derives from them. The attributes that only RobustRLlib's
-            own CarRacing and LunarLander have, such as `friction_scale`, work too.
+            shift, this does not update values that the task derives from the attributes. Attributes that only
+            RobustRLlib's CarRacing and LunarLander have, such as `friction_scale`, work too.
     """
     card = load_card(task)
     if not resample:
         return make_from_card(card, shifts, seed, env_kwargs)
-    stand_ins = attribute_shifts(card.env_id, _checked_ranges(resample))
+    replacement_shifts = attribute_shifts(card.env_id, _checked_ranges(resample))
     declared = check_shifts(load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts)
-    names = [str(spec.name) for spec in stand_ins]
-    # A resampled attribute replaces the constructor argument of its name.
+    names = [str(spec.name) for spec in replacement_shifts]
+    # A resampled attribute replaces the constructor argument with the same name.
     arguments = {key: value for key, value in card.arguments(env_kwargs).items() if key not in names}
     card = card.model_copy(update={"env_kwargs": arguments})
-    env = make_from_card(card, [*stand_ins, *(shift.spec for shift in declared)], seed, None)
+    env = make_from_card(card, [*replacement_shifts, *(shift.spec for shift in declared)], seed, None)
     return ResampleAttributes(env, resample, seed, names)
 
 
@@ -109,7 +109,7 @@ class ResampleAttributes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructo
     """Sets attributes of the task before each reset, from a generator that is seeded once.
 
     Args:
-        pinned: The attributes that a shift of the same name stands in for. Each draw is pinned to that shift.
+        pinned: The attributes that are implemented by a shift of the same name. That shift is pinned to each draw.
     """
 
     _pinned: Collection[str] = ()

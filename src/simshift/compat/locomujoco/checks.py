@@ -14,7 +14,7 @@ from simshift.spec.validation import plain
 
 
 class FailedCheckError(ShiftError, AssertionError):
-    """A configuration is invalid. Also an `AssertionError`, which is what LocoMuJoCo programs catch."""
+    """A configuration is invalid. This is also an `AssertionError`, because LocoMuJoCo programs catch that type."""
 
 
 @contextmanager
@@ -29,19 +29,19 @@ def failing_as_checks() -> Iterator[None]:
 def check_uniform_range_conf(
     h: Any, params: Mapping[str, Any], check_low_greater_zero: bool = True
 ) -> tuple[float, float]:
-    """Return the ends of `params["uniform_range"]`. The element `h` is only named in errors."""
+    """Return the ends of `params["uniform_range"]`. The element `h` is used only in error messages."""
     with failing_as_checks(), located(f"{_describe(h)}: {RANGE}"):
         return bounds(_entry(params, RANGE), signed=not check_low_greater_zero)
 
 
 def check_uniform_range_delta_conf(h: Any, params: Mapping[str, Any]) -> float:
-    """Return `params["uniform_range_delta"]`. The element `h` is only named in errors."""
+    """Return `params["uniform_range_delta"]`. The element `h` is used only in error messages."""
     with failing_as_checks(), located(f"{_describe(h)}: {DELTA}"):
         return number(_entry(params, DELTA))
 
 
 def check_lows_singular_values(lows: ArrayLike, delta: float, ih: Any, sing_val: ArrayLike) -> None:
-    """Raise unless all of `lows`, which are the moments `sing_val` less `delta`, are above 0."""
+    """Raise an error unless all `lows` are above 0. They are the moments of inertia `sing_val` minus `delta`."""
     if not np.all(np.greater(lows, 0)):
         raise FailedCheckError(
             f"{_describe(ih)}: a delta of {delta} takes the moments of inertia {plain(sing_val)} down to "

@@ -1,4 +1,4 @@
-"""The functions that write draws into a handle. The engine draws on a compiled copy of it."""
+"""Functions that write draws into a `dm_control.mjcf` handle. The engine draws on a compiled copy of the handle."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ from simshift.spec.validation import check_seed, plain
 
 
 class _Edit(NamedTuple):
-    """What stood in an attribute at first, and the draw that took its place."""
+    """The original value of an attribute, and the draw that replaced it."""
 
     original: Any
     drawn: Any
@@ -39,7 +39,7 @@ def apply_domain_randomization(
 ) -> Any:
     """Write one draw of a configuration file into a handle, and return the handle.
 
-    Each call starts from the values that the handle had before any draw, or that you have given it since.
+    Draws do not accumulate. Each call starts from the handle's original values, or from values that you have set since.
     """
     with failing_as_checks():
         check_element(xml_handle, "mujoco")
@@ -82,7 +82,7 @@ def _set_conf(conf: Mapping[str, Any], element: Any, tag: str, section: str, see
 
 
 def _redraw(handle: Any, shifts: list[ShiftSpec], seed: int | None) -> None:
-    """Write new draws into a handle. An error leaves it as it was."""
+    """Write new draws into a handle. After an error, the handle is unchanged."""
     with _without_draws(handle):
         compiled = Compiled(handle, shifts, as_written=True)
     executor = HostExecutor(as_backend(compiled.adapter), check_shifts(shifts, seed), check_seed(seed))
@@ -99,18 +99,18 @@ def _redraw(handle: Any, shifts: list[ShiftSpec], seed: int | None) -> None:
 
 @contextmanager
 def _without_draws(handle: Any) -> Iterator[None]:
-    """Take back the earlier draws for a while. What the user has written over one is the new nominal."""
-    taken = []
+    """Temporarily undo the earlier draws. If the user has overwritten a draw, the user's value is the new nominal."""
+    undone = []
     for element, edits in list(_EDITS.items()):
         if not element.is_removed and element.root.root_model is handle:
             _EDITS[element] = {name: edit for name, edit in edits.items() if _get(element, name) == edit.drawn}
-            taken += [(element, name, edit) for name, edit in _EDITS[element].items()]
-    for element, name, edit in taken:
+            undone += [(element, name, edit) for name, edit in _EDITS[element].items()]
+    for element, name, edit in undone:
         setattr(element, name, edit.original)
     try:
         yield
     finally:
-        for element, name, edit in taken:
+        for element, name, edit in undone:
             setattr(element, name, edit.drawn)
 
 
@@ -119,7 +119,7 @@ def _get(element: Any, name: str) -> Any:
 
 
 def _drawn(handle: Any, compiled: Compiled, selection: Selection) -> Iterator[tuple[Any, str, Any]]:
-    """Yield the element, the attribute and the value for each entity. `None` stands for the nominal value."""
+    """Yield the element, the attribute and the value for each entity. `None` means the nominal value."""
     model, adapter, param = compiled.model, compiled.adapter, selection.parameter.name
     kind = "joint" if selection.parameter.kind == "dof" else selection.parameter.kind
     elements = {element.full_identifier: element for element in handle.find_all(kind)}
@@ -134,7 +134,7 @@ def _drawn(handle: Any, compiled: Compiled, selection: Selection) -> Iterator[tu
             values = (
                 {"diaginertia": drawn} if element.fullinertia is None else {"fullinertia": _tensor(model, position)}
             )
-        # A mass, be it inherited, would overrule the density.
+        # A geom's mass overrides its density, even if the mass is inherited. So the mass is written too.
         elif param == "geom_density" and not (element.mass is None and np.isnan(compiled.spec.geom(name).mass)):
             values["mass"] = adapter.read("geom_mass", position)
         for attribute, value in values.items():

@@ -1,4 +1,4 @@
-"""Supplies randomized models: each handle is compiled once, and then redrawn in place and copied."""
+"""Supplies randomized models. Each handle is compiled once. For each draw, that model is changed and copied."""
 
 import copy
 import os
@@ -20,7 +20,7 @@ from simshift.spec.validation import check_seed, check_whole
 
 
 class _Supply:
-    """The models of one handle, made one after the other: in the caller's thread or in a single worker."""
+    """Makes the models of one handle in sequence, either in the caller's thread or in a single worker thread."""
 
     def __init__(self, handle: Any, shifts: list[ShiftSpec], seed: int | None, position: int) -> None:
         check_element(handle, "mujoco")
@@ -39,16 +39,16 @@ class _Supply:
         return copy.copy(self._model)
 
     def order(self, count: int) -> None:
-        """Have `count` models ready or on their way."""
+        """Make sure that `count` models are ready or being made."""
         if self._process != os.getpid():
-            # A forked process has no worker, and must not repeat its siblings' draws.
+            # A forked process has no worker thread, and must not repeat the draws of other processes.
             self._start(secrets.randbits(63))
         while len(self._ordered) < count:
             self._worker = self._worker or ThreadPoolExecutor(1, "simshift-locomujoco")
             self._ordered.append(self._worker.submit(self._make))
 
     def take(self, ahead: int) -> mujoco.MjModel:
-        """Return the next model, and leave `ahead` more on order."""
+        """Return the next model, and keep `ahead` more models ready or being made."""
         self.order(ahead and ahead + 1)
         return self._ordered.popleft().result() if self._ordered else self._make()
 
@@ -65,9 +65,9 @@ class DomainRandomizationHandler:
     Args:
         xml_handles: Results of `dm_control.mjcf.from_path`.
         domain_rand_conf_path: A file in any format that `load_shifts` reads, or `None`.
-        parallel: Whether a thread for each handle prepares models ahead. The draws are the same either way.
-        N_worker_per_xml: How many models each handle then keeps ready.
-        seed: Makes the draws repeatable. A forked copy of the handler goes on unseeded.
+        parallel: Whether a thread for each handle prepares models in advance. The draws are the same either way.
+        N_worker_per_xml: How many models are kept ready for each handle, if `parallel` is set.
+        seed: Makes the draws repeatable. A forked copy of the handler continues with a random seed.
 
     Raises:
         ShiftError: The file is invalid, or does not suit one of the handles.
@@ -123,7 +123,7 @@ def build_MjModel_from_xml_handle_job(
 ) -> None:
     """Serve the queue `rq`: put a new model on `sq` for each `"get"`, and return at `"kill"`.
 
-    An error is put on `sq` before it is raised, so that nobody waits there for ever.
+    An error is put on `sq` before it is raised, so that the reader of `sq` does not wait forever.
     """
     try:
         handler = DomainRandomizationHandler([xml_handle], path_domain_rand_conf, parallel=False, seed=seed)

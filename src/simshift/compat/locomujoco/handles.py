@@ -1,4 +1,4 @@
-"""From `dm_control.mjcf` handles and configuration paths to what the engine takes."""
+"""Turns `dm_control.mjcf` handles into models, and configuration files into shifts."""
 
 import os
 from typing import Any
@@ -18,7 +18,10 @@ _MOVE_CENTRES = ("geom_mass", "geom_density", "body_com", "body_pseudo_inertia")
 
 
 def read_shifts(path: FilePath | None, *, any_format: bool = False) -> list[ShiftSpec]:
-    """Return the shifts of a file in the sections of version 0, or in any format. No path or content means none."""
+    """Return the shifts of a file. `None` or an empty file gives no shifts.
+
+    The file must have the sections of LocoMuJoCo's version 0, unless `any_format` is set.
+    """
     if path is None:
         return []
     if not isinstance(path, str | os.PathLike):
@@ -32,7 +35,7 @@ def read_shifts(path: FilePath | None, *, any_format: bool = False) -> list[Shif
 
 
 def check_element(element: Any, tag: str) -> None:
-    """Raise `ShiftError` unless `element` is one of `dm_control.mjcf` with this tag."""
+    """Raise `ShiftError` unless `element` is a `dm_control.mjcf` element with this tag."""
     mjcf = import_extra("dm_control.mjcf", "locomujoco")
     if not isinstance(element, mjcf.Element) or element.tag != tag:
         wanted = "a handle from dm_control.mjcf.from_path" if tag == "mujoco" else f"a <{tag}> of dm_control.mjcf"
@@ -41,7 +44,7 @@ def check_element(element: Any, tag: str) -> None:
 
 
 class Compiled:
-    """A handle's model, fit for some shifts. With `as_written`, its masses are not scaled to a declared total."""
+    """A handle's model, compiled to support `shifts`. With `as_written`, MJCF's `settotalmass` is not applied."""
 
     def __init__(self, handle: Any, shifts: list[ShiftSpec], *, as_written: bool = False) -> None:
         moves_centres = any(getattr(shift.params, "param", None) in _MOVE_CENTRES for shift in check_shifts(shifts))
