@@ -1,4 +1,4 @@
-"""The `simshift` command: arguments in, tables and progress out."""
+"""The `simshift` command. It reads arguments, and prints tables and progress."""
 
 from simshift.cli.app import main
 

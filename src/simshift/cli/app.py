@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-# Each imports what it needs when it runs, so that `--help` is quick.
+# Each command imports what it needs when it runs, so that `--help` is quick.
 for command in (*declarations.COMMANDS, *studies.COMMANDS):
     app.command()(command)
 
@@ -42,11 +42,12 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run the command. Bad input prints its cause and exits with 2."""
+    """Run the command. For bad input, print the cause and exit with code 2."""
     # Names from users' files must not stop the command on a terminal that cannot show them.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Users' tasks, adapters and policies may lie here. It comes last, so that no file here hides an installed package.
+    # The working directory may hold users' tasks, adapters and policies.
+    # It comes last in the path, so that its files cannot hide an installed package.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     with warnings.catch_warnings():

@@ -17,8 +17,8 @@ Task = Annotated[str, Argument(help="A registered Gymnasium task, a task card, o
 Actors = Annotated[
     list[str] | None, Option("--actor", metavar="NAME=BODY", help="An IsaacGymEnvs actor's root body. Repeatable.")
 ]
-Skip = Annotated[bool, Option("--skip-unsupported", help="Let the simulator leave out what it cannot express.")]
-Threads = Annotated[int | None, Option(help="For the physics. Default: one for each core.")]
+Skip = Annotated[bool, Option("--skip-unsupported", help="Skip what the simulator does not support.")]
+Threads = Annotated[int | None, Option(help="The number of physics threads. Default: one for each core.")]
 
 
 def _actors(pairs: Sequence[str] | None) -> dict[str, list[str]]:
@@ -51,7 +51,7 @@ def sample(
     task: Task,
     file: Annotated[Path, Argument(help="A shift file, in any format that simshift reads.")],
     out: Annotated[Path, Option(help="The picture: a .png, .svg or .pdf file.")] = Path("simshift-sample.png"),
-    draws: Annotated[int, Option(help="The episodes to draw for.")] = 1000,
+    draws: Annotated[int, Option(help="The number of episodes to draw values for.")] = 1000,
     actor: Actors = None,
     skip_unsupported: Skip = False,
 ) -> None:
@@ -66,24 +66,28 @@ def sample(
 def check(
     task: Task,
     file: Annotated[Path, Argument(help="A shift file in any format that simshift reads, or a grid.")],
-    policy: Annotated[str | None, Option(help="As for evaluate. Default: random actions.")] = None,
-    episodes: Annotated[int, Option(help="The rollouts of each comparison.")] = 8,
-    steps: Annotated[int, Option(help="The most control steps in each.")] = 200,
-    seed: Annotated[int, Option(help="The first episode's.")] = 0,
-    strict: Annotated[bool, Option("--strict", help="Fail on partial findings too.")] = False,
+    policy: Annotated[
+        str | None, Option(help="A policy, given as for 'simshift evaluate'. Default: random actions.")
+    ] = None,
+    episodes: Annotated[int, Option(help="The number of rollouts in each comparison.")] = 8,
+    steps: Annotated[int, Option(help="The maximum number of control steps in a rollout.")] = 200,
+    seed: Annotated[int, Option(help="The seed of the first episode.")] = 0,
+    strict: Annotated[
+        bool, Option("--strict", help="Also fail if a shift's verdict is 'partial' or 'skipped'.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     actor: Actors = None,
     skip_unsupported: Skip = False,
     threads: Threads = None,
 ) -> None:
-    """Prove that every shift reaches the physics.
+    """Check that every shift changes the simulation.
 
-    Exits with 0 if every shift acts and is stable, with 1 if not, and with 2 for bad input.
+    The exit code is 0 if every shift has an effect and is stable, 1 if not, and 2 for bad input.
     """
     from simshift.cli.tables import print_findings
 
     options: dict[str, Any] = {"policy": policy, "episodes": episodes, "steps": steps, "seed": seed, "strict": strict}
-    # Some simulators greet on standard output.
+    # Some simulators print a banner to standard output.
     with redirect_stdout(sys.stderr):
         shifts = _shifts(file, actor, skip_unsupported)
         result = simshift.check(task, shifts, **options, num_threads=threads, progress=sys.stderr.isatty())
@@ -101,9 +105,9 @@ def convert(
     skip_unsupported: Skip = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the file at --out.")] = False,
 ) -> None:
-    """Write another project's file in our format.
+    """Write another project's file in simshift's format.
 
-    What is not carried over is listed on standard error.
+    Anything that is not converted is listed on standard error.
     """
     from simshift.formats import convert as conversion
 

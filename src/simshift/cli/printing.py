@@ -1,4 +1,4 @@
-"""Text and tables on the terminal. Names come from users' files, so nothing in them is markup or a control code."""
+"""Prints text and tables. Names come from users' files, so they are never treated as markup or control codes."""
 
 import shutil
 import sys
@@ -6,12 +6,12 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-# Text in a pipe or a file is not folded to fit a screen.
+# Text in a pipe or a file is not wrapped to fit a screen.
 _PIPE_WIDTH = 10_000
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
+    """Replace control characters and other unprintable characters by escape sequences."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
@@ -20,13 +20,13 @@ def _width() -> int:
 
 
 def print_text(text: str, first: str = "", rest: str = "") -> None:
-    """Print a paragraph, with these beginnings for its first line and for the others."""
+    """Print a paragraph. `first` is the prefix of its first line, and `rest` is the prefix of the other lines."""
     options: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
     print(textwrap.fill(printable(text), _width(), initial_indent=first, subsequent_indent=rest, **options))
 
 
 def print_table(columns: Sequence[str], rows: Sequence[Sequence[str] | None], left: int = 1) -> None:
-    """Print a table whose first `left` columns are text, and the others numbers. A row of `None` is a gap."""
+    """Print a table whose first `left` columns hold text. The others hold numbers. A `None` row is a gap."""
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -16,8 +16,8 @@ Policies = Annotated[
     list[str] | None,
     Option(
         "--policy",
-        help="A .zip of Stable-Baselines3, an .onnx or .npz file, module:attribute, or random. NAME=PATH names it; "
-        "several paths or a pattern under one name are one method's training runs. Repeatable. "
+        help="A .zip of Stable-Baselines3, an .onnx or .npz file, module:attribute, or random. NAME=PATH gives the "
+        "policy a name. Several paths or a pattern under one name count as training runs of one method. Repeatable. "
         "Default: the bundled hopper-nominal and hopper-randomized.",
     ),
 ]
@@ -26,14 +26,16 @@ Vary = Annotated[
     Option(
         "--vary",
         metavar="RANGE",
-        help="As gravity=0.5:2, or a shift file whose drawn shifts give the ranges. Repeatable. "
+        help="A range such as gravity=0.5:2, or a shift file whose drawn shifts give the ranges. Repeatable. "
         "Default: gravity, masses, friction and gears.",
     ),
 ]
-Seed = Annotated[int, Option(help="The first episode's.")]
-Out = Annotated[Path, Option(help="The folder for the results. A stopped run resumes in it.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Play everything again, and replace the folder's results.")]
-Ray = Annotated[str | None, Option(metavar="[ADDRESS]", help="Spread the work over a Ray cluster, or a new local one.")]
+Seed = Annotated[int, Option(help="The seed of the first episode.")]
+Out = Annotated[Path, Option(help="The folder for the results. A stopped run resumes from this folder.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Run all episodes again, and replace the folder's results.")]
+Ray = Annotated[
+    str | None, Option(metavar="[ADDRESS]", help="Run on the Ray cluster at ADDRESS, or on a new local cluster.")
+]
 
 
 def with_ray_address(arguments: Sequence[str]) -> list[str]:
@@ -63,19 +65,25 @@ def evaluate(
     grid: Annotated[Path | None, Option(help="A grid file. Default: the standard 25 conditions.")] = None,
     sweep: Annotated[
         list[str] | None,
-        Option(metavar="VALUES", help="As gravity=0.6:1.4:9 or 'body_mass_inertia[torso]=0.5,1,2'. Repeatable."),
+        Option(
+            metavar="VALUES",
+            help="A sweep such as gravity=0.6:1.4:9 or 'body_mass_inertia[torso]=0.5,1,2'. Repeatable.",
+        ),
     ] = None,
     product: Annotated[
-        list[str] | None, Option(metavar="VALUES", help="As --sweep, given twice or more: all their combinations.")
+        list[str] | None,
+        Option(metavar="VALUES", help="Like --sweep, but runs all combinations. Give it at least twice."),
     ] = None,
-    episodes: Annotated[int | None, Option(help="For each condition. Default: the grid's, or 20.")] = None,
-    seed: Annotated[int | None, Option(help="The first episode's. Default: the grid's, or 10000.")] = None,
+    episodes: Annotated[
+        int | None, Option(help="The number of episodes for each condition. Default: the grid's, or 20.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="The seed of the first episode. Default: the grid's, or 10000.")] = None,
     out: Out = Path("simshift-results"),
     overwrite: Overwrite = False,
     threads: Threads = None,
     ray: Ray = None,
 ) -> None:
-    """Score policies on a grid of shifts, and report."""
+    """Score policies on a grid of shifts, and write a report."""
     sweeps = [*(sweep or ()), *([{"product": product}] if product else ())]
     options = {"grid": grid, "sweeps": sweeps, "episodes": episodes, "seed": seed}
     _run(simshift.evaluate, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)
@@ -85,9 +93,9 @@ def limits(
     task: Task = "Hopper-v5",
     policy: Policies = None,
     vary: Vary = None,
-    share: Annotated[float, Option(help="Of the nominal return, which must be kept.")] = 0.8,
-    points: Annotated[int, Option(help="Of the scan, on each side of the nominal.")] = 8,
-    episodes: Annotated[int, Option(help="At each point.")] = 16,
+    share: Annotated[float, Option(help="The fraction of the nominal return that a policy must keep.")] = 0.8,
+    points: Annotated[int, Option(help="The number of scan points on each side of the nominal value.")] = 8,
+    episodes: Annotated[int, Option(help="The number of episodes at each point.")] = 16,
     seed: Seed = 10000,
     out: Out = Path("simshift-limits"),
     overwrite: Overwrite = False,
@@ -103,7 +111,9 @@ def sensitivity(
     task: Task = "Hopper-v5",
     policy: Policies = None,
     vary: Vary = None,
-    samples: Annotated[int, Option(help="A power of two. Each costs 3 episodes more than there are parameters.")] = 128,
+    samples: Annotated[
+        int, Option(help="The number of samples, a power of two. With N parameters, each takes N + 3 episodes.")
+    ] = 128,
     seed: Seed = 10000,
     out: Out = Path("simshift-sensitivity"),
     overwrite: Overwrite = False,
@@ -119,9 +129,11 @@ def worst_case(
     task: Task = "Hopper-v5",
     policy: Policies = None,
     vary: Vary = None,
-    budget: Annotated[int, Option(help="The combinations that CMA-ES and random search each try.")] = 120,
-    episodes: Annotated[int, Option(help="For each combination.")] = 3,
-    rescore: Annotated[int, Option(help="The fresh episodes on which each find is scored again.")] = 30,
+    budget: Annotated[int, Option(help="The number of combinations that CMA-ES and random search each try.")] = 120,
+    episodes: Annotated[int, Option(help="The number of episodes for each combination.")] = 3,
+    rescore: Annotated[
+        int, Option(help="The number of new episodes on which each search's result is scored again.")
+    ] = 30,
     seed: Seed = 10000,
     out: Out = Path("simshift-worst-case"),
     overwrite: Overwrite = False,
@@ -135,16 +147,18 @@ def worst_case(
 
 def replay(
     results: Annotated[Path, Argument(help="A study's folder.")] = Path("simshift-results"),
-    policy: Annotated[str | None, Option(help="Its name in the results. Default: the first.")] = None,
+    policy: Annotated[str | None, Option(help="The policy's name in the results. Default: the first policy.")] = None,
     condition: Annotated[
-        str | None, Option(help="As in episodes.csv. Default: the one with the worst episode.")
+        str | None, Option(help="A condition from episodes.csv. Default: the condition with the worst episode.")
     ] = None,
-    episode: Annotated[int | None, Option(help="As in episodes.csv. Default: the worst.")] = None,
-    video: Annotated[Path | None, Option(help="An .mp4 or .gif file, with the nominal task beside it.")] = None,
+    episode: Annotated[int | None, Option(help="An episode from episodes.csv. Default: the worst episode.")] = None,
+    video: Annotated[
+        Path | None, Option(help="An .mp4 or .gif file to write. It shows the episode beside the nominal task.")
+    ] = None,
     source: Annotated[str | None, Option(help="The policy's file or module:attribute, if it has moved.")] = None,
     threads: Threads = None,
 ) -> None:
-    """Play an episode of a study again, or film it."""
+    """Play an episode of a study again, or record a video of it."""
     found = simshift.replay(
         results, policy, condition, episode, video=video, source=source, num_threads=threads, progress=True
     )
@@ -159,10 +173,13 @@ def replay(
 
 def report(
     results: Annotated[list[Path], Argument(help="The folders of one or more studies.")],
-    out: Annotated[Path | None, Option(help="Default: one study's report.html, or simshift-report.html.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(help="The file to write. Default: the study's report.html, or simshift-report.html for several."),
+    ] = None,
     export: Annotated[Path | None, Option(help="A folder for the figures (PDF, SVG) and tables (LaTeX, CSV).")] = None,
 ) -> None:
-    """Rebuild a study's report, or compare several in one."""
+    """Rebuild a study's report, or compare several studies in one report."""
     print_text(f"Report: {simshift.report(results, out, export=export)}")
     if export is not None:
         print_text(f"Figures and tables: {export}")

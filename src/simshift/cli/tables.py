@@ -18,7 +18,7 @@ _MOST_ENTITIES = 8
 
 
 def print_study(results: Mapping[str, Any], out: Path) -> None:
-    """Print a study's main table, and then its conclusions, which so stay on the screen."""
+    """Print a study's main table and its conclusions. The conclusions come last, so they stay on the screen."""
     from simshift.analysis.report.command import describe
     from simshift.analysis.stored_files import EPISODES, REPORT, RESULTS
 
@@ -31,7 +31,10 @@ def print_study(results: Mapping[str, Any], out: Path) -> None:
         print(f"\n{table.caption}")
         print_table(table.columns, table.rows, left=1 if is_evaluation and table.name != "starts" else 2)
     print()
-    for text in (*section.conclusions, *(own for own in section.cautions if own not in results["warnings"])):
+    for text in (
+        *section.conclusions,
+        *(caution for caution in section.cautions if caution not in results["warnings"]),
+    ):
         print_text(text, "- ", "  ")
     print(printable(f"Report: {out / REPORT}").join(["\n", ""]))
     print(printable(f"Data: {out / RESULTS}, {out / EPISODES}"))
@@ -40,20 +43,24 @@ def print_study(results: Mapping[str, Any], out: Path) -> None:
 def print_findings(result: "CheckResult") -> None:
     """Print each shift's verdict, and below the table the causes and corrections."""
     findings = result.findings
-    names = [": ".join(filter(None, (own.condition, own.label))) for own in findings]
+    names = [": ".join(filter(None, (finding.condition, finding.label))) for finding in findings]
     rows = [
-        [name, own.verdict, "" if own.effect is None else f"{_percent(own.effect)} of the {own.acts_on}"]
-        for name, own in zip(names, findings, strict=True)
+        [
+            name,
+            finding.verdict,
+            "" if finding.effect is None else f"{_percent(finding.effect)} of the {finding.acts_on}",
+        ]
+        for name, finding in zip(names, findings, strict=True)
     ]
     print_table(["shift", "verdict", "effect"], rows, left=3)
-    for name, own in zip(names, findings, strict=True):
-        if own.cause:
+    for name, finding in zip(names, findings, strict=True):
+        if finding.cause:
             print()
-            print_text(f"{name} is {own.verdict}: {own.cause}.", rest="    ")
-        for position, spec in enumerate(own.corrected):
+            print_text(f"{name} is {finding.verdict}: {finding.cause}.", rest="    ")
+        for position, spec in enumerate(finding.corrected):
             print("    Write instead:\n" * (not position) + f"    - {json.dumps(spec, default=repr)}")
-    failed = sum(not own.passes(result.strict) for own in findings)
-    warned = sum(own.passes(result.strict) and not own.passes(strict=True) for own in findings)
+    failed = sum(not finding.passes(result.strict) for finding in findings)
+    warned = sum(finding.passes(result.strict) and not finding.passes(strict=True) for finding in findings)
     outcome = f"{failed} of {len(findings)} shifts fail" if failed else "Every shift acts and is stable"
     print(f"\n{outcome}{f'; {warned} with a warning' * bool(warned)}.")
 
@@ -63,21 +70,23 @@ def _percent(share: float) -> str:
 
 
 def print_samples(samples: Sequence["Sample"]) -> None:
-    """Print each shift's distribution beside its nominal."""
+    """Print each shift's distribution beside its nominal value."""
     rows: list[list[str] | None] = []
-    for own in samples:
-        quantiles = np.quantile(own.values, [0, 0.05, 0.5, 0.95, 1], axis=0)
-        for column, name in enumerate(own.names[:_MOST_ENTITIES]):
-            numbers = [f"{value:.4g}" for value in (own.nominal[column], *quantiles[:, column])]
-            rows.append([*(("", "") if column else (own.label, own.quantity)), name, *numbers])
-        if len(own.names) > _MOST_ENTITIES:
-            rows.append(["", "", f"and {len(own.names) - _MOST_ENTITIES} more"])
+    for sample in samples:
+        quantiles = np.quantile(sample.values, [0, 0.05, 0.5, 0.95, 1], axis=0)
+        for column, name in enumerate(sample.names[:_MOST_ENTITIES]):
+            numbers = [f"{value:.4g}" for value in (sample.nominal[column], *quantiles[:, column])]
+            rows.append([*(("", "") if column else (sample.label, sample.quantity)), name, *numbers])
+        if len(sample.names) > _MOST_ENTITIES:
+            rows.append(["", "", f"and {len(sample.names) - _MOST_ENTITIES} more"])
     print_table(["shift", "quantity", "of", "nominal", "least", "5%", "median", "95%", "greatest"], rows, left=3)
-    for own in samples:
-        if (schedule := own.schedule) is not None and schedule.type != "constant":
+    for sample in samples:
+        if (schedule := sample.schedule) is not None and schedule.type != "constant":
             when = f"every {schedule.period:g} steps" if schedule.type == "sine" else f"by step {schedule.t1:g}"
             clock = "of each episode" if schedule.clock == "episode" else "of training"
-            print_text(f"{own.label}: the multiplier goes from {schedule.start:g} to {schedule.end:g} {when} {clock}.")
+            print_text(
+                f"{sample.label}: the multiplier goes from {schedule.start:g} to {schedule.end:g} {when} {clock}."
+            )
 
 
 def print_inventory(entries: Sequence["Entry"]) -> None:
@@ -93,4 +102,4 @@ def print_inventory(entries: Sequence["Entry"]) -> None:
             print(f"    {printable(name):{width}}{'  ' if name else ''}{numbers}")
     if unused := [entry.parameter.name for entry in entries if not entry.nominals]:
         print()
-        print_text(f"Nothing in this model takes: {', '.join(unused)}")
+        print_text(f"Nothing in this model has these parameters: {', '.join(unused)}")
