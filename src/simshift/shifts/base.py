@@ -29,5 +29,5 @@ class ShiftWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
-        """The specification of the pipeline inside, which makes an equal environment."""
+        """The `EnvSpec` of the wrapped pipeline. Gymnasium can make an equal environment from it."""
         return self.env.spec
