@@ -1,4 +1,4 @@
-"""From the returns of an evaluation to its statistics: for each method, and between methods."""
+"""Computes the statistics of an evaluation from its returns: for each method, and between methods."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
@@ -9,9 +9,9 @@ import numpy as np
 from simshift.analysis.statistics import Estimate, estimate, from_the_tail, iqm, rate, tail_mean
 from simshift.core.arrays import Floats
 
-# Beyond so many methods, each is compared with the first alone.
+# If there are more methods than this, each method is compared only with the first one.
 _MOST_PAIRED = 6
-# Conditions whose resamples are held at one time.
+# The number of conditions whose bootstrap resamples are in memory at one time.
 _CHUNK = 200
 
 Policies = Mapping[str, Mapping[str, Any]]
@@ -20,7 +20,7 @@ Policies = Mapping[str, Mapping[str, Any]]
 def compare(policies: Policies, methods: Mapping[str, Sequence[str]], baseline: str | None = None) -> dict[str, Any]:
     """Return the entries `methods` and `differences` of an evaluation's results.
 
-    The condition `baseline` is left out of everything that is over all conditions.
+    The condition `baseline` is left out of every statistic that covers all conditions.
     """
     pairs = list(combinations(methods, 2))[: None if len(methods) <= _MOST_PAIRED else len(methods) - 1]
     runs_of = {method: [policies[name] for name in runs] for method, runs in methods.items()}
@@ -36,7 +36,7 @@ def compare(policies: Policies, methods: Mapping[str, Sequence[str]], baseline: 
     }
 
 
-def _played(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+def _played_conditions(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     return [name for name in runs[0]["conditions"] if all("returns" in run["conditions"][name] for run in runs)]
 
 
@@ -44,9 +44,9 @@ def _table(runs: Sequence[Mapping[str, Any]], names: Sequence[str], key: str = "
     return np.array([[run["conditions"][name][key] for name in names] for run in runs], dtype=np.float64)
 
 
-def _each(statistic: Callable[[Floats], Floats], *tables: Floats) -> list[Estimate]:
-    chunks = ([table[:, at : at + _CHUNK] for table in tables] for at in range(0, tables[0].shape[1], _CHUNK))
-    return [own for chunk in chunks for own in estimate(statistic, *chunk)]
+def _estimate_by_condition(statistic: Callable[[Floats], Floats], *tables: Floats) -> list[Estimate]:
+    chunks = ([table[:, start : start + _CHUNK] for table in tables] for start in range(0, tables[0].shape[1], _CHUNK))
+    return [result for chunk in chunks for result in estimate(statistic, *chunk)]
 
 
 def _mean(table: Floats) -> Floats:
@@ -59,20 +59,26 @@ def _overall(table: Floats) -> Floats:
 
 
 def _describe(runs: Sequence[Mapping[str, Any]], baseline: str | None) -> dict[str, Any]:
-    names, labels = _played(runs), runs[0]["conditions"]
+    names, labels = _played_conditions(runs), runs[0]["conditions"]
     if not names:
         return {"summary": {}, "axes": {}, "conditions": {}}
     table = _table(runs, names)
-    asked = [row for row, name in enumerate(names) if name != baseline]
+    summary_rows = [row for row, name in enumerate(names) if name != baseline]
     summary = {}
-    if asked:
-        summary = dict(zip(("mean", "iqm", "cvar", "worst_case"), estimate(_overall, table[:, asked]), strict=True))
-        summary["cvar"] = from_the_tail(summary["cvar"], table.shape[-1], len(asked))
-    columns = {"mean": _each(_mean, table), "iqm": _each(iqm, table), "cvar": _each(tail_mean, table)}
-    columns["cvar"] = [from_the_tail(own, table.shape[-1]) for own in columns["cvar"]]
+    if summary_rows:
+        summary = dict(
+            zip(("mean", "iqm", "cvar", "worst_case"), estimate(_overall, table[:, summary_rows]), strict=True)
+        )
+        summary["cvar"] = from_the_tail(summary["cvar"], table.shape[-1], len(summary_rows))
+    columns = {
+        "mean": _estimate_by_condition(_mean, table),
+        "iqm": _estimate_by_condition(iqm, table),
+        "cvar": _estimate_by_condition(tail_mean, table),
+    }
+    columns["cvar"] = [from_the_tail(cvar, table.shape[-1]) for cvar in columns["cvar"]]
     if all("successes" in run["conditions"][name] for run in runs for name in names):
         flags = _table(runs, names, "successes")
-        summary |= {"success_rate": rate(flags[:, asked])} if asked else {}
+        summary |= {"success_rate": rate(flags[:, summary_rows])} if summary_rows else {}
         columns["success_rate"] = [rate(flags[:, [row]]) for row in range(len(names))]
     curves: dict[str, list[tuple[float, int]]] = {}
     for row, name in enumerate(names):
@@ -80,10 +86,10 @@ def _describe(runs: Sequence[Mapping[str, Any]], baseline: str | None) -> dict[s
             curves.setdefault(labels[name]["axis"], []).append((labels[name]["severity"], row))
     areas = {axis: _area(table, sorted(points)) for axis, points in curves.items() if min(points)[0] < max(points)[0]}
     return {
-        "summary": {key: own.to_dict() for key, own in summary.items()},
-        "axes": {axis: {"auc": own.to_dict()} for axis, own in areas.items()},
+        "summary": {key: result.to_dict() for key, result in summary.items()},
+        "axes": {axis: {"auc": area.to_dict()} for axis, area in areas.items()},
         "conditions": {
-            name: {key: own[row].to_dict() for key, own in columns.items()} for row, name in enumerate(names)
+            name: {key: column[row].to_dict() for key, column in columns.items()} for row, name in enumerate(names)
         },
     }
 
@@ -91,17 +97,21 @@ def _describe(runs: Sequence[Mapping[str, Any]], baseline: str | None) -> dict[s
 def _area(table: Floats, points: Sequence[tuple[float, int]]) -> Estimate:
     severities, rows = zip(*points, strict=True)
     span = severities[-1] - severities[0]
-    return estimate(lambda own: np.asarray(np.trapezoid(_mean(own), severities))[..., None] / span, table[:, rows])[0]
+    return estimate(
+        lambda returns: np.asarray(np.trapezoid(_mean(returns), severities))[..., None] / span, table[:, rows]
+    )[0]
 
 
 def _difference(
-    ours: Sequence[Mapping[str, Any]], theirs: Sequence[Mapping[str, Any]], baseline: str | None
+    runs: Sequence[Mapping[str, Any]], other_runs: Sequence[Mapping[str, Any]], baseline: str | None
 ) -> dict[str, Any]:
-    names = _played([*ours, *theirs])
-    asked = [row for row, name in enumerate(names) if name != baseline]
-    if not asked:
+    names = _played_conditions([*runs, *other_runs])
+    summary_rows = [row for row, name in enumerate(names) if name != baseline]
+    if not summary_rows:
         return {}
-    tables = _table(ours, names), _table(theirs, names)
-    overall = estimate(lambda table: _mean(_mean(table))[..., None], *(table[:, asked] for table in tables))[0]
-    by_condition = {name: own.to_dict() for name, own in zip(names, _each(_mean, *tables), strict=True)}
+    tables = _table(runs, names), _table(other_runs, names)
+    overall = estimate(lambda table: _mean(_mean(table))[..., None], *(table[:, summary_rows] for table in tables))[0]
+    by_condition = {
+        name: result.to_dict() for name, result in zip(names, _estimate_by_condition(_mean, *tables), strict=True)
+    }
     return {"mean": overall.to_dict(), "conditions": by_condition}

@@ -1,4 +1,4 @@
-"""`check_adapter`: does an adapter's every parameter reach the motion, once, and come back?"""
+"""`check_adapter`: tests that each parameter of an adapter changes the motion, does not compound, and is restored."""
 
 import copy
 import warnings
@@ -19,7 +19,7 @@ from simshift.spec.shift import ShiftSpec
 
 Env = gymnasium.Env[Any, Any]
 _EPISODES = 2
-# Tried in turn until one is valid and changes the motion.
+# These changes are tried in order, until one is valid and changes the motion.
 _CHANGES = ({"factor": 0.5}, {"factor": 2.0}, {"factor": 0.05}, {"value": 1.0}, {"value": 0.05})
 
 
@@ -30,24 +30,24 @@ def check_adapter(
     inert: Collection[str] = (),
     steps: int = 100,
 ) -> dict[str, str]:
-    """Test the adapter of an environment against the motion itself.
+    """Test the adapter of an environment by measuring how each parameter changes the motion.
 
     Each parameter is changed, and episodes with equal seeds and random actions are compared. This finds a setter
     that writes where the simulator does not read, a shift that is lost when the model is rebuilt at reset,
     factors that compound, and a `reset_all` that is not exact.
 
     Args:
-        make_env: Makes a new, unshifted environment for which `get_adapter` gives the adapter.
-        params: The parameters to test; by default all.
+        make_env: Makes a new environment without shifts. `get_adapter` must return the adapter to test for it.
+        params: The parameters to test. By default, all are tested.
         inert: Parameters that need not change the motion, such as a limit that these episodes never reach.
-            Where the adapter lists entities, each must act, or be given here as `"param[entity]"`.
-        steps: The most steps in an episode.
+            If the adapter lists entities, each entity must change the motion or be listed here as `"param[entity]"`.
+        steps: The maximum number of steps in an episode.
 
     Returns:
         For each parameter, `"ok"` or why it was tested only in part.
 
     Raises:
-        AssertionError: With every fault that was found.
+        AssertionError: The adapter has faults. The message lists all of them.
     """
     if not callable(make_env):
         raise ShiftError(f"expected a function that makes the environment, such as a lambda; got {make_env!r}")
@@ -61,8 +61,8 @@ def check_adapter(
     report, faults = {}, []
     for row in rows:
         try:
-            report[row.name] = trial.check(row.name, row.name in excused, lasts=not row.is_state)
-            # An adapter that writes many entities in one call has no setter of its own for each.
+            report[row.name] = trial.check(row.name, row.name in excused, is_persistent=not row.is_state)
+            # An adapter that writes many entities in one call has no separate setter for each entity.
             if report[row.name] == "ok" and row.name not in excused and not adapter.implements("write"):
                 trial.check_entities(row.name, excused)
         except _Fault as fault:
@@ -79,7 +79,7 @@ class _Fault(Exception):
 
 
 class _Trial:
-    """Episodes of one task with fixed seeds and actions, each series in a new environment."""
+    """Plays episodes of one task with fixed seeds and actions. Each series of episodes uses a new environment."""
 
     def __init__(self, make_env: Callable[[], Env], steps: int) -> None:
         self._make_env = make_env
@@ -90,7 +90,8 @@ class _Trial:
         self._nominal = self._series()
         if not _equal(self._nominal, self._series()):
             raise AssertionError(
-                "equal seeds and actions give different episodes, so no effect can be told from chance"
+                "equal seeds and actions give different episodes, so an effect cannot be separated from chance. "
+                "Draw all of the task's random numbers from its np_random"
             )
 
     def _episode(self, env: Env, seed: int, after_reset: Callable[[], object] = lambda: None) -> Floats:
@@ -111,15 +112,15 @@ class _Trial:
             prepared = prepare(env)
             return [self._episode(prepared, seed) for seed in range(_EPISODES)]
 
-    def _directly(self, write: Callable[[Env], object]) -> Floats:
-        """The first episode, with a write just after its reset."""
+    def _episode_with_write(self, write: Callable[[Env], object]) -> Floats:
+        """Play the first episode, and call `write` just after its reset."""
         with closing(self._make_env()) as env, warnings.catch_warnings():
             warnings.simplefilter("ignore", ShiftWarning)
             return self._episode(env, 0, lambda: write(env))
 
-    def check(self, param: str, excused: bool, *, lasts: bool) -> str:
+    def check(self, param: str, excused: bool, *, is_persistent: bool) -> str:
         """Return the verdict on one parameter, or raise `_Fault`."""
-        tried, reason = [], "nothing in this model takes it"
+        tried, reason = [], "no entity of this model accepts the parameter"
         for change in self._changes(param):
             try:
                 shifted = self._shifted(param, change)
@@ -131,7 +132,7 @@ class _Trial:
             if any(moved):
                 if not (moved[-1] or excused) and self._acts_when_written_late(param, change, seed=_EPISODES - 1):
                     raise _Fault(_LOST)
-                if lasts:
+                if is_persistent:
                     self._check_repeats(param, change)
                 return "ok"
         if not tried:
@@ -139,13 +140,13 @@ class _Trial:
         if any(self._acts_when_written_late(param, change, seed=0) for change in tried):
             raise _Fault(_LOST)
         if not excused:
-            raise _Fault(f"{_DEAD} list it in 'inert'.")
-        if lasts:
+            raise _Fault(f"{_NO_EFFECT} list it in 'inert'.")
+        if is_persistent:
             self._check_repeats(param, tried[-1])
         return "no change of motion, and none is required"
 
     def check_entities(self, param: str, excused: Collection[str]) -> None:
-        """Raise `_Fault` if one entity's setter does nothing, which the others' would hide."""
+        """Raise `_Fault` if the setter does nothing for one entity. A shift of all entities would hide that fault."""
         with closing(self._make_env()) as env:
             adapter = get_adapter(env)
             names = adapter.entity_names(param) if adapter.implements("entity_names") else []
@@ -159,14 +160,14 @@ class _Trial:
                 if any(moved):
                     break
             if moved and not any(moved):
-                raise _Fault(f"for {name!r}, {_DEAD} list '{param}[{name}]' in 'inert'.")
+                raise _Fault(f"for {name!r}, {_NO_EFFECT} list '{param}[{name}]' in 'inert'.")
 
     def _shifted(self, param: str, change: dict[str, Any]) -> list[Floats]:
         spec = ShiftSpec("dynamics", "scale" if "factor" in change else "set", {"param": param, **change})
         return self._series(lambda env: build_pipeline(env, [spec], 0))
 
     def _changes(self, param: str, indices: Sequence[Any] = ("all", None)) -> list[dict[str, Any]]:
-        """The changes to try: on all entities where the adapter allows that, and never to the nominal itself."""
+        """Return the changes to try, on all entities if the adapter allows it. No change sets the nominal value."""
         with closing(self._make_env()) as env:
             adapter = get_adapter(env)
             for index in [None] if adapter.parameter(param).kind == "world" else indices:
@@ -177,7 +178,7 @@ class _Trial:
         return []
 
     def _acts_when_written_late(self, param: str, change: dict[str, Any], seed: int) -> bool:
-        """Whether an adapter that is made after the reset can do what the pipeline's could not."""
+        """Whether the change has an effect when an adapter that is created after the reset writes it."""
 
         def write() -> None:
             forget_adapter(env)
@@ -206,7 +207,7 @@ class _Trial:
                 if not np.array_equal(adapter.select(param, index).nominal, nominal):
                     raise _Fault(_COMPOUNDS)
             if reads_nominal(adapter) is True:
-                raise _Fault("after a write, read still gives the nominal. It must ask the simulator.")
+                raise _Fault("after a write, read still returns the nominal value. It must read from the simulator.")
             return adapter
 
         def write_and_undo(env: Env) -> None:
@@ -217,19 +218,21 @@ class _Trial:
                     raise _Fault(_INEXACT)
                 undone.append(True)
 
-        once, twice = (self._directly(lambda env: write(env, times)) for times in (1, 2))  # noqa: B023
+        once, twice = (self._episode_with_write(lambda env: write(env, times)) for times in (1, 2))  # noqa: B023
         if not np.array_equal(once, twice, equal_nan=True):
             raise _Fault(_COMPOUNDS)
         undone: list[bool] = []
-        restored = self._directly(write_and_undo)
+        restored = self._episode_with_write(write_and_undo)
         if undone and not np.array_equal(restored, self._nominal[0], equal_nan=True):
             raise _Fault(_INEXACT)
 
 
-_DEAD = "the motion does not change. Does set_param write where the simulator reads? If it cannot matter here,"
-_LOST = "the shift is lost at reset. If the model is rebuilt there, look it up anew at each call; do not keep it."
+_NO_EFFECT = (
+    "the motion does not change. Does set_param write where the simulator reads? If no effect is expected here,"
+)
+_LOST = "the shift is lost at reset. If reset rebuilds the model, look the model up in each call and do not store it."
 _COMPOUNDS = "factors compound. get_nominal must return a copy of the value from before the first write."
-_INEXACT = "reset_all is not exact. It must write the stored nominal back, and renew what is derived from it."
+_INEXACT = "reset_all is not exact. It must write the stored nominal values back, and recompute derived values."
 
 
 def _equal(first: list[Floats], second: list[Floats]) -> bool:

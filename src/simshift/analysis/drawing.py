@@ -1,4 +1,4 @@
-"""What all of our figures share. Matplotlib is loaded only when one is drawn."""
+"""The style and the helpers that all figures share. Matplotlib is imported only when a figure is drawn."""
 
 import io
 import math
@@ -14,7 +14,7 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = "osD^vP"
 _MOST_INCHES = 60
 _SETTINGS: Any = {
-    # Names are users' text: a dollar sign in one must not start a formula.
+    # Names come from the user, so a dollar sign in a name must not start a formula.
     "text.parse_math": False,
     "text.usetex": False,
     "axes.spines.top": False,
@@ -30,7 +30,7 @@ _UNDATED: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Figures are made and saved inside this."""
+    """Apply simshift's Matplotlib settings. Make and save figures inside this context."""
     from matplotlib import rc_context
 
     with rc_context(_SETTINGS), warnings.catch_warnings():
@@ -41,7 +41,7 @@ def house_style() -> Iterator[None]:
 def panels(
     count: int, height: float = 3.2, width: float = 3.9, most_columns: int = 3, **shared: bool
 ) -> tuple[Any, Any]:
-    """Return a figure, and its panels in rows."""
+    """Return a figure and a flat array of its `count` panels, row by row."""
     from matplotlib.figure import Figure
 
     columns = 2 if count == 4 else min(count, most_columns)
@@ -59,25 +59,27 @@ def style(position: int) -> dict[str, Any]:
 
 
 def legend(figure: Any, names: Sequence[str]) -> None:
-    """Name the series below the panels."""
+    """Add a legend with the names of the series below the panels."""
     from matplotlib.lines import Line2D
 
     handles = [Line2D([], [], **style(position)) for position in range(len(names))]
     box = figure.legend(handles, [""] * len(names), loc="outside lower center", ncols=min(len(names), 3), frameon=False)
-    # Named afterwards, as Matplotlib 3.9 drops an entry that starts with an underscore.
+    # The names are set afterwards, because Matplotlib 3.9 drops an entry that starts with an underscore.
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set_text(label(name))
 
 
 def label(text: str, most: int = 44) -> str:
-    """Return a name as one printable line that fits."""
+    """Return a name as one printable line of at most `most` characters."""
     line = "".join(character if character.isprintable() else " " for character in text)
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
 def columns_of(estimates: Sequence[Mapping[str, Any] | None]) -> np.ndarray:
-    """Return the values, lower ends and upper ends of some estimates, with NaN for what is missing."""
-    return np.array([[(own or {}).get(key) for own in estimates] for key in ("value", "low", "high")], dtype=float)
+    """Return a (3, estimates) array of the values, lower ends and upper ends. A missing number is NaN."""
+    return np.array(
+        [[(estimate or {}).get(key) for estimate in estimates] for key in ("value", "low", "high")], dtype=float
+    )
 
 
 def curve(panel: Any, places: Sequence[float], estimates: Sequence[Mapping[str, Any] | None], series: int) -> None:

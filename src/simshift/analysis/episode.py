@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 
 class Episode(NamedTuple):
-    """What one episode came to. `success` is `None` where the task reports no such flag."""
+    """The result of one episode. `success` is `None` if the task reports no success flag."""
 
     condition: str
     seed: int

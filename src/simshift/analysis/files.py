@@ -1,4 +1,4 @@
-"""Writes files so that a reader sees the old content or the new, never a part."""
+"""Writes files so that a reader sees the old content or the new content, and never a partly written file."""
 
 import os
 import secrets
@@ -9,7 +9,7 @@ from simshift.spec.errors import ShiftError
 
 
 def write_atomically(contents: Mapping[Path, bytes]) -> None:
-    """Write all files beside their targets first, and only then move them in, in order."""
+    """Write all contents to temporary files in the target folders, and then rename the files in order."""
     drafts = {path: path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp") for path in contents}
     try:
         for path, draft in drafts.items():

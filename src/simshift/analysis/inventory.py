@@ -1,4 +1,4 @@
-"""What can be shifted in a task: parameters, entities and nominal values."""
+"""Lists what can be shifted in a task: parameters, entities and nominal values."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -14,7 +14,12 @@ from simshift.tasks.model_task import Robot, is_mjcf
 
 @dataclass(frozen=True)
 class Entry:
-    """One parameter. `nominals` holds the default components of each entity that it suits, by `index`."""
+    """One parameter of a task.
+
+    Attributes:
+        components: The names of the components that a shift changes by default.
+        nominals: The nominal values of those components for each entity that has the parameter, by its `index`.
+    """
 
     parameter: Parameter
     components: list[str]
@@ -22,7 +27,7 @@ class Entry:
 
 
 def inventory(task: str, params: Sequence[str] = ()) -> list[Entry]:
-    """List the given parameters, or all, of a registered task or an MJCF file."""
+    """List the given parameters of a registered task or an MJCF file. By default, list all parameters."""
     if is_mjcf(task):
         return _entries(get_adapter(Robot(task)), params)
     with closing(make_task(task, {})) as env:
@@ -42,8 +47,8 @@ def _entries(adapter: DynamicsAdapter, params: Sequence[str]) -> list[Entry]:
             except ShiftError:
                 continue
             if selection.names:
-                own = selection.parameter.components
-                components = [own[part] for part in selection.components if own]
+                component_names = selection.parameter.components
+                components = [component_names[part] for part in selection.components if component_names]
                 nominals["" if index is None else selection.names[0]] = selection.nominal[0, 0].tolist()
         entries.append(Entry(parameter, components, nominals))
     return entries

@@ -22,17 +22,17 @@ REFERENCE_RETURNS = {
 
 
 def cvar(returns: ArrayLike, alpha: float = 0.1) -> float:
-    """Return the mean of the worst share `alpha` of the returns, and of at least one."""
+    """Return the mean of the worst share `alpha` of the returns. At least one return is used."""
     return float(tail_mean(np.asarray(returns, dtype=np.float64), alpha))
 
 
 def threshold(nominal: Any, share: float) -> Any:
-    """Return the least mean return that keeps a share of the nominal, which may be negative."""
+    """Return the lowest mean return that still keeps `share` of the nominal return. `nominal` may be negative."""
     return nominal - (1 - share) * np.abs(nominal)
 
 
 def normalize(value: float, random_score: float, expert_score: float) -> float:
-    """Return 0 at the random policy's score and 1 at the expert's; NaN if the two are equal."""
+    """Scale a value so that the random score is 0 and the expert score is 1. Return NaN if the scores are equal."""
     return (value - random_score) / (expert_score - random_score) if expert_score != random_score else math.nan
 
 
@@ -67,7 +67,7 @@ def condition_metrics(
 def summary_metrics(
     per_condition: Mapping[str, Mapping[str, Any]], severity_key: Mapping[str, float] | None = None
 ) -> dict[str, float]:
-    """Summarise conditions. With their severities, `auc` is the mean height of return over severity."""
+    """Summarise conditions. If severities are given, `auc` is the mean height of the curve of return over severity."""
     means = {name: metrics["return_mean"] for name, metrics in per_condition.items() if "return_mean" in metrics}
     if not means:
         return {}

@@ -1,4 +1,4 @@
-"""A small neural policy that runs on NumPy alone, and its `.npz` file."""
+"""A small neural policy that needs only NumPy, and its `.npz` file."""
 
 import hashlib
 import io
@@ -62,14 +62,14 @@ class MlpPolicy:
         observations = np.asarray(observations)
         if observations.shape[-1:] != self.observation_mean.shape:
             raise ShiftError(
-                f"it takes {self.observation_mean.size} numbers, "
+                f"the policy takes {self.observation_mean.size} numbers, "
                 f"but the observation has shape {observations.shape[-1:]}"
             )
         x = ((observations - self.observation_mean) / self.observation_std).clip(
             -self.observation_clip, self.observation_clip
         )
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            # Not BLAS: its rounding depends on the batch's size, and an episode must not.
+            # `einsum` avoids BLAS, whose rounding would make an episode depend on the batch size.
             x = np.einsum("...i,io->...o", np.tanh(x) if layer else x, weight) + bias
         return x.clip(self.action_low, self.action_high)
 

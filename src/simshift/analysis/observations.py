@@ -1,4 +1,4 @@
-"""Observations of any space, as numbers and as batches."""
+"""Converts observations of any space to flat arrays and to batches."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 
 def numbers_of(observation: Any) -> np.ndarray:
-    """Return all numbers of an observation in a row."""
+    """Return all numbers of an observation as one flat array."""
     if isinstance(observation, dict | tuple):
         parts = observation.values() if isinstance(observation, dict) else observation
         return np.concatenate([numbers_of(part) for part in parts])

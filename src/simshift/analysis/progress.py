@@ -11,7 +11,7 @@ from simshift.analysis.drawing import label
 
 @contextmanager
 def progress_bar(total: int, shown: bool, unit: str = "episodes") -> Iterator[Callable[..., None]]:
-    """Yield a function that takes what is being done, and how many more units are done: by default one."""
+    """Yield a function `(description, count=1)` that shows the description and advances the bar by `count` units."""
     if not shown:
         yield lambda description, count=1: None
         return
@@ -25,5 +25,5 @@ def progress_bar(total: int, shown: bool, unit: str = "episodes") -> Iterator[Ca
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
         yield lambda description, count=1: bar.update(task, advance=count, description=label(description))
-        # The total was an upper bound.
+        # The total was an upper bound, so set it to the final count.
         bar.update(task, description="", total=bar.tasks[0].completed)

@@ -1,4 +1,4 @@
-"""The content of `results.json` and `episodes.csv`: from episodes, and from a folder."""
+"""Builds the content of `results.json` and `episodes.csv` from episodes, and loads stored results."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from simshift.spec.capacity import MOST_POLICY_BYTES
 from simshift.spec.errors import ShiftError, located
 
 FORMAT = 1
-# A spreadsheet takes a cell that starts with one of these for a formula.
+# A spreadsheet treats a cell as a formula if it starts with one of these characters.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 _KEYS = {"format": int, "fingerprint": str, "card": dict, "seed": int, "versions": dict, "policies": dict}
@@ -43,14 +43,14 @@ def condition_result(
 
 
 def policy_result(conditions: dict[str, dict[str, Any]], baseline: str | None) -> dict[str, Any]:
-    """Return one policy's entry: its conditions, with summaries over each axis and over all but the `baseline`."""
+    """Return one policy's entry: its conditions, a summary of each axis, and a summary of all except `baseline`."""
     axes = {}
     for axis in dict.fromkeys(result["axis"] for result in conditions.values() if "axis" in result):
         members = {name: result for name, result in conditions.items() if result.get("axis") == axis}
         severities = {name: result["severity"] for name, result in members.items() if "severity" in result}
         axes[axis] = _summary(members, severities)
-    asked = {name: result for name, result in conditions.items() if name != baseline}
-    return {"summary": _summary(asked, None), "axes": axes, "conditions": conditions}
+    summarised = {name: result for name, result in conditions.items() if name != baseline}
+    return {"summary": _summary(summarised, None), "axes": axes, "conditions": conditions}
 
 
 def _summary(conditions: dict[str, dict[str, Any]], severities: dict[str, float] | None) -> dict[str, float]:
@@ -64,35 +64,39 @@ def _summary(conditions: dict[str, dict[str, Any]], severities: dict[str, float]
 def episodes_csv(conditions: Mapping[str, Condition], played: Played, first_seed: int) -> str:
     """Return a row for each episode, with a column for each shift's draw."""
     outcomes = ["episode", "seed", "return", "length", "terminated", "success", "format"]
-    labels = dict.fromkeys(label for own in played.values() for found in own.values() for label in found[0].draws)
+    labels = dict.fromkeys(
+        label for by_condition in played.values() for episodes in by_condition.values() for label in episodes[0].draws
+    )
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["policy", "condition", *LABELS, *outcomes, *(f"draw:{label}" for label in labels), "diverged"])
-    for policy, own in played.items():
+    for policy, by_condition in played.items():
         for name, condition in conditions.items():
-            where = [policy, name, *(getattr(condition, label) for label in LABELS)]
-            for episode in own.get(name, ()):
+            identifiers = [policy, name, *(getattr(condition, label) for label in LABELS)]
+            for episode in by_condition.get(name, ()):
                 success = None if episode.success is None else int(episode.success)
                 outcome = [episode.seed, episode.total_reward, episode.length, int(episode.terminated), success, FORMAT]
                 draws = [
                     json.dumps(draw) if isinstance(draw, list) else draw for draw in map(episode.draws.get, labels)
                 ]
-                row = [*where, episode.seed - first_seed, *outcome, *draws, int(episode.diverged)]
+                row = [*identifiers, episode.seed - first_seed, *outcome, *draws, int(episode.diverged)]
                 writer.writerow(map(as_text, row))
     return text.getvalue()
 
 
 def as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from taking a CSV cell for a formula."""
+    """Escape a CSV cell that a spreadsheet would treat as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
 def load_results(source: FilePath) -> tuple[dict[str, Any], Path]:
-    """Read a study's `results.json`, given that or its folder. Return its content, and the folder."""
+    """Read a study's `results.json`, given the file or its folder. Return the content and the folder."""
     path = Path(source).expanduser()
     path = path if path.is_file() else path / RESULTS
     if not path.exists():
-        raise ShiftError(f"{source} holds no finished study; run one with --out {source}, or run it again to its end")
+        raise ShiftError(
+            f"{source} holds no finished study; run one with --out {source}, or run the unfinished one again"
+        )
     with located(str(path)):
         try:
             results = json.loads(read_bytes(path, MOST_POLICY_BYTES))
@@ -102,5 +106,5 @@ def load_results(source: FilePath) -> tuple[dict[str, Any], Path]:
             check_format(results.get("format"), FORMAT)
         if not isinstance(results, dict) or not all(isinstance(results.get(key), kind) for key, kind in _KEYS.items()):
             raise ShiftError(f"not a study's results, which have the keys {list(_KEYS)}")
-    # Results without a kind are from before there were others.
+    # Results of earlier releases have no kind. They are always evaluations.
     return {"kind": "evaluate", **results}, path.parent

@@ -1,4 +1,4 @@
-"""`EpisodeRunner`: plays episodes on any task or simulator with a few calls. `check` and studies share it."""
+"""`EpisodeRunner`: one interface for playing episodes on any task or simulator. `check` and the studies use it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -25,12 +25,12 @@ from simshift.executors.host.executor import HostExecutor
 from simshift.randomizer import Randomizer, loop_of
 from simshift.spec.shift import ShiftSpec
 
-# By label, one pinned draw for each of the runner's worlds.
+# Maps a shift's label to its pinned draws, one for each world of the runner.
 Pins = dict[str, Floats]
 
 
 class StepResult(NamedTuple):
-    """What a step gave in the worlds in use. `info` is that of a vector environment, or of a single one."""
+    """The result of a step in the worlds in use. `info` comes from a vector environment or from a single one."""
 
     observations: Any
     rewards: Floats
@@ -49,10 +49,10 @@ class EpisodeRunner(ABC):
     """A simulator under a list of shifts. Each of its worlds plays one episode at a time.
 
     Attributes:
-        num_worlds: How many episodes can run side by side.
+        num_worlds: How many episodes can run in parallel.
         interchangeable: Whether an episode may run in any world. If not, episode `i` must run in world `i`.
-        horizon: The most steps in an episode, if there is a limit.
-        executors: What runs the shifts, with the simulator's executor first.
+        horizon: The maximum number of steps in an episode, or `None` if there is no limit.
+        executors: The executors that run the shifts. The simulator's executor is first.
         env: The environment, if there is one.
     """
 
@@ -74,7 +74,7 @@ class EpisodeRunner(ABC):
         return {bound.shift.label: bound for executor in self.executors for bound in executor.shifts}
 
     def draws(self) -> dict[str, Floats]:
-        """Return the draws in force by label, with a leading world axis."""
+        """Return the current draws by label, with a leading world axis."""
         with self.on_host():
             return {label: draws for executor in self.executors for label, draws in executor.state.draws().items()}
 
@@ -92,14 +92,14 @@ class EpisodeRunner(ABC):
 
     @abstractmethod
     def motion(self, used: int) -> Floats:
-        """Return the (used, n) positions and velocities. `n` is 0 if the simulator does not show them."""
+        """Return the (used, n) positions and velocities. `n` is 0 if the simulator does not expose them."""
 
     @abstractmethod
     def solver_faults(self, used: int) -> list[str | None]:
-        """For each world, say what its solver has warned of, or give `None`."""
+        """Return the solver's warning for each world in use, or `None` for a world without a warning."""
 
     def start(self) -> Start | None:
-        """Return the first world's MuJoCo model and what its current pose violates. Other simulators give `None`."""
+        """Return the first world's MuJoCo model and the violations of its pose, or `None` on other simulators."""
         return None
 
     def render(self, world: int) -> Any:
@@ -120,7 +120,7 @@ def runner_for(
 
 
 class VectorRunner(EpisodeRunner):
-    """A task on the fast path."""
+    """Runs a batched task (the fast path)."""
 
     def __init__(self, envs: Any) -> None:
         self.env, self._base, self.executors = envs, envs.unwrapped, executors_of(envs)
@@ -161,7 +161,7 @@ class VectorRunner(EpisodeRunner):
 
 
 class SingleRunner(EpisodeRunner):
-    """Any Gymnasium environment, as one world."""
+    """Runs any Gymnasium environment as one world."""
 
     def __init__(self, env: Any) -> None:
         self.env, self.action_space, self.executors = env, env.action_space, executors_of(env)
@@ -194,7 +194,7 @@ class SingleRunner(EpisodeRunner):
 
 
 class ManualRunner(EpisodeRunner):
-    """A simulator that no task steps, under a `Randomizer`. Its worlds may differ from each other."""
+    """Runs a simulator that has no task, with a `Randomizer` and a stepper. Its worlds may differ from each other."""
 
     interchangeable = False
 
@@ -233,7 +233,7 @@ class ManualRunner(EpisodeRunner):
         return self._stepper.observe()[:used]
 
     def solver_faults(self, used: int) -> list[str | None]:
-        fault = "the solver drops contacts or constraint rows because it has no room"
+        fault = "the solver drops contacts or constraint rows because its buffers are full"
         return [fault if is_full else None for is_full in self._take_overflows()[:used].tolist()]
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""`sample`: what a list of shifts means, in physical units, without running any episode."""
+"""`sample`: shows the values that shifts give, in physical units. It runs no episodes."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -37,12 +37,12 @@ class Sample:
     """The values that one shift gives.
 
     Attributes:
-        label: The shift's.
+        label: The label of the shift.
         quantity: What the values are, with their unit.
         names: The entity and component of each column.
         nominal: Each column's value without the shift.
-        values: (draws, columns), with the schedule at its far end.
-        schedule: The shift's, as a function from steps to multipliers.
+        values: A (draws, columns) array. A schedule is held at its `end` value, unless it is read only at step 0.
+        schedule: The schedule of the shift, as a function from steps to multipliers.
     """
 
     label: str
@@ -54,12 +54,12 @@ class Sample:
 
 
 def sample(task: Any, shifts: Any, *, draws: int = 1000, out: FilePath | None = None, data: Any = None) -> list[Sample]:
-    """Draw each shift many times, and return its values in physical units beside the nominal ones.
+    """Draw each shift many times, and return its values in physical units, together with the nominal values.
 
     Args:
-        task: As for `check`.
+        task: The same as `task` in `check`.
         shifts: Specs, their dict form, or the path of a shift file.
-        draws: The episodes to draw for.
+        draws: The number of episodes to draw values for.
         out: A `.png`, `.svg` or `.pdf` file for a picture of the distributions and schedules.
         data: The data that goes with a MuJoCo Warp model.
     """
@@ -67,12 +67,20 @@ def sample(task: Any, shifts: Any, *, draws: int = 1000, out: FilePath | None = 
     checked = check_shifts(load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts)
     kind = Path(out or "any.png").suffix.lower().removeprefix(".")
     if kind not in ("png", "svg", "pdf") or not checked:
-        raise ShiftError(f"the picture is a .png, .svg or .pdf file; rename {out}" if checked else "there is no shift")
+        raise ShiftError(
+            f"the picture must be a .png, .svg or .pdf file; rename {out}"
+            if checked
+            else "there is no shift to sample; declare at least one"
+        )
     opener = opener_for(task, data, 1e-3, 1)
     opener([shift.spec for shift in checked], 1).close()
-    with silenced(), closing(opener([_at_far_end(shift) for shift in checked], 250)) as runner, runner.on_host():
+    with (
+        silenced(),
+        closing(opener([_with_schedule_at_end(shift) for shift in checked], 250)) as runner,
+        runner.on_host(),
+    ):
         found = _drawn(runner, draws)
-    samples = [replace(found[own.label], schedule=own.schedule) for own in checked if own.label in found]
+    samples = [replace(found[shift.label], schedule=shift.schedule) for shift in checked if shift.label in found]
     if out is not None and samples:
         make_folder(Path(out).expanduser().parent)
         with drawing.house_style():
@@ -80,17 +88,19 @@ def sample(task: Any, shifts: Any, *, draws: int = 1000, out: FilePath | None = 
     return samples
 
 
-def _at_far_end(shift: Shift) -> ShiftSpec:
+def _with_schedule_at_end(shift: Shift) -> ShiftSpec:
     schedule = shift.schedule
     if schedule is None:
         return replace(shift.spec, name=shift.label)
-    # A range that is read only at step 0 never gets anywhere.
+    # If a scheduled range is read only at step 0, the schedule never reaches its end value.
     is_range, is_once = (
         getattr(shift.params, key, None) == value for key, value in (("scheduled", "range"), ("resample", "once"))
     )
-    stays = is_range and not shift.is_signal and (is_once or schedule.clock == "episode")
+    stays_at_start = is_range and not shift.is_signal and (is_once or schedule.clock == "episode")
     return replace(
-        shift.spec, name=shift.label, schedule={"start": float(schedule(0)) if stays else schedule.extremes[-1]}
+        shift.spec,
+        name=shift.label,
+        schedule={"start": float(schedule(0)) if stays_at_start else schedule.extremes[-1]},
     )
 
 
@@ -102,8 +112,8 @@ def _drawn(runner: EpisodeRunner, draws: int) -> dict[str, Sample]:
             for bound in executor.shifts:
                 rounds.setdefault(bound.shift.label, []).append(_values_of(bound, executor.state, worlds))
     return {
-        label: replace(own[0], values=np.concatenate([part.values for part in own])[:draws])
-        for label, own in rounds.items()
+        label: replace(parts[0], values=np.concatenate([part.values for part in parts])[:draws])
+        for label, parts in rounds.items()
     }
 
 
@@ -113,7 +123,9 @@ def _values_of(bound: Any, state: State, worlds: Ints) -> Sample:
     if isinstance(bound, WritingShift):
         selection, values = writes_for([bound], state.shifts, worlds)[0]
         parameter, unit = selection.parameter, selection.parameter.unit
-        parts = [parameter.components[at] if selection.shape[1] > 1 else "" for at in selection.components]
+        parts = [
+            parameter.components[component] if selection.shape[1] > 1 else "" for component in selection.components
+        ]
         entities = selection.names if parameter.kind != "world" else [""]
         names = [" ".join(filter(None, (entity, part))) for entity in entities for part in parts]
         rows = np.broadcast_to(values, (count, *selection.shape)).reshape(count, -1)
@@ -149,52 +161,55 @@ def _values_of(bound: Any, state: State, worlds: Ints) -> Sample:
 
 
 def _picture(samples: Sequence[Sample]) -> Any:
-    parts = [(own, draw) for own in samples for draw in _drawings(own)][:_MOST_PANELS]
+    parts = [(shift_sample, draw) for shift_sample in samples for draw in _drawings(shift_sample)][:_MOST_PANELS]
     figure, panels = drawing.panels(len(parts), height=2.9, width=4.4)
-    for panel, (own, draw) in zip(panels, parts, strict=True):
-        panel.set_title(drawing.label(own.label))
+    for panel, (shift_sample, draw) in zip(panels, parts, strict=True):
+        panel.set_title(drawing.label(shift_sample.label))
         panel.locator_params(axis="x", nbins=5)
-        draw(panel, own)
-    figure.supxlabel("blue: the shifted values; orange: the nominal", fontsize=10)
+        draw(panel, shift_sample)
+    figure.supxlabel("blue: shifted values; orange: nominal value", fontsize=10)
     return figure
 
 
-def _drawings(own: Sample) -> Iterator[Any]:
-    yield _draw_histogram if len(own.names) == 1 else _draw_rows
-    if own.schedule is not None and own.schedule.type != "constant":
+def _drawings(shift_sample: Sample) -> Iterator[Any]:
+    yield _draw_histogram if len(shift_sample.names) == 1 else _draw_rows
+    if shift_sample.schedule is not None and shift_sample.schedule.type != "constant":
         yield _draw_schedule
 
 
-def _draw_histogram(panel: Any, own: Sample) -> None:
-    values, colour = own.values[:, 0], drawing.style(0)["color"]
+def _draw_histogram(panel: Any, shift_sample: Sample) -> None:
+    values, colour = shift_sample.values[:, 0], drawing.style(0)["color"]
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= 12:
         panel.vlines(distinct, 0, counts / len(values), color=colour, linewidth=7)
     else:
         panel.hist(values, 25, weights=np.full(len(values), 1 / len(values)), color=colour)
-    panel.axvline(own.nominal[0], color=drawing.style(1)["color"], linewidth=2)
+    panel.axvline(shift_sample.nominal[0], color=drawing.style(1)["color"], linewidth=2)
     panel.set(
-        xlabel=drawing.label(f"{own.quantity}{own.names[0] and f' of {own.names[0]}'}", 56), ylabel="share of draws"
+        xlabel=drawing.label(f"{shift_sample.quantity}{shift_sample.names[0] and f' of {shift_sample.names[0]}'}", 56),
+        ylabel="share of draws",
     )
     panel.set_ylim(bottom=0)
 
 
-def _draw_rows(panel: Any, own: Sample) -> None:
-    count = min(len(own.names), _MOST_DRAWN_ROWS)
-    ends, rows = np.quantile(own.values[:, :count], [0, 0.25, 0.75, 1], axis=0), np.arange(count)
+def _draw_rows(panel: Any, shift_sample: Sample) -> None:
+    count = min(len(shift_sample.names), _MOST_DRAWN_ROWS)
+    ends, rows = np.quantile(shift_sample.values[:, :count], [0, 0.25, 0.75, 1], axis=0), np.arange(count)
     panel.hlines(rows, ends[0], ends[3], color=drawing.style(0)["color"], linewidth=1)
     panel.hlines(rows, ends[1], ends[2], color=drawing.style(0)["color"], linewidth=6, capstyle="projecting")
-    panel.plot(own.nominal[:count], rows, "|", color=drawing.style(1)["color"], markersize=11, markeredgewidth=2)
-    panel.set_yticks(rows, [drawing.label(name, 20) for name in own.names[:count]], fontsize=8)
-    more = f"; {len(own.names) - count} more not drawn" * (len(own.names) > count)
-    panel.set(xlabel=f"{own.quantity}\n(range and middle half{more})", ylim=(count - 0.5, -0.5))
+    panel.plot(
+        shift_sample.nominal[:count], rows, "|", color=drawing.style(1)["color"], markersize=11, markeredgewidth=2
+    )
+    panel.set_yticks(rows, [drawing.label(name, 20) for name in shift_sample.names[:count]], fontsize=8)
+    more = f"; {len(shift_sample.names) - count} more not drawn" * (len(shift_sample.names) > count)
+    panel.set(xlabel=f"{shift_sample.quantity}\n(range and middle half{more})", ylim=(count - 0.5, -0.5))
 
 
-def _draw_schedule(panel: Any, own: Sample) -> None:
-    schedule = own.schedule
+def _draw_schedule(panel: Any, shift_sample: Sample) -> None:
+    schedule = shift_sample.schedule
     assert schedule is not None
     steps = np.linspace(0, 2 * schedule.period if schedule.type == "sine" else 1.25 * max(schedule.t1, 1), 400)
     panel.plot(steps, schedule(steps), color=drawing.style(2)["color"])
     since = "of the episode" if schedule.clock == "episode" else "of training"
-    panel.set(title=drawing.label(f"{own.label}: schedule"), xlabel=f"step {since}", ylabel="multiplier")
+    panel.set(title=drawing.label(f"{shift_sample.label}: schedule"), xlabel=f"step {since}", ylabel="multiplier")
     panel.grid(True)

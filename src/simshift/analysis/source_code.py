@@ -1,4 +1,4 @@
-"""Digests of the code behind a task or a policy, by which a stored study notices that it has been edited."""
+"""Computes digests of the code of a task or a policy. A stored study uses them to detect edits of that code."""
 
 import ast
 import hashlib
@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-_OUR_FOLDER = Path(__file__).resolve().parents[1]
+_SIMSHIFT_FOLDER = Path(__file__).resolve().parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
@@ -27,13 +27,13 @@ def is_user_module(module: ModuleType) -> bool:
 def _is_user_file(path: Path) -> bool:
     path = path.resolve()
     is_installed = bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
-    return not (is_installed or path.is_relative_to(_OUR_FOLDER))
+    return not (is_installed or path.is_relative_to(_SIMSHIFT_FOLDER))
 
 
 @cache
 def simshift_digest() -> str:
     """Return a digest of simshift's own code, which can change while its version number does not."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_OUR_FOLDER.rglob("*.py")))).hexdigest()
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_SIMSHIFT_FOLDER.rglob("*.py")))).hexdigest()
 
 
 def version_of(package: str) -> str | None:
@@ -45,11 +45,11 @@ def version_of(package: str) -> str | None:
 
 
 class SourceCode:
-    """Collects code. From the user's own files it follows the imports, without running them.
+    """Collects code for a digest. It follows the imports of the user's own files, and does not run them.
 
     Attributes:
         packages: The installed packages that the code belongs to or imports.
-        has_user_code: Whether any of it is the user's own.
+        has_user_code: Whether any of the collected code is the user's own.
     """
 
     def __init__(self) -> None:
@@ -65,14 +65,14 @@ class SourceCode:
         return hashlib.sha256(b"".join(parts)).hexdigest() if parts else None
 
     def add_object(self, value: Any, *, with_files: bool) -> None:
-        """Add the code of a function, or of an object's classes, and perhaps the files that define them."""
+        """Add the code of a function, or of an object's classes. `with_files` also adds the files that define them."""
         while isinstance(value, partial):
             value = value.func
         definitions = [value] if hasattr(value, "__code__") else []
         for definition in [*definitions, *type(getattr(value, "__self__", value)).__mro__]:
             name = str(definition.__module__)
             module = sys.modules.get(name)
-            # What is in memory may differ from its file, and a notebook has no file.
+            # Use the bytecode, because loaded code may differ from its file and a notebook has no file.
             if module is None or is_user_module(module):
                 self.has_user_code = True
                 members = vars(definition).values() if isinstance(definition, type) else [definition]
@@ -90,7 +90,7 @@ class SourceCode:
             self.add_file(Path(file), module.__package__)
 
     def add_file(self, path: Path, package: str | None = None) -> None:
-        """Add a source file. `package` is the one to which its relative imports refer."""
+        """Add a source file. `package` is the package that its relative imports refer to."""
         if path in self._files or not path.is_file():
             return
         self._files.add(path)
@@ -106,7 +106,7 @@ class SourceCode:
 
 
 def _bytecode(code: CodeType) -> str:
-    """Spell out a function without its file and line numbers, so that moving it changes nothing."""
+    """Return a function's bytecode as text without file name and line numbers, so moving it keeps the digest."""
     constants = [
         _bytecode(value)
         if isinstance(value, CodeType)
@@ -148,6 +148,6 @@ def _files_of(name: str) -> Iterator[tuple[Path, str | None]]:
             return
         try:
             spec = PathFinder.find_spec(f"{spec.name}.{rest.pop(0)}", list(spec.submodule_search_locations))
-        # A namespace package looks its parent up among the imported modules.
+        # A namespace package raises this if its parent has not been imported.
         except KeyError:
             return

@@ -17,38 +17,42 @@ from simshift.spec.checked import ShiftsLike, check_shifts
 from simshift.spec.errors import silenced
 from simshift.spec.shift import ShiftSpec
 
-# Tasks draw their start. A problem counts if it shows in most of so many episodes.
+# A task's start state is random. So this many episodes are tried, and a problem must appear in most of them.
 EPISODES = 3
 Start = tuple[mujoco.MjModel, Violations]
 
 
 def moves_geometry(shifts: ShiftsLike) -> list[ShiftSpec]:
-    """Return those of the shifts that can spoil a start."""
+    """Return the shifts that change geometry, and so can make a start state implausible."""
     return [shift.spec for shift in check_shifts(shifts) if getattr(shift.params, "param", None) in GEOMETRY]
 
 
 def corner_pins(shifts: Sequence[Any]) -> list[dict[str, Floats]]:
-    """Return pins at the corners of the ranges of those bound shifts that move geometry; none if there is none."""
-    moving = [own for own in shifts if isinstance(own, ParameterShift) and own.selection.parameter.name in GEOMETRY]
+    """Return pins at the corners of the ranges of the bound shifts that move geometry. The list may be empty."""
+    moving = [
+        bound for bound in shifts if isinstance(bound, ParameterShift) and bound.selection.parameter.name in GEOMETRY
+    ]
     return [
-        {own.shift.label: draw for own, draw in zip(moving, draws, strict=True) if draw is not None}
+        {bound.shift.label: draw for bound, draw in zip(moving, draws, strict=True) if draw is not None}
         for draws in (extreme_draws(moving) if moving else ())
     ]
 
 
 def common_problem(shifted: Sequence[Start], nominal: Sequence[Start]) -> str | None:
-    """Compare the starts of equally seeded episodes, and describe the first if most of them are spoiled."""
-    problems = [worst_violation(*ours, theirs[1]) for ours, theirs in zip(shifted, nominal, strict=True)]
+    """Compare the starts of episodes with equal seeds. If most shifted starts have a problem, describe the first."""
+    problems = [
+        worst_violation(*start, nominal_start[1]) for start, nominal_start in zip(shifted, nominal, strict=True)
+    ]
     found = list(filter(None, problems))
     return found[0] if 2 * len(found) > len(problems) else None
 
 
 def start_problem(task_factory: Callable[[], Any], shifts: ShiftsLike, seed: int = 0) -> str | None:
-    """Say what the shifts make implausible about the start of a MuJoCo task's episodes, or return `None`.
+    """Describe how the shifts make the start state of a MuJoCo task implausible. Return `None` if they do not.
 
     Args:
         task_factory: Returns a new Gymnasium environment without shifts.
-        shifts: Drawn ones are tried at the corners of their ranges.
+        shifts: The shifts to test. Drawn shifts are tried at the corners of their ranges.
     """
     moving = moves_geometry(shifts)
     if not moving:
@@ -64,9 +68,9 @@ def start_problem(task_factory: Callable[[], Any], shifts: ShiftsLike, seed: int
 
 
 def _starts(env: Any, seed: int, pins: Mapping[str, Floats]) -> list[Start]:
-    starts, host = [], find_owner(env.unwrapped)
-    assert host
+    starts, owner = [], find_owner(env.unwrapped)
+    assert owner
     for episode in range(EPISODES):
         env.reset(seed=seed + episode, options={"shifts": pins} if pins else None)
-        starts.append((host.model, violations_of(host.model, host.data)))
+        starts.append((owner.model, violations_of(owner.model, owner.data)))
     return starts

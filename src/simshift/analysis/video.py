@@ -1,4 +1,4 @@
-"""Films episodes, and writes two of them side by side."""
+"""Records the frames of episodes, and writes a video that shows two episodes side by side."""
 
 import ctypes.util
 import os
@@ -19,7 +19,7 @@ _CAPTION_HEIGHT = 32
 
 
 class Film:
-    """The frames of one episode, at about the rate of a video."""
+    """The frames of one episode, at about the frame rate of a video."""
 
     def __init__(self, steps_per_second: float) -> None:
         self._stride, self._steps = max(1, round(steps_per_second / _FRAMES_PER_SECOND)), 0
@@ -42,7 +42,7 @@ class Film:
 def check_video_path(path: Path) -> None:
     """Raise `ShiftError` unless a video can be written there."""
     if path.suffix.lower() not in (".mp4", ".gif"):
-        raise ShiftError(f"a video is an .mp4 or a .gif file; rename {path.name!r}")
+        raise ShiftError(f"a video must be an .mp4 or a .gif file; rename {path.name!r}")
     if not path.expanduser().absolute().parent.is_dir():
         raise ShiftError(f"cannot write {path}: there is no folder {str(path.parent)!r}")
     if path.suffix.lower() == ".mp4":
@@ -51,19 +51,19 @@ def check_video_path(path: Path) -> None:
 
 @contextmanager
 def off_screen() -> Iterator[None]:
-    """Where there is no display and the user has chosen no renderer, have Gymnasium take one that needs none."""
-    chooses = sys.platform == "linux" and not {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
-    if chooses:
+    """Make Gymnasium use a headless renderer if there is no display and the user has not chosen a renderer."""
+    needs_headless = sys.platform == "linux" and not {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if needs_headless:
         os.environ["MUJOCO_GL"] = "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
     try:
         yield
     finally:
-        if chooses:
+        if needs_headless:
             del os.environ["MUJOCO_GL"]
 
 
 def write_side_by_side(path: Path, films: Sequence[Film], titles: Sequence[str]) -> None:
-    """Write the films next to each other. One that has ended stays at its last frame, dimmed."""
+    """Write the films next to each other. A film that ends early keeps showing its last frame, dimmed."""
     import imageio.v2 as imageio
 
     captions = [_caption(title, film.frames[0].shape[1]) for title, film in zip(titles, films, strict=True)]
@@ -72,8 +72,8 @@ def write_side_by_side(path: Path, films: Sequence[Film], titles: Sequence[str])
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, f"draft{path.suffix.lower()}")
         with imageio.get_writer(draft, **timing if is_gif else {"fps": films[0].rate, "macro_block_size": 2}) as writer:
-            for at in range(max(len(film.frames) for film in films)):
-                shown = [film.frames[at] if at < len(film.frames) else film.frames[-1] // 2 for film in films]
+            for frame in range(max(len(film.frames) for film in films)):
+                shown = [film.frames[frame] if frame < len(film.frames) else film.frames[-1] // 2 for film in films]
                 writer.append_data(np.hstack([np.vstack(pair) for pair in zip(captions, shown, strict=True)]))
         write_atomically({path.expanduser(): draft.read_bytes()})
 
