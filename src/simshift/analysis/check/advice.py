@@ -1,4 +1,4 @@
-"""Explains a verdict, and proposes declarations to try instead. Nothing here decides one."""
+"""Explains a verdict, and proposes declarations to try instead. This module does not decide verdicts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,8 +15,8 @@ from simshift.spec.params import Drawn
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import fold_keys
 
-# What acts where the other does not, with the same numbers.
-_RELATIVES = {
+# If a shift of the key has no effect, a shift of this related parameter with the same numbers may have one.
+_RELATED_PARAMS = {
     "geom_gap": "geom_margin",
     "body_pos": "freejoint_pos",
     "body_pos_xyz": "freejoint_pos",
@@ -24,7 +24,7 @@ _RELATIVES = {
     "geom_size": "geom_size_xyz",
     "geom_friction": "pair_friction",
 }
-# What must be above 0 before the other acts.
+# The key has an effect only if this other parameter is above 0. The number is the value to propose for it.
 _PREREQUISITES = {
     "wind": ("air_density", 1.2),
     "wind_power": ("enable_wind", 1),
@@ -32,20 +32,20 @@ _PREREQUISITES = {
     "joint_spring_ref": ("joint_stiffness", 1),
     "tendon_rest_length": ("tendon_stiffness", 1),
 }
-TRY_HARDER = "A --policy, or more --episodes and --steps, may get there"
-# With fewer episodes or steps than this, rollouts that show nothing are no ground for advice.
+TRY_HARDER = "Try a --policy, or more --episodes and --steps"
+# With fewer episodes or steps than this, rollouts that show no effect are too little evidence for advice.
 LEAST_EPISODES, LEAST_STEPS = 4, 100
 
 
 def asks_for_nothing(bound: Any) -> bool:
-    """Whether a shift draws with a spread of 0, which is how some file formats say "leave this alone"."""
+    """Whether a shift draws with a spread of 0. Some file formats use that to leave a parameter unchanged."""
     if not (isinstance(bound, ParameterShift) and bound.drawn and bound.num_values == 1):
         return False
     return not (bound.shift.schedule or bound.value_range().changed.any() or bound.why_inert())
 
 
 def known_cause(bound: Any, horizon: int | None) -> str | None:
-    """Return what the rules know about why a shift cannot act."""
+    """Return the reason why a shift cannot have an effect, if the reason is known without any rollout."""
     for warning in bound.warnings:
         if isinstance(warning, NoEffectWarning):
             return str(warning)
@@ -58,10 +58,12 @@ def known_cause(bound: Any, horizon: int | None) -> str | None:
         and horizon
         and not np.ptp(schedule(np.arange(min(horizon, 10**6))))
     ):
-        return f"its schedule stands still for all {horizon:,} steps. Start it earlier, or use clock: training"
+        return (
+            f"its schedule stands still for all {horizon:,} steps. Start the schedule earlier, or use clock: training"
+        )
     if isinstance(bound, WritingShift):
         if bound.selection.parameter.is_visual:
-            return "it changes images alone, and the task observes none. Check an environment that observes pixels"
+            return "it changes images alone, and the task observes no images. Check an environment that observes pixels"
         if not bound.value_range().changed.any():
             return "its values are the nominal ones"
         return ". Also, ".join(bound.cautions) or None
@@ -69,12 +71,12 @@ def known_cause(bound: Any, horizon: int | None) -> str | None:
 
 
 def situation(bound: Any) -> str | None:
-    """Say what must happen in a rollout for a shift to act, if anything must."""
+    """If a shift acts only at a limit or in a contact, return a phrase that says this event did not occur."""
     name = bound.selection.parameter.name if isinstance(bound, WritingShift) else ""
     if "limit" in name:
         return "the limit is never reached"
     is_of_contacts = name.startswith(("geom_", "pair_")) and name not in ("geom_mass", "geom_density")
-    return "no contact depends on it" if is_of_contacts or name == "friction" else None
+    return "no contact depends on this parameter" if is_of_contacts or name == "friction" else None
 
 
 def _with(spec: ShiftSpec, **params: Any) -> ShiftSpec:
@@ -83,28 +85,28 @@ def _with(spec: ShiftSpec, **params: Any) -> ShiftSpec:
 
 
 def narrowed_to(spec: ShiftSpec, names: Sequence[str]) -> ShiftSpec:
-    """Return the shift on some of its entities."""
+    """Return the shift, restricted to the named entities."""
     return _with(spec, index=list(names))
 
 
 def between(shift: Shift, low: float, high: float) -> ShiftSpec:
-    """Return a drawn shift over part of its range."""
+    """Return a drawn shift, restricted to a part of its range."""
     low, high = (float(f"{end:.4g}") for end in (low, high))
     keys = shift.params.keys_for_part(low, high) if isinstance(shift.params, Drawn) else {"low": low, "high": high}
     return _with(shift.spec, **keys)
 
 
 def without_dead_ends(shift: Shift, ends: tuple[float, float], stretches: Sequence[Stretch]) -> list[ShiftSpec]:
-    """Return the shift without the dead stretches at the ends of its range, if that leaves any."""
+    """Remove the inert stretches at the ends of a shift's range. Return the new shift, or `[]` if there is none."""
     low = max([ends[0], *(stretch.high for stretch in stretches if stretch.from_bottom)])
     high = min([ends[1], *(stretch.low for stretch in stretches if stretch.to_top)])
-    # Only `clip` narrows an unbounded distribution, and that would collect the dead draws at the edge.
+    # Only `clip` narrows an unbounded distribution, and clipping would move all inert draws to the edge.
     is_unbounded = isinstance(shift.params, Drawn) and not shift.params.distribution().is_bounded
     return [between(shift, low, high)] if low < high and (low, high) != ends and not is_unbounded else []
 
 
 def candidates(bound: Any) -> Iterator[list[ShiftSpec]]:
-    """Yield declarations that may do what an inert one was meant to, the least changed first."""
+    """Yield declarations that may have the intended effect of an inert shift. The smallest change comes first."""
     spec, schedule = bound.shift.spec, bound.shift.schedule
     if schedule and schedule.varies_by_episode_step:
         yield [replace(spec, schedule=fold_keys(spec.schedule, "schedule") | {"clock": "training"})]
@@ -121,11 +123,11 @@ def candidates(bound: Any) -> Iterator[list[ShiftSpec]]:
         yield [ShiftSpec("dynamics", "set", {"param": needed, **index, "value": value}), spec]
     if bound.params.component is not None:
         yield [_with(spec, component=None)]
-    if name in _RELATIVES and name != "geom_friction":
-        yield [_with(spec, param=_RELATIVES[name], component=None)]
-    # A factor suits any entity, but a value or an offset may suit only the one that it was written for.
+    if name in _RELATED_PARAMS and name != "geom_friction":
+        yield [_with(spec, param=_RELATED_PARAMS[name], component=None)]
+    # A factor suits any entity. A value or an offset may suit only the entity that the user chose.
     suits_all = name == "geom_friction" or (bound.operation == "scale" and bound.params.index is None)
     if bound.selection.parameter.kind != "world" and suits_all:
         yield [_with(spec, index="all")]
     if name == "geom_friction":
-        yield [_with(spec, param=_RELATIVES[name], index="all")]
+        yield [_with(spec, param=_RELATED_PARAMS[name], index="all")]

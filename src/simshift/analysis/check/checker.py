@@ -1,4 +1,4 @@
-"""Takes a list of shifts through the measurements, each alone and then within the list, to its verdicts."""
+"""`ShiftChecker`: measures each shift alone and then within the whole list, and decides its verdict."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -22,14 +22,14 @@ from simshift.spec.errors import NoEffectWarning, ShiftError, listing
 from simshift.spec.shift import ShiftSpec
 
 _ENDS = (0.0, 1.0)
-# The probes that a scan plays side by side.
-_SCANNED = 5
+# The number of probes that a scan plays in parallel. A probe is one set of pinned draws.
+_PARALLEL_PROBES = 5
 _MISREAD = "the simulator does not have the drawn value after a reset"
-_DRIFTS = "equal seeds give other rollouts each time, so the value compounds or drifts from reset to reset"
+_DRIFTS = "equal seeds give different rollouts each time, so the value compounds or drifts from reset to reset"
 
 
 class _Measured(NamedTuple):
-    """What rollouts within the list have shown of a shift, beyond what its finding holds."""
+    """The measurements of a shift within the list that its `Finding` does not store."""
 
     bound: Any
     is_identical: bool
@@ -37,9 +37,11 @@ class _Measured(NamedTuple):
 
 
 class ShiftChecker:
-    """Args:
-    nominal: The bench without shifts.
-    advance: Called twice for each shift, with its label.
+    """Decides the verdict on each shift of a list.
+
+    Args:
+        nominal: The rollout set without shifts.
+        advance: Reports progress. It is called twice for each shift, with the shift's label.
     """
 
     def __init__(self, nominal: RolloutSet, shifts: Sequence[Shift], advance: Callable[[str], None]) -> None:
@@ -64,23 +66,27 @@ class ShiftChecker:
 
     def run(self) -> list[Finding]:
         """Return a finding for each shift."""
-        findings = {label: self._alone(shift) for label, shift in self._shifts.items()}
+        findings = {label: self._check_alone(shift) for label, shift in self._shifts.items()}
         whole = self._stable_list(findings)
         listed = [findings[label] for label in self._specs]
-        without = [self._without(whole, finding.label) for finding in listed]
-        with self._settings.open(self._list(), _SCANNED) as runner:
-            measured = [self._within(whole, runner, *pair) for pair in zip(listed, without, strict=True)]
-        for finding, own in zip(listed, measured, strict=True):
-            self._conclude(whole, finding, own)
+        without = [self._trace_without(whole, finding.label) for finding in listed]
+        with self._settings.open(self._list(), _PARALLEL_PROBES) as runner:
+            measured = [self._measure_in_list(whole, runner, *pair) for pair in zip(listed, without, strict=True)]
+        for finding, measurement in zip(listed, measured, strict=True):
+            self._conclude(whole, finding, measurement)
             self._advance(finding.label)
-        self._mark_spoiled_starts([finding for finding in listed if finding.verdict != verdicts.OVERRIDDEN])
+        self._mark_implausible_starts([finding for finding in listed if finding.verdict != verdicts.OVERRIDDEN])
         return list(findings.values())
 
     def _list(self, label: str = "", instead: Sequence[ShiftSpec] = ()) -> list[ShiftSpec]:
-        return [spec for own, kept in self._specs.items() for spec in (instead if own == label else [kept])]
+        return [
+            spec
+            for other_label, current in self._specs.items()
+            for spec in (instead if other_label == label else [current])
+        ]
 
-    def _alone(self, shift: Shift) -> Finding:
-        """Measure a shift without the others. Unless that settles its verdict, it joins the list."""
+    def _check_alone(self, shift: Shift) -> Finding:
+        """Measure a shift without the others. If that does not decide the verdict, add the shift to the list."""
         label = shift.label
         self._advance(label)
         if label not in self._declared:
@@ -89,7 +95,7 @@ class ShiftChecker:
         if is_attack(shift.spec) and not hasattr(self._settings.policy, "actor"):
             return Finding(label, verdicts.NOT_EXERCISED, cause="an attack needs a --policy with an 'actor'")
         if advice.asks_for_nothing(self._declared[label]) and not self._earlier_overlaps(label):
-            return Finding(label, verdicts.SKIPPED, cause="its spread is 0, so it leaves the nominal values alone")
+            return Finding(label, verdicts.SKIPPED, cause="its spread is 0, so it does not change the nominal values")
         if problem := soundness.tiny_shift_problem(self._nominal, self._declared[label]):
             return Finding(label, verdicts.UNSTABLE, acts_alone=True, cause=problem)
         finding, variants = Finding(label, verdicts.LIVE, acts_alone=False), with_early_onset(shift, self._horizon)
@@ -99,7 +105,7 @@ class ShiftChecker:
                 with self._settings.open([spec], len(_ENDS)) as runner:
                     acts = self._measure_alone(runner, finding)
             except ShiftError:
-                # Valid only beside another shift, as a lower limit that follows its upper one.
+                # The shift is valid only with another shift, such as a lower limit that moves with the upper limit.
                 finding.acts_alone = None
                 break
             if finding.verdict == verdicts.UNSTABLE:
@@ -112,13 +118,13 @@ class ShiftChecker:
     def _measure_alone(self, runner: EpisodeRunner, finding: Finding) -> bool:
         rollouts, bound = self._nominal, runner.bound_shifts[finding.label]
         traces = self._at_ends(rollouts, runner, bound, rollouts.sequence)
-        # Where one number makes the draw, the ends tell all that the natural draws would.
+        # If the draw is a single number and the ends of its range show an effect, unpinned draws add no information.
         if bound.draw_shape or not rollouts.effect(traces, rollouts.trace):
             traces += rollouts.play(runner, [{}], read_back=True)
         if can_read_back(runner, bound):
             finding.reads_back = finding.reads_back is not False and not any(trace.misread for trace in traces)
         if fault := next(filter(None, (rollouts.fault(trace, rollouts.trace) for trace in traces)), None):
-            self._unstable(finding, fault, runner, bound)
+            self._mark_unstable(finding, fault, runner, bound)
         elif not finding.reads_back and rollouts.drifts(runner):
             finding.verdict, finding.cause = verdicts.UNSTABLE, _DRIFTS
         return rollouts.effect(traces, rollouts.trace) is not None
@@ -128,7 +134,7 @@ class ShiftChecker:
         probes = scans.pins_across(bound, _ENDS)
         return rollouts.play(runner, probes, sequence, read_back=True) if probes else []
 
-    def _unstable(self, finding: Finding, fault: str, runner: EpisodeRunner, bound: Any) -> None:
+    def _mark_unstable(self, finding: Finding, fault: str, runner: EpisodeRunner, bound: Any) -> None:
         rollouts, label = self._nominal, finding.label
         finding.verdict, finding.cause, finding.acts_alone = verdicts.UNSTABLE, fault, True
         probes = scans.pins_across(bound, np.linspace(0, 1, 9))
@@ -145,7 +151,7 @@ class ShiftChecker:
             self._propose(rollouts, finding, [[advice.between(self._shifts[label], *draws[good[[0, -1]]])]], [])
 
     def _stable_list(self, findings: dict[str, Finding]) -> RolloutSet:
-        """Return the bench of the list, less the shifts that make it unstable together."""
+        """Remove the shifts that are unstable together from the list, and return the rollout set of the rest."""
         whole, reference = (
             RolloutSet(self._settings, self._list()) if self._specs else self._nominal,
             self._nominal.trace,
@@ -161,36 +167,36 @@ class ShiftChecker:
             del self._specs[label]
         return self._stable_list(findings)
 
-    def _without(self, whole: RolloutSet, label: str) -> Trace:
+    def _trace_without(self, whole: RolloutSet, label: str) -> Trace:
         if len(self._specs) > 1:
-            # Another shift may be valid only beside this one.
+            # Another shift may be invalid without this shift.
             with suppress(ShiftError):
                 return whole.trace_of(self._list(label))
         return self._nominal.trace if self._settings.policy is None else whole.trace_of([])
 
-    def _within(self, whole: RolloutSet, runner: EpisodeRunner, finding: Finding, without: Trace) -> _Measured:
+    def _measure_in_list(self, whole: RolloutSet, runner: EpisodeRunner, finding: Finding, without: Trace) -> _Measured:
         bound = runner.bound_shifts[finding.label]
-        # Alone, the ends have had all episodes. Here they need them only if the natural draws show nothing.
+        # `_measure_alone` played all episodes at the ends of the range. Repeat all only if unpinned draws do nothing.
         sequence = whole.short_sequences[-1] if whole.effect([whole.trace], without) else whole.sequence
         ends = self._at_ends(whole, runner, bound, sequence)
         traces, stretches = [whole.trace, *ends], []
         if fault := next(filter(None, (whole.fault(trace, without) for trace in ends)), None):
             finding.verdict = verdicts.UNSTABLE
-            finding.cause = f"at an end of its range and beside the other shifts, {fault}. Narrow the range"
+            finding.cause = f"at an end of its range and together with the other shifts, {fault}. Narrow the range"
         elif effect := whole.effect(traces, without):
             finding.effect, finding.acts_on = effect
-            # Draws for each entity may matter although equal ones for all do not.
+            # Different draws for each entity may have an effect even if the same draw for all entities has none.
             if ends and (whole.effect(ends[:1], ends[1]) or not whole.effect([whole.trace], ends[0])):
                 stretches = scans.dead_stretches(whole, runner, bound)
         return _Measured(bound, all(effects.identical(trace, without) for trace in traces), stretches)
 
     def _conclude(self, whole: RolloutSet, finding: Finding, measured: _Measured) -> None:
-        """Finish a finding. This builds the simulator anew, so it comes after the list's own lanes are closed."""
+        """Finish a finding. This builds the simulator again, so close the runner of the list first."""
         bound = measured.bound
         if finding.verdict == verdicts.UNSTABLE:
             return
         if finding.effect is None:
-            self._explain_silence(whole, finding, measured.is_identical)
+            self._explain_no_effect(whole, finding, measured.is_identical)
             return
         if measured.stretches:
             self._explain_stretches(whole, bound, measured.stretches, finding)
@@ -198,14 +204,17 @@ class ShiftChecker:
             self._scan_entities(whole, bound, finding)
         if finding.reads_back is False:
             self._add_caveat(finding, f"it acts, but {_MISREAD}")
-        # A caution names the cause of a difference from a fresh compile better than a list of fields does.
+        # Prefer the shift's cautions. They explain a difference from a fresh compile better than a list of fields.
         cautions = getattr(self._declared[finding.label], "cautions", ())
         for text in cautions or filter(None, [self._uncompiled[finding.label]]):
             if not (finding.inert_entities and text.startswith("it changes nothing on")):
                 self._add_caveat(finding, text)
 
-    def _mark_spoiled_starts(self, findings: Sequence[Finding]) -> None:
-        """If the whole list spoils the start, blame the shifts that do so alone, or else all that move geometry."""
+    def _mark_implausible_starts(self, findings: Sequence[Finding]) -> None:
+        """Mark the responsible shifts if the whole list makes the start state implausible.
+
+        These are the shifts that cause the problem alone. If no shift does, they are all shifts that move geometry.
+        """
         declared = {label: replace(self._shifts[label].spec, name=label) for label in self._specs}
         if not (problem := soundness.start_problem(self._nominal, list(declared.values()))):
             return
@@ -240,8 +249,10 @@ class ShiftChecker:
             cause = self._cause_of(finding.label, advice.between(shift, *finding.inert_ranges[0]))
             reason = advice.situation(bound)
         if cause or reason:
-            self._add_caveat(finding, f"There, {cause}" if cause else f"There, {reason} in these rollouts")
-        # Without a cause in the model, what these rollouts do not exercise may matter in others.
+            self._add_caveat(
+                finding, f"For those draws, {cause}" if cause else f"For those draws, {reason} in these rollouts"
+            )
+        # Propose a narrower range only if the cause is in the model. Otherwise other rollouts may need these draws.
         if cause:
             self._propose(whole, finding, [advice.without_dead_ends(shift, (low, high), stretches)], None)
 
@@ -250,7 +261,7 @@ class ShiftChecker:
         later = self._later_overlaps(label)
         try:
             with self._settings.open(
-                self._list(label, [self._specs[label], scans.probe_for(bound)]), _SCANNED
+                self._list(label, [self._specs[label], scans.probe_for(bound)]), _PARALLEL_PROBES
             ) as runner:
                 dead = scans.dead_entities(whole, runner, bound)
         except ShiftError as error:
@@ -262,39 +273,43 @@ class ShiftChecker:
         cause = self._cause_of(label, advice.narrowed_to(shift.spec, finding.inert_entities))
         written_over = {name for other in later for name in self._declared[other].selection.names}
         if written_over >= set(finding.inert_entities):
-            cause = cause or f"the later shift {listing(later)} writes some of the same numbers"
-        reason = advice.situation(bound) or "nothing depends on it"
+            cause = cause or f"the later shift {listing(later)} writes some of the same values"
+        reason = advice.situation(bound) or "nothing depends on this parameter"
         guess = self._likely_cause(bound, dead) or f"{reason} in these rollouts. {advice.TRY_HARDER}"
         self._add_caveat(finding, f"it changes nothing on {listing(finding.inert_entities)}: {cause or guess}")
         rest = [name for name in names if name not in finding.inert_entities]
-        # Numbers that are given for each entity would no longer fit.
+        # A list with one number for each entity would have the wrong length for fewer entities.
         fits = bound.drawn or bound.draw_shape == ()
-        # Without a cause in the model, an entity that these rollouts do not exercise may matter in others.
+        # Propose fewer entities only if the cause is in the model. Otherwise they may matter in other rollouts.
         if rest and cause and fits and not finding.corrected:
             self._propose(whole, finding, [[advice.narrowed_to(shift.spec, rest)]], None)
 
     def _likely_cause(self, bound: Any, rows: Sequence[int] | None = None) -> str | None:
-        """Ask the adapter about a shift, or about some of its entities, that the rollouts have shown not to act."""
+        """Ask the backend why a shift had no effect in the rollouts. `rows` selects some of its entities."""
         if self._review is None or not isinstance(bound, WritingShift):
             return None
-        own = bound.selection
+        selection = bound.selection
         if rows is not None:
-            own = replace(own, entities=own.entities[rows], names=tuple(own.names[row] for row in rows))
-        return self._review.likely_cause(own)
+            selection = replace(
+                selection, entities=selection.entities[rows], names=tuple(selection.names[row] for row in rows)
+            )
+        return self._review.likely_cause(selection)
 
     def _cause_of(self, label: str, part: ShiftSpec) -> str | None:
-        """Ask the rules about a part of a shift."""
+        """Build the list with `part` in place of a shift, and return the text of its `NoEffectWarning`, if any."""
         with suppress(ShiftError):
             (spec, *_), others = with_early_onset(check_shifts([part])[0], self._horizon), self._specs
             spec.name = label
-            with self._settings.open([spec if own == label else kept for own, kept in others.items()]) as runner:
+            with self._settings.open(
+                [spec if other_label == label else current for other_label, current in others.items()]
+            ) as runner:
                 return next(
                     (str(w) for w in runner.bound_shifts[label].warnings if isinstance(w, NoEffectWarning)), None
                 )
         return None
 
     def _earlier_overlaps(self, label: str) -> bool:
-        """Whether a shift so far in the list writes some of the same numbers."""
+        """Whether an earlier shift in the list writes some of the same values."""
         return any(self._cells[label] & self._cells.get(other, set()) for other in self._specs)
 
     def _later_overlaps(self, label: str) -> list[str]:
@@ -304,16 +319,16 @@ class ShiftChecker:
         ]
         return [other for other in later if self._cells.get(label, set()) & self._cells.get(other, set())]
 
-    def _explain_silence(self, whole: RolloutSet, finding: Finding, is_exact: bool) -> None:
+    def _explain_no_effect(self, whole: RolloutSet, finding: Finding, is_exact: bool) -> None:
         bound, later = self._declared[finding.label], self._later_overlaps(finding.label)
         finding.verdict, finding.cause = verdicts.INERT, advice.known_cause(bound, self._horizon)
         if finding.acts_alone and (later or "overrides" in (finding.cause or "")):
             finding.verdict = verdicts.OVERRIDDEN
-            by = f"the later shift {listing(later)} writes over it; remove one, or give the later 'stack: true'"
+            by = f"the later shift {listing(later)} overwrites it; remove one, or give the later shift 'stack: true'"
             finding.cause = by if later else finding.cause
             return
         if finding.acts_alone:
-            finding.cause = finding.cause or "it acts alone, but not beside the other shifts"
+            finding.cause = finding.cause or "it acts alone, but not together with the other shifts"
         elif finding.reads_back is False:
             finding.cause = finding.cause or _MISREAD
         elif finding.cause is None and (cause := self._likely_cause(bound)):
@@ -325,28 +340,33 @@ class ShiftChecker:
         elif finding.cause is None and not is_exact:
             finding.cause = "it changes only rounding errors: the motion does not depend on this value"
         if finding.cause is None:
-            finding.cause = "the rollouts are the same in every bit, with the shift and without"
+            finding.cause = "the rollouts with and without the shift are exactly the same"
             if not self._is_thorough:
-                finding.cause += f". They are few or short, though. {advice.TRY_HARDER}"
+                finding.cause += f". However, the rollouts are few or short. {advice.TRY_HARDER}"
                 return
         self._propose(whole, finding, list(advice.candidates(bound)), None)
 
     def _propose(
         self, rollouts: RolloutSet, finding: Finding, options: Sequence[list[ShiftSpec]], rest: list[ShiftSpec] | None
     ) -> None:
-        """Note the first option that acts and is sane, in place of the shift or else beside `rest`."""
+        """Store the first option that passes `_passes_checks` as the correction of the finding.
+
+        If `rest` is `None`, each option replaces the shift in the list. Otherwise the option is tested alone.
+        """
         for option in filter(None, options):
             with suppress(ShiftError):
                 specs = [with_early_onset(shift, self._horizon)[0] for shift in check_shifts(option)]
                 specs[-1].name = finding.label
-                # What an option adds in front only makes the shift possible, and is no effect of it.
-                lists = [self._list(finding.label, own) if rest is None else own for own in (specs, specs[:-1])]
-                if self._is_sane(rollouts, finding.label, lists[0], rollouts.trace_of(lists[1])):
+                # Earlier shifts of an option only enable its last shift, so the reference includes them too.
+                lists = [
+                    self._list(finding.label, variant) if rest is None else variant for variant in (specs, specs[:-1])
+                ]
+                if self._passes_checks(rollouts, finding.label, lists[0], rollouts.trace_of(lists[1])):
                     finding.corrected = [spec.to_dict() for spec in option]
                     return
 
-    def _is_sane(self, rollouts: RolloutSet, label: str, shifts: list[ShiftSpec], without: Trace) -> bool:
-        """Whether a corrected shift acts, earns no warning, is stable at both ends and leaves the start plausible."""
+    def _passes_checks(self, rollouts: RolloutSet, label: str, shifts: list[ShiftSpec], without: Trace) -> bool:
+        """Whether a corrected shift acts, causes no warning, is stable at both ends and keeps the start plausible."""
         with self._settings.open(shifts, len(_ENDS)) as runner:
             bound = runner.bound_shifts[label]
             if bound.warnings:

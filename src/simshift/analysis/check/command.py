@@ -1,4 +1,4 @@
-"""`check`: from the user's arguments to the findings."""
+"""`check`: validates the user's arguments, runs the measurements and returns the findings."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -43,17 +43,17 @@ def check(
 
     Args:
         task: A registered task, a task card, an MJCF path, an `MjModel`, a `Batch`, a `BatchedTask`, a Gymnasium
-            environment or a function that makes one. Or a Newton solver, a MuJoCo Warp model or SAPIEN scenes:
-            these are stepped in place, and left at their nominal values.
+            environment or a function that makes one. It can also be a Newton solver, a MuJoCo Warp model or SAPIEN
+            scenes. These three are stepped in place, and are left at their nominal values.
         shifts: Specs, their dict form, the path of a shift file, or a grid.
-        policy: As for `evaluate`. By default the actions are random.
-        episodes: The rollouts of each comparison.
-        steps: The most control steps in each.
-        seed: The first episode's.
+        policy: The same as `policy` in `evaluate`. By default the actions are random.
+        episodes: The number of rollouts in each comparison.
+        steps: The maximum number of control steps in each rollout.
+        seed: The seed of the first episode.
         strict: Whether partial findings fail too.
         data: The data that goes with a MuJoCo Warp model.
         timestep: The length of a Newton solver's physics step, in seconds.
-        num_threads: For the fast path; by default one for each core.
+        num_threads: The number of threads for the fast path. By default, there is one for each core.
         progress: Whether to show a progress bar on standard error.
 
     Returns:
@@ -70,19 +70,28 @@ def check(
     if len(policies) > 1:
         raise ShiftError("check takes one policy; give only one")
     checked = [check_shifts(condition.shifts) for condition in conditions]
-    costs = sorted({shift.params.info_key for own in checked for shift in own if isinstance(shift.params, OnCost)})
+    costs = sorted({shift.params.info_key for group in checked for shift in group if isinstance(shift.params, OnCost)})
     opener = opener_for(task, data, timestep, num_threads)
     settings = CheckSettings(opener, next(iter(policies), None), seeds, check_whole("steps", steps, least=2), costs)
-    plans = [_plan_for(settings, task, condition, num_threads) for condition in conditions]
-    for condition, own in zip(conditions, plans, strict=True):
-        with located(condition.name.strip() and f"condition {condition.name!r}"), own.open(condition.shifts):
+    all_settings = [_settings_for(settings, task, condition, num_threads) for condition in conditions]
+    for condition, condition_settings in zip(conditions, all_settings, strict=True):
+        with (
+            located(condition.name.strip() and f"condition {condition.name!r}"),
+            condition_settings.open(condition.shifts),
+        ):
             pass
 
     findings = []
     with _quiet_mujoco(), progress_bar(2 * sum(map(len, checked)), progress, "checks") as advance:
         nominal = nominal_rollouts(settings)
-        for condition, own, its_shifts in zip(conditions, plans, checked, strict=True):
-            for finding in _examine(nominal, None if own is settings else own, condition, its_shifts, advance):
+        for condition, condition_settings, condition_shifts in zip(conditions, all_settings, checked, strict=True):
+            for finding in _check_condition(
+                nominal,
+                None if condition_settings is settings else condition_settings,
+                condition,
+                condition_shifts,
+                advance,
+            ):
                 findings.append(replace(finding, condition=condition.name.strip() or None))
     return CheckResult(findings, strict)
 
@@ -92,14 +101,14 @@ def _conditions(source: Any) -> list[Condition]:
         conditions = [condition for condition in load_grid(source).conditions if not condition.is_nominal]
     else:
         specs = load_shifts(source) if isinstance(source, str | os.PathLike) else source
-        own = [shift.spec for shift in check_shifts(specs)]
-        conditions = [Condition.model_construct(name=" ", shifts=own)] if own else []
+        checked_specs = [shift.spec for shift in check_shifts(specs)]
+        conditions = [Condition.model_construct(name=" ", shifts=checked_specs)] if checked_specs else []
     if not conditions:
         raise ShiftError("there is no shift to check; declare at least one")
     return conditions
 
 
-def _plan_for(settings: CheckSettings, task: Any, condition: Condition, threads: int | None) -> CheckSettings:
+def _settings_for(settings: CheckSettings, task: Any, condition: Condition, threads: int | None) -> CheckSettings:
     if not (condition.env_kwargs or condition.env_id):
         return settings
     if not is_named(task):
@@ -110,22 +119,22 @@ def _plan_for(settings: CheckSettings, task: Any, condition: Condition, threads:
         return replace(settings, opener=task_opener(CardFactory(card, condition.env_kwargs), threads))
 
 
-def _examine(
+def _check_condition(
     nominal: RolloutSet,
     settings: CheckSettings | None,
     condition: Condition,
     shifts: Sequence[Shift],
     advance: Callable[[str], None],
 ) -> Iterator[Finding]:
-    """`settings` is that of a condition with a task or arguments of its own."""
+    """Yield the findings of a condition. `settings` is `None` unless the condition has `env_id` or `env_kwargs`."""
     if settings and not condition.env_id:
-        yield _judge_arguments(nominal, settings, condition.env_kwargs or {})
+        yield _check_arguments(nominal, settings, condition.env_kwargs or {})
     if shifts:
         yield from ShiftChecker(nominal_rollouts(settings) if settings else nominal, shifts, advance).run()
 
 
-def _judge_arguments(nominal: RolloutSet, settings: CheckSettings, arguments: Mapping[str, Any]) -> Finding:
-    """A grid may shift a task through its constructor, where a value can be ignored just as well."""
+def _check_arguments(nominal: RolloutSet, settings: CheckSettings, arguments: Mapping[str, Any]) -> Finding:
+    """Check whether `env_kwargs` change the rollouts. A task's constructor can ignore an argument without an error."""
     finding = Finding(f"env_kwargs[{','.join(arguments)}]", verdicts.LIVE, acts_alone=True)
     with settings.open([]) as runner, nominal.settings.open([]) as plain:
         if (runner.action_space, runner.horizon) != (plain.action_space, plain.horizon):
@@ -137,13 +146,13 @@ def _judge_arguments(nominal: RolloutSet, settings: CheckSettings, arguments: Ma
         return replace(finding, verdict=verdicts.UNSTABLE, cause=fault)
     if effect := nominal.effect([trace], nominal.trace):
         return replace(finding, effect=effect.size, acts_on=effect.part)
-    cause = "the task gives the same rollouts with these arguments as without"
+    cause = "the task gives the same rollouts with and without these arguments"
     return replace(finding, verdict=verdicts.INERT, acts_alone=False, cause=cause)
 
 
 @contextmanager
 def _quiet_mujoco() -> Iterator[None]:
-    """MuJoCo would print each warning, and log it to a file in the working directory. They become findings."""
+    """Stop MuJoCo from printing warnings and logging them in the working directory. The findings report them."""
     before = mujoco.get_mju_user_warning()
     mujoco.set_mju_user_warning(lambda message: None)
     try:

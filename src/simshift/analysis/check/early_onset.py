@@ -1,4 +1,4 @@
-"""Rewrites a shift so that all that it ever does comes within a rollout's first steps."""
+"""Rewrites a shift so that its full effect appears within the first steps of a rollout."""
 
 import copy
 from dataclasses import replace
@@ -10,16 +10,17 @@ from simshift.spec.schedule import Schedule
 from simshift.spec.shift import ShiftSpec, origin_of, set_origin
 from simshift.spec.validation import fold_keys
 
-# The longest episode whose steps are gone through one by one.
+# The schedule is evaluated at every step only for episodes with at most this many steps.
 _LONGEST = 1_000_000
 
 
 def with_early_onset(shift: Shift, horizon: int | None) -> list[ShiftSpec]:
-    """Return the shift under its label, once for each far end that its schedule reaches within `horizon` steps.
+    """Return one variant of the shift for each extreme that its schedule reaches within `horizon` steps.
 
-    The schedule keeps its clock and its value at step 0, so one that is only ever read there stays as dead as it is.
+    Each variant has the shift's label, and its schedule jumps to the extreme at step 1. The schedule keeps its clock
+    and its value at step 0. So a schedule that is read only at step 0 still has no effect.
     """
-    params = _at_every_chance(shift.spec.params)
+    params = _as_often_as_possible(shift.spec.params)
     spec = replace(shift.spec, params=params, name=shift.label)
     set_origin(spec, origin_of(shift.spec))
     if shift.schedule is None or shift.schedule.type == "constant":
@@ -39,7 +40,7 @@ def _extremes(schedule: Schedule, horizon: int | None) -> tuple[float, ...]:
     return float(values.min()), float(values.max())
 
 
-def _at_every_chance(params: object) -> dict[str, object]:
+def _as_often_as_possible(params: object) -> dict[str, object]:
     fields = fold_keys(params, "params")
     if str(fields.get("resample")).strip().removesuffix(".0").isdecimal():
         fields["resample"] = "episode"

@@ -1,7 +1,8 @@
-"""Tells an effect from rounding error, which chaos can grow just as large.
+"""Separates the effect of a shift from rounding error. In a chaotic system, rounding error can grow just as large.
 
-An effect either appears at once, far above all differences before it, or outgrows a twin rollout that gets
-rounding-sized noise at every step. Rounding error does neither.
+A difference between two rollouts is an effect in two cases. A sudden effect is far larger than all earlier
+differences. A gradual effect grows far larger than the error of the *perturbed rollout*, which gets noise of the size
+of a rounding error at every step. Rounding error does neither.
 """
 
 from dataclasses import dataclass
@@ -12,19 +13,21 @@ import numpy as np
 from simshift.analysis.check.rollouts import PARTS, Trace
 from simshift.core.arrays import Floats
 
-# An effect is sized over so many steps from its onset. Later, chaos would size it.
+# The size of an effect is measured over this many steps from its onset. Later differences mostly come from chaos.
 _WINDOW = 10
-# Beyond this a twin has left its original, and no longer bounds anything.
-_PARTED = 1e-2
-# Speeds of so many times the greatest without the shift are a blow-up.
+# Above this relative difference, the perturbed rollout is too far from the original to bound the rounding error.
+_MAX_BOUND = 1e-2
+# The motion blows up if it reaches this many times its largest value without the shift.
 _BLOW_UP = 1000
 
 
 class Precision(NamedTuple):
-    """Attributes:
-    noise: The twin's noise on the state, a little above one rounding.
-    sudden: The least relative difference that one step's rounding cannot make.
-    margin: By how much an effect must outgrow the twin.
+    """The thresholds for one floating-point precision.
+
+    Attributes:
+        noise: The state noise of the perturbed rollout. It is a little larger than one rounding error.
+        sudden: The smallest relative difference that the rounding in one step cannot cause.
+        margin: The factor by which an effect must exceed the error of the perturbed rollout.
     """
 
     noise: float
@@ -36,9 +39,11 @@ DOUBLE, SINGLE = Precision(1e-14, 1e-9, 100.0), Precision(3e-7, 1e-3, 10.0)
 
 
 class Effect(NamedTuple):
-    """Attributes:
-    size: The root-mean-square change, as a share of how much that part varies anyway.
-    part: The first of `PARTS` in which it shows.
+    """The measured effect of a shift.
+
+    Attributes:
+        size: The root-mean-square change of `part`, divided by how much `part` varies in the reference.
+        part: The first of `PARTS` in which the effect appears.
     """
 
     size: float
@@ -46,7 +51,7 @@ class Effect(NamedTuple):
 
 
 def precision_of(trace: Trace) -> Precision:
-    """Tell from the numbers themselves in which precision the motion is known."""
+    """Infer from the recorded numbers whether the motion has single or double precision."""
     numbers = np.concatenate(trace.episodes)[:, : trace.widths[0] or trace.widths[1]]
     with np.errstate(over="ignore"):
         return SINGLE if np.array_equal(numbers, numbers.astype(np.float32), equal_nan=True) else DOUBLE
@@ -58,10 +63,12 @@ def identical(first: Trace, second: Trace) -> bool:
 
 
 def blows_up(trace: Trace, reference: Trace) -> bool:
-    """Whether the motion grows out of all proportion, though the simulator does not give up."""
+    """Whether the motion grows far beyond the reference. The simulator may report no error for this."""
     width = trace.widths[0] or trace.widths[1]
-    ours, theirs = (np.abs(np.concatenate(own.episodes)[:, :width]).max(initial=1.0) for own in (trace, reference))
-    return bool(ours > _BLOW_UP * theirs)
+    peak, reference_peak = (
+        np.abs(np.concatenate(rollouts.episodes)[:, :width]).max(initial=1.0) for rollouts in (trace, reference)
+    )
+    return bool(peak > _BLOW_UP * reference_peak)
 
 
 def _gaps(first: Floats, second: Floats) -> Floats:
@@ -77,18 +84,20 @@ def greatest_gaps(first: Trace, second: Trace) -> Floats:
     return np.array([_gaps(*pair).max(initial=0.0) for pair in zip(first.episodes, second.episodes, strict=False)])
 
 
-def _so_far(gaps: Floats, steps: int) -> Floats:
-    """Return the greatest gap up to each step. Past an episode's end, the last stands."""
+def _running_max(gaps: Floats, steps: int) -> Floats:
+    """Return the greatest gap up to each step. After the end of the episode, the last value is repeated."""
     greatest = np.maximum.accumulate(gaps.max(axis=1, initial=0.0))
     return np.pad(greatest[:steps], (0, max(0, steps - len(greatest))), mode="edge")
 
 
 @dataclass(frozen=True)
 class EffectDetector:
-    """Attributes:
-    original: Rollouts like those that are to be compared.
-    repeat: The same again, which differ where the simulator is not deterministic.
-    twin: The same with rounding-sized noise, if the simulator takes any.
+    """Decides whether two traces differ by more than rounding error.
+
+    Attributes:
+        original: Rollouts that are similar to the rollouts to compare.
+        repeat: The original rollouts, played again. They differ only if the simulator is not deterministic.
+        perturbed: The original rollouts with rounding-sized noise, or `None` if state noise is not supported.
     """
 
     precision: Precision
@@ -97,38 +106,39 @@ class EffectDetector:
     perturbed: Trace | None = None
 
     def effect(self, trace: Trace, reference: Trace) -> Effect | None:
-        """Return how two traces differ in the episodes that both have, or `None` if by no more than rounding."""
+        """Return the effect in the episodes that both traces have, or `None` if they differ only by rounding error."""
         sudden: dict[int, int] = {}
         gradual: dict[int, int] = {}
         for episode, pair in enumerate(zip(trace.episodes, reference.episodes, strict=False)):
             gaps = _gaps(*pair)
             if gaps.any():
-                at_once, in_time = self._onsets(episode, _so_far(gaps, len(gaps)))
+                at_once, over_time = self._onsets(episode, _running_max(gaps, len(gaps)))
                 sudden |= {episode: int(at_once.argmax())} if at_once.any() else {}
-                gradual |= {episode: int(in_time.argmax())} if in_time.any() else {}
-        # In one episode, a rounding error may tip a contact before the twin's noise does.
+                gradual |= {episode: int(over_time.argmax())} if over_time.any() else {}
+        # A gradual effect must appear in two episodes. In a single one, a rounding error may change a contact earlier
+        # than the noise of the perturbed rollout does.
         onsets = sudden | gradual if sudden or len(gradual) >= min(2, len(self.original.episodes)) else {}
-        return self._sized(trace, reference, onsets) if onsets else None
+        return self._measure_size(trace, reference, onsets) if onsets else None
 
     def _onsets(self, episode: int, gaps: Floats) -> tuple[np.ndarray, np.ndarray]:
         noise, sudden, margin = self.precision
-        own, steps = self.original.episodes[episode], len(gaps)
-        chance = _so_far(_gaps(own, self.repeat.episodes[episode]), steps)
-        at_once = gaps > np.maximum(sudden + np.append(0.0, gaps[:-1]) * sudden / noise, margin * chance)
+        original, steps = self.original.episodes[episode], len(gaps)
+        repeat_error = _running_max(_gaps(original, self.repeat.episodes[episode]), steps)
+        at_once = gaps > np.maximum(sudden + np.append(0.0, gaps[:-1]) * sudden / noise, margin * repeat_error)
         if self.perturbed is None:
-            # With nothing to show how errors grow here, only the first steps of a difference can be trusted.
+            # Without a perturbed rollout the growth of errors is unknown, so use only the first steps of a difference.
             bound = np.where(np.cumsum(gaps > 0) <= _WINDOW, 0.0, np.inf)
         else:
-            bound = _so_far(_gaps(own, self.perturbed.episodes[episode]), steps)
-        bound = np.maximum(np.maximum(bound, chance), noise)
-        return at_once, (gaps > margin * bound) & (bound < _PARTED)
+            bound = _running_max(_gaps(original, self.perturbed.episodes[episode]), steps)
+        bound = np.maximum(np.maximum(bound, repeat_error), noise)
+        return at_once, (gaps > margin * bound) & (bound < _MAX_BOUND)
 
-    def _sized(self, trace: Trace, reference: Trace, onsets: dict[int, int]) -> Effect:
+    def _measure_size(self, trace: Trace, reference: Trace, onsets: dict[int, int]) -> Effect:
         edges, whole = np.cumsum([0, *trace.widths]), np.nan_to_num(np.concatenate(reference.episodes))
-        pairs = [(trace.episodes[episode], reference.episodes[episode], at) for episode, at in onsets.items()]
-        changes = np.concatenate([(a[: len(b)] - b[: len(a)])[at : at + _WINDOW] for a, b, at in pairs])
-        first = np.max([_gaps(a, b)[at] for a, b, at in pairs], axis=0)
-        # The other parts may differ by rounding meanwhile.
+        pairs = [(trace.episodes[episode], reference.episodes[episode], onset) for episode, onset in onsets.items()]
+        changes = np.concatenate([(a[: len(b)] - b[: len(a)])[onset : onset + _WINDOW] for a, b, onset in pairs])
+        first = np.max([_gaps(a, b)[onset] for a, b, onset in pairs], axis=0)
+        # Ignore much smaller gaps, because the other parts may differ by rounding error in the same step.
         part = int(np.searchsorted(edges, np.argmax(first > 1e-4 * first.max()), side="right")) - 1
         columns = slice(edges[part], edges[part + 1])
         spread = np.sqrt(whole[:, columns].var(axis=0).sum()) or np.abs(whole[:, columns]).max() or 1.0

@@ -1,4 +1,4 @@
-"""What a check finds."""
+"""The verdicts and the results of `check`."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -13,18 +13,19 @@ class Finding:
     """The verdict on one shift.
 
     Attributes:
-        label: The shift's.
-        verdict: Within the whole list: `live`, `partial`, `inert`, `overridden`, `unstable`, `not exercised`,
-            or `skipped` for an optional shift that the simulator lacks, and for one that draws with a spread of 0.
-        acts_alone: Whether it changes anything without the other shifts.
-        effect: The root-mean-square change over ten steps, as a share of how much `acts_on` varies anyway.
-        acts_on: `motion`, `observations` or `rewards`. Where a task has no `MjData`, its motion is its observations.
-        reads_back: Whether the simulator had the drawn values after a second reset; `None` where none can be read.
-        inert_ranges: The intervals of draws within which all give the same rollouts.
-        inert_entities: The addressed entities on which it changes nothing.
-        cause: Why, as far as that is known, and what to do.
-        corrected: Declarations to put in its place, which were run and found to act and to be sane.
-        condition: The grid's condition that it belongs to.
+        label: The label of the shift.
+        verdict: The verdict within the whole list: `live`, `partial`, `inert`, `overridden`, `unstable`,
+            `not exercised` or `skipped`. A shift is skipped if it is optional and the simulator does not support it,
+            or if it draws with a spread of 0.
+        acts_alone: Whether the shift changes anything without the other shifts.
+        effect: The root-mean-square change over ten steps, divided by how much `acts_on` varies without the shift.
+        acts_on: `motion`, `observations` or `rewards`. A task without `MjData` shows its motion as observations.
+        reads_back: Whether the simulator had the drawn values after a second reset. `None` if they cannot be read.
+        inert_ranges: The intervals within which all draws give the same rollouts.
+        inert_entities: The selected entities on which the shift changes nothing.
+        cause: The reason for the verdict, if it is known, and what to do.
+        corrected: Declarations to use instead of the shift. They were run, had an effect and showed no problem.
+        condition: The condition of the grid that the shift belongs to.
         spoils_start: Whether episodes start in an implausible pose, such as a foot inside the floor.
     """
 
@@ -42,13 +43,13 @@ class Finding:
     spoils_start: bool = False
 
     def passes(self, strict: bool = False) -> bool:
-        """Whether it is live, or only earns a warning."""
+        """Whether the shift is live. Unless `strict` is set, a partial or skipped shift passes too."""
         return self.verdict == LIVE or (not strict and self.verdict in (PARTIAL, SKIPPED))
 
 
 @dataclass
 class CheckResult:
-    """The findings, in the order of the shifts. It is true if all pass."""
+    """The findings, in the order of the shifts. The result is true if all findings pass."""
 
     findings: list[Finding]
     strict: bool = False

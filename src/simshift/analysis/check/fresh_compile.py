@@ -1,4 +1,4 @@
-"""Compares an edit in place with the same value written into the user's MJCF and compiled afresh."""
+"""Compares a model that was edited in place with a fresh compile of the user's MJCF that has the same values."""
 
 import copy
 from typing import cast
@@ -23,30 +23,33 @@ _GAINS = ("actuator_kp", "joint_kp")
 
 
 def differing_fields(review: Review, selection: Selection, values: Floats) -> list[str] | None:
-    """Return the model's fields in which (entities, components) values differ from a fresh compile with them.
+    """Return the model fields that differ between an edit in place and a fresh compile with the same values.
 
-    Returns `None` if the MJCF is unknown, or if the MJCF cannot express the values. Nothing of the user's changes.
+    `values` has the shape (entities, components). The result is `None` if the MJCF is unknown or cannot express the
+    values. The user's model and MJCF are not changed.
     """
     parameter = selection.parameter
     spec = None if parameter.is_state or parameter.is_visual else review.open_source()
     if spec is None or parameter.name not in BINDINGS:
         return None
     try:
-        _write_out_what_stays(spec, parameter.name)
+        _freeze_derived_values(spec, parameter.name)
         compiled = spec.compile()
         edited = copy.copy(compiled)
         editor = MujocoDynamicsAdapter(edited, source=spec.copy())
         index = None if parameter.kind == "world" else selection.entities.tolist()
-        own = editor.select(parameter.name, index, selection.components.tolist() if parameter.components else None)
-        editor.write(_ONLY_WORLD, [Write(own, values[None])])
-        _write_to_spec(spec, compiled, editor, edited, own)
+        editor_selection = editor.select(
+            parameter.name, index, selection.components.tolist() if parameter.components else None
+        )
+        editor.write(_ONLY_WORLD, [Write(editor_selection, values[None])])
+        _write_to_spec(spec, compiled, editor, edited, editor_selection)
         return _compare(edited, spec.compile())
     except ValueError:
         return None
 
 
-def _write_out_what_stays(spec: mujoco.MjSpec, param: str) -> None:
-    """Put into the spec the derived numbers that a parameter is defined to leave alone."""
+def _freeze_derived_values(spec: mujoco.MjSpec, param: str) -> None:
+    """Make explicit in the spec the derived values that, by definition, a shift of `param` does not change."""
     model = spec.compile()
     spec.compiler.settotalmass = -1
     for body in spec.bodies[1:]:
@@ -58,7 +61,7 @@ def _write_out_what_stays(spec: mujoco.MjSpec, param: str) -> None:
             body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
             for name in ("mass", "inertia", "ipos", "iquat"):
                 setattr(body, name, getattr(model, f"body_{name}")[body.id])
-    # A servo's gains do not follow its load.
+    # A servo's gains do not change with its load.
     for actuator in () if param in _GAINS else spec.actuators:
         actuator.biasprm[2] = model.actuator_biasprm[actuator.id, 2]
     # A rest length does not matter without a spring.
@@ -74,7 +77,7 @@ def _write_to_spec(
     edited: mujoco.MjModel,
     selection: Selection,
 ) -> None:
-    """Give the spec the numbers that the selection addresses, and leave all others to the compiler."""
+    """Copy the selected values into the spec. The compiler derives all other values."""
     param, geoms = selection.parameter.name, spec.geoms
     is_plain = param in _GEOM_ATTRIBUTES and all(
         geoms[geom].frame is None and np.isnan(geoms[geom].fromto[0]) for geom in selection.entities
@@ -93,11 +96,11 @@ def _write_to_spec(
         if name.startswith("opt."):
             setattr(compiled.opt, name[4:], getattr(edited.opt, name[4:]))
         elif hasattr(compiled, name):
-            ours, theirs = (getattr(model, name) for model in (edited, compiled))
-            theirs.reshape(len(theirs), -1)[row, column] = ours.reshape(len(ours), -1)[row, column]
+            source, target = (getattr(model, name) for model in (edited, compiled))
+            target.reshape(len(target), -1)[row, column] = source.reshape(len(source), -1)[row, column]
     mujoco.mj_setConst(compiled, mujoco.MjData(compiled))
     spec.copy_back(compiled)
-    # Copying a position gain back has replaced the damping ratio by the gain that it once gave.
+    # After a shift of a position gain, restore the damping ratio. `copy_back` replaced it by the old damping gain.
     for actuator, ratio in zip(spec.actuators, ratios, strict=True) if param in _GAINS else ():
         actuator.biasprm[2] = ratio
 
@@ -108,8 +111,10 @@ def _compare(edited: mujoco.MjModel, fresh: mujoco.MjModel) -> list[str]:
     pairs["body_inertia"] = [_inertias(model) for model in (edited, fresh)]
     return [
         name
-        for name, (ours, theirs) in pairs.items()
-        if isinstance(ours, np.ndarray) and ours.dtype.kind == "f" and not _agree(name, ours, theirs)
+        for name, (edited_field, fresh_field) in pairs.items()
+        if isinstance(edited_field, np.ndarray)
+        and edited_field.dtype.kind == "f"
+        and not _agree(name, edited_field, fresh_field)
     ]
 
 
@@ -120,10 +125,10 @@ def _inertias(model: mujoco.MjModel) -> Floats:
     return body_pseudo_inertia(table, np.arange(model.nbody))[0, :, :3, :3].reshape(model.nbody, -1)
 
 
-def _agree(name: str, ours: Floats, theirs: Floats) -> bool:
+def _agree(name: str, edited: Floats, fresh: Floats) -> bool:
     """Whether each row agrees, relative to its own largest number."""
-    if ours.shape != theirs.shape or np.array_equal(ours, theirs):
-        return ours.shape == theirs.shape
-    ours, theirs = (own.reshape(len(own), -1) for own in (ours, theirs))
-    scale = np.abs(theirs).max(axis=1, keepdims=True)
-    return bool((np.abs(ours - theirs) <= _TOLERANCES.get(name, _TOLERANCE) * scale + 1e-12).all())
+    if edited.shape != fresh.shape or np.array_equal(edited, fresh):
+        return edited.shape == fresh.shape
+    edited, fresh = (array.reshape(len(array), -1) for array in (edited, fresh))
+    scale = np.abs(fresh).max(axis=1, keepdims=True)
+    return bool((np.abs(edited - fresh) <= _TOLERANCES.get(name, _TOLERANCE) * scale + 1e-12).all())

@@ -1,4 +1,4 @@
-"""One list of shifts on the bench: built, played and compared."""
+"""`RolloutSet`: builds a simulator with one list of shifts, plays rollouts on it, and compares them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -17,8 +17,8 @@ from simshift.envs.make import bind_actor
 from simshift.spec.errors import ShiftError, ShiftWarning, UnsupportedError, silenced, warn
 from simshift.spec.shift import ShiftSpec
 
-# Tried in turn on a model that cannot stand full actions.
-_GENTLER = (0.3, 0.05)
+# If a model is unstable under full random actions, these shares of the action range are tried in order.
+_SMALLER_ACTION_SHARES = (0.3, 0.05)
 NOISE_PROBE, PROBE = "simshift.twin", "simshift.probe"
 
 
@@ -31,12 +31,15 @@ class CheckSettings:
     seeds: Sequence[int]
     steps: int
     costs: Sequence[str] = ()
-    # The share of their range that random actions use.
+    # The share of the action range that random actions use.
     action_share: float = 1.0
 
     @contextmanager
     def open(self, shifts: Sequence[ShiftSpec], probes: int = 1) -> Iterator[EpisodeRunner]:
-        """Build the simulator for so many probes at once. The shifts keep their warnings, to explain the verdicts."""
+        """Build the simulator with enough worlds to play `probes` sets of pins at once.
+
+        Warnings are not shown. The bound shifts still store them, and the verdicts use them as explanations.
+        """
         with silenced(), np.errstate(all="ignore"), closing(self.opener(shifts, probes * len(self.seeds))) as runner:
             if any(map(is_attack, shifts)) and hasattr(self.policy, "actor"):
                 bind_actor(runner.env, self.policy.actor)
@@ -49,7 +52,7 @@ def is_attack(spec: ShiftSpec) -> bool:
 
 
 class RolloutSet:
-    """Rollouts around one list of shifts: its script, its own trace, and the judge of differences from it."""
+    """The rollouts of one list of shifts: an action sequence, its trace, and a detector of effects on that trace."""
 
     def __init__(self, settings: CheckSettings, shifts: Sequence[ShiftSpec]) -> None:
         self.settings = settings
@@ -57,11 +60,11 @@ class RolloutSet:
             self.sequence = exploration(runner.action_space, settings.seeds, settings.steps + 1, settings.action_share)
             if settings.policy is not None:
                 self.sequence = recording(runner, settings.policy, self.sequence)
-            # Most effects show at once, and most others in any episode, so scans look at these first.
+            # Most effects appear in the first steps, or else in every episode. So scans try these sequences first.
             self.short_sequences = [self.sequence.shortened(2, 4), self.sequence.shortened(2, settings.steps + 1)]
             self.trace, repeat = self.play(runner, [{}], read_back=True)[0], self.play(runner, [{}])[0]
         self.detector = EffectDetector(effects.precision_of(self.trace), self.trace, repeat)
-        # Against itself, a judge that allows for no chance.
+        # Test for determinism. With `repeat=self.trace`, the detector tolerates no random difference between runs.
         self.repeats = replace(self.detector, repeat=self.trace).effect(repeat, self.trace) is None
         noise = ShiftSpec("transition", "gauss", {"sigma": self.detector.precision.noise}, name=NOISE_PROBE)
         try:
@@ -77,7 +80,7 @@ class RolloutSet:
         *,
         read_back: bool = False,
     ) -> list[Trace]:
-        """Play the script under each set of pins. Pushes and kicks begin at once, whatever their interval."""
+        """Play the actions under each set of pins. Pushes and kicks begin at once, whatever their interval."""
         early = {
             label: np.array(min(1.0, bound.interval - 1))
             for label, bound in runner.bound_shifts.items()
@@ -92,7 +95,7 @@ class RolloutSet:
         )
 
     def trace_of(self, shifts: Sequence[ShiftSpec]) -> Trace:
-        """Play the script under other shifts."""
+        """Play the action sequence under other shifts."""
         with self.settings.open(shifts) as runner:
             return self.play(runner, [{}])[0]
 
@@ -101,13 +104,13 @@ class RolloutSet:
         return max(filter(None, (self.detector.effect(trace, reference) for trace in traces)), default=None)
 
     def fault(self, trace: Trace, reference: Trace) -> str | None:
-        """Say how a trace is unstable, unless the reference is as well."""
+        """Describe how a trace is unstable. Return `None` if it is stable, or if the reference is unstable too."""
         if reference.fault:
             return None
         return trace.fault or ("the motion blows up" if effects.blows_up(trace, reference) else None)
 
     def drifts(self, runner: EpisodeRunner) -> bool:
-        """Whether the same episodes turn out otherwise when they are played again."""
+        """Whether the same episodes give different results when they are played again."""
         first, second = (self.play(runner, [{}], self.short_sequences[0])[0] for _ in range(2))
         return self.detector.effect(second, first) is not None
 
@@ -118,7 +121,7 @@ class RolloutSet:
         pairs: Sequence[tuple[int, int]],
         sequences: Sequence[ActionSequence],
     ) -> list[bool]:
-        """Return which pairs of probes give different rollouts. Only those that still agree get the next script."""
+        """Return which pairs of probes give different rollouts. Only pairs that still agree play the next sequence."""
         found = dict.fromkeys(pairs, False)
         for sequence in sequences:
             open_pairs = [pair for pair, differs in found.items() if not differs]
@@ -132,19 +135,23 @@ class RolloutSet:
 
 
 def nominal_rollouts(settings: CheckSettings) -> RolloutSet:
-    """Return the bench without shifts, or refuse a simulation on which nothing can be measured."""
+    """Return the rollout set without shifts. Raise `ShiftError` if the simulation is unstable or not repeatable."""
     rollouts = RolloutSet(settings, [])
-    fault, gentler = rollouts.trace.fault, iter(_GENTLER if settings.policy is None else ())
+    fault, shares = rollouts.trace.fault, iter(_SMALLER_ACTION_SHARES if settings.policy is None else ())
     while rollouts.trace.fault:
-        if (action_share := next(gentler, None)) is None:
-            raise ShiftError(f"without any shift, {fault}. Mend the model or its time step first")
+        if (action_share := next(shares, None)) is None:
+            raise ShiftError(f"without any shift, {fault}. Fix the model or its time step first")
         rollouts = RolloutSet(replace(settings, action_share=action_share), [])
     if fault:
         share = f"{rollouts.settings.action_share:.0%}"
-        warn(ShiftWarning(f"without any shift, {fault} under full random actions, so the check uses {share} of them."))
+        warn(
+            ShiftWarning(
+                f"without any shift, {fault} under full random actions, so the check uses {share} of the action range."
+            )
+        )
     if not rollouts.repeats and rollouts.detector.precision is effects.DOUBLE:
         raise ShiftError(
-            "equal seeds and actions give different episodes, so no effect can be told from chance. "
+            "equal seeds and actions give different episodes, so an effect cannot be separated from chance. "
             "Draw all of the task's random numbers from its np_random"
         )
     return rollouts

@@ -15,11 +15,11 @@ from simshift.analysis.runners import EpisodeRunner, Pins, StepResult, VectorRun
 from simshift.core.arrays import Bools, Floats
 from simshift.engine.shifts.writing import WritingShift
 
-# For how many steps the episodes hold each random action, in turn. Long holds drive joints to their limits.
+# The number of steps for which a random action is held. Episodes cycle through these. Long holds reach joint limits.
 _HOLDS = (1, 4, 12, 40)
 # The parts of a trace's row, with the most physical first.
 PARTS = ("motion", "observations", "rewards")
-# An observation with more numbers than this is an image. Sums over its pixels change when the pixels do, in practice.
+# A larger observation is treated as an image and reduced to this many sums. In practice, they change with the pixels.
 _WIDEST = 1024
 
 
@@ -31,17 +31,17 @@ class ActionSequence:
     actions: Sequence[Sequence[Any]]
 
     def shortened(self, episodes: int, steps: int) -> "ActionSequence":
-        """Return its beginning."""
+        """Return the first `steps` actions of the first `episodes` episodes."""
         return ActionSequence(self.seeds[:episodes], [actions[:steps] for actions in self.actions[:episodes]])
 
 
 @dataclass
 class Trace:
-    """What a script gave under one set of pins.
+    """The recorded result of an action sequence under one set of pins.
 
     Attributes:
-        episodes: For each, (steps, n) numbers.
-        widths: How many of those belong to each of `PARTS`.
+        episodes: A (steps, n) array for each episode.
+        widths: How many of the `n` columns belong to each of `PARTS`.
         fault: The first sign of instability.
         misread: The labels of the shifts whose values did not read back from the simulator.
     """
@@ -53,7 +53,7 @@ class Trace:
 
 
 def exploration(space: Space[Any], seeds: Sequence[int], steps: int, action_share: float) -> ActionSequence:
-    """Return random actions. Every other episode keeps to the corners of a box."""
+    """Return random actions. In a bounded `Box` space, every second episode uses only the corners."""
     sampler, actions = copy.deepcopy(space), []
     for episode, seed in enumerate(seeds):
         sampler.seed(seed + 1)
@@ -62,14 +62,14 @@ def exploration(space: Space[Any], seeds: Sequence[int], steps: int, action_shar
         if episode % 2 and isinstance(space, Box) and space.is_bounded():
             samples = [np.where(sample > (space.low + space.high) / 2, space.high, space.low) for sample in samples]
         if action_share < 1 and isinstance(space, Box):
-            rest = np.clip(0, space.low, space.high)
-            samples = [(rest + action_share * (sample - rest)).astype(space.dtype) for sample in samples]
+            neutral = np.clip(0, space.low, space.high)
+            samples = [(neutral + action_share * (sample - neutral)).astype(space.dtype) for sample in samples]
         actions.append([samples[step // hold] for step in range(steps)])
     return ActionSequence(seeds, actions)
 
 
 def recording(runner: EpisodeRunner, policy: Any, explored: ActionSequence) -> ActionSequence:
-    """Return what a policy does. Others replay it, since a policy's own rounding must not pass for an effect."""
+    """Record a policy's actions. Other rollouts replay them, so rounding in the policy cannot look like an effect."""
     actions = []
     for seed, random in zip(explored.seeds, explored.actions, strict=True):
         observations = _begin(runner, [seed], [random[0]], {})
@@ -100,18 +100,25 @@ def play(
     if runner.interchangeable:
         groups = [[job for group in groups for job in group]]
     for jobs in (
-        group[at : at + runner.num_worlds] for group in groups for at in range(0, len(group), runner.num_worlds)
+        group[start : start + runner.num_worlds]
+        for group in groups
+        for start in range(0, len(group), runner.num_worlds)
     ):
         spare = [jobs[0]] * (runner.num_worlds - len(jobs))
         pins = {label: np.array([probes[probe][label] for probe, _ in jobs + spare]) for label in probes[0]}
         actions = [sequence.actions[episode] for _, episode in jobs]
-        _begin(runner, [sequence.seeds[episode] for _, episode in jobs], [own[0] for own in actions], pins)
+        _begin(
+            runner,
+            [sequence.seeds[episode] for _, episode in jobs],
+            [episode_actions[0] for episode_actions in actions],
+            pins,
+        )
         _run(runner, actions, [traces[probe] for probe, _ in jobs], costs, read_back)
     return traces
 
 
 def _begin(runner: EpisodeRunner, seeds: Sequence[int], actions: Sequence[Any], pins: Pins) -> Any:
-    """Begin a second episode, after a first of one step: what a reset loses or compounds then shows."""
+    """Play an episode of one step, and then begin a second episode. This reveals what a reset loses or compounds."""
     with runner.on_host():
         for executor in runner.executors:
             executor.state.clock.total_steps[:] = 0
@@ -127,11 +134,11 @@ def _run(
     costs: Sequence[str],
     read_back: bool,
 ) -> None:
-    ends, lengths = np.array([len(own) - 1 for own in actions]), np.zeros(len(actions), dtype=int)
+    ends, lengths = np.array([len(sequence) - 1 for sequence in actions]), np.zeros(len(actions), dtype=int)
     playing = ends > 0
     rows: list[Floats] = []
     while playing.any():
-        result = _step(runner, [own[min(len(rows) + 1, len(own) - 1)] for own in actions], playing)
+        result = _step(runner, [sequence[min(len(rows) + 1, len(sequence) - 1)] for sequence in actions], playing)
         parts, faults = _parts(runner, result, costs), runner.solver_faults(len(playing))
         rows.append(np.hstack(parts))
         if read_back and len(rows) == 1:
@@ -165,8 +172,8 @@ def _parts(runner: EpisodeRunner, result: StepResult, costs: Sequence[str]) -> S
     if numbers.shape[1] > _WIDEST:
         edges = np.linspace(0, numbers.shape[1], _WIDEST, endpoint=False, dtype=int)
         numbers = np.add.reduceat(numbers, edges, axis=1)
-    paid = np.column_stack([result.rewards, result.terminated, *map(result.entry, costs)]).astype(np.float64)
-    return runner.motion(used), numbers, paid
+    reward_columns = np.column_stack([result.rewards, result.terminated, *map(result.entry, costs)]).astype(np.float64)
+    return runner.motion(used), numbers, reward_columns
 
 
 def _read_back(runner: EpisodeRunner, traces: Sequence[Trace]) -> None:
@@ -174,20 +181,23 @@ def _read_back(runner: EpisodeRunner, traces: Sequence[Trace]) -> None:
     with runner.on_host():
         for label, bound in runner.bound_shifts.items():
             if can_read_back(runner, bound):
-                used, due = (
+                actual, expected = (
                     executor.backend.read_selection(worlds, bound.selection),
                     executor.due_write(bound, worlds).values,
                 )
                 if bound.selection.parameter.name.endswith("_quat"):
-                    # Orientations are kept unit, and only a whole one can be made so here.
-                    used, due = (
-                        part / np.linalg.norm(part, axis=-1, keepdims=True).clip(1e-12) for part in (used, due)
+                    # Quaternions are stored with unit length, so normalise both. Only a whole quaternion can be
+                    # normalised correctly here.
+                    actual, expected = (
+                        part / np.linalg.norm(part, axis=-1, keepdims=True).clip(1e-12) for part in (actual, expected)
                     )
-                for world in np.flatnonzero(~np.isclose(used, due, rtol=1e-4, atol=1e-7).all(axis=(1, 2))).tolist():
+                for world in np.flatnonzero(
+                    ~np.isclose(actual, expected, rtol=1e-4, atol=1e-7).all(axis=(1, 2))
+                ).tolist():
                     traces[world].misread.add(label)
 
 
 def can_read_back(runner: EpisodeRunner, bound: Any) -> bool:
-    """Whether a shift has a value that stays put, and the backend can read it."""
+    """Whether a shift writes a model value that the backend can read. State values change as the simulation runs."""
     writes_model = isinstance(bound, WritingShift) and not bound.selection.parameter.is_state
     return writes_model and runner.executor.backend.can_read

@@ -1,4 +1,4 @@
-"""Looks for the parts of a live shift that are dead: stretches of its range, and some of its entities."""
+"""Finds the inert parts of a live shift: stretches of its range, and entities on which it has no effect."""
 
 from collections.abc import Sequence
 from itertools import groupby, pairwise
@@ -13,12 +13,12 @@ from simshift.engine.shifts.parameters import ParameterShift
 from simshift.engine.signals.delays import DrawnDelay
 from simshift.spec.shift import ShiftSpec
 
-# The range is cut into so many cells, and a cell at the edge of a dead stretch into as many again.
+# The range is divided into this many cells. A cell at the edge of an inert stretch is divided in the same way again.
 _CELLS = 16
 
 
 class Stretch(NamedTuple):
-    """Draws that all give the same rollouts, and whether they include the range's lowest or highest."""
+    """An interval of draws that all give the same rollouts, and whether it touches each end of the shift's range."""
 
     low: float
     high: float
@@ -27,7 +27,7 @@ class Stretch(NamedTuple):
 
 
 def pins_across(bound: Any, shares: Sequence[float] | Floats) -> list[Pins]:
-    """Return the pins at some quantiles of a shift's draws; none if it has no range."""
+    """Return the pins at some quantiles of a shift's draws. The list is empty if the shift has no range."""
     if isinstance(bound, ParameterShift):
         has_range = bool(bound.drawn) and bound.num_values > 1 and not bound.is_frozen_at_nominal
     else:
@@ -48,9 +48,9 @@ def dead_stretches(rollouts: RolloutSet, runner: EpisodeRunner, bound: Any) -> l
         )
         return shares[distinct], [draws[probe] for probe in distinct], acts
 
-    def edge(dead: int, live: int) -> float:
-        """Return the last draw, from the dead side, that still makes no difference."""
-        _, finer, acts = scan(shares[dead], shares[live])
+    def edge(inert: int, live: int) -> float:
+        """Scan from the inert side to the live side, and return the last draw that still makes no difference."""
+        _, finer, acts = scan(shares[inert], shares[live])
         return finer[acts.index(True) if True in acts else 0]
 
     if not pins_across(bound, [0.0]):
@@ -68,7 +68,7 @@ def dead_stretches(rollouts: RolloutSet, runner: EpisodeRunner, bound: Any) -> l
 
 
 def probe_for(bound: ParameterShift) -> ShiftSpec:
-    """Return a shift that, pinned, gives each of another's numbers any offset from its nominal."""
+    """Return a shift of the same values as `bound`. Its pins set the offset of each value from the nominal value."""
     params = {"param": bound.params.param, "index": bound.params.index}
     params["component"] = bound.selection.components.tolist() if bound.selection.parameter.components else None
     keys = {"operation": "add", "low": 0, "high": 0, "per_entity": True, "per_component": True}
@@ -76,33 +76,37 @@ def probe_for(bound: ParameterShift) -> ShiftSpec:
 
 
 def dead_entities(rollouts: RolloutSet, runner: EpisodeRunner, bound: ParameterShift) -> list[int]:
-    """Return the entities that matter neither alone nor beside the others. `runner` has `probe_for` after the shift."""
+    """Return the entities on which the shift has no effect, either alone or together with the other entities.
+
+    In the shifts of `runner`, the shift `probe_for(bound)` must follow `bound`.
+    """
     shape, count = runner.bound_shifts[PROBE].draw_shape, len(bound.selection.names)
     draws = list(bound.quantiles(np.array([0.0, 1.0]))) if bound.drawn else None
     ends = np.nan_to_num(np.array(bound.value_range(draws=draws)[1:]) - bound.selection.nominal[0], posinf=0, neginf=0)
     ends = ends[ends.any(axis=(1, 2))]
 
-    def matter(groups: Sequence[Sequence[int]], *, glance: bool = False) -> list[bool]:
-        sequences = rollouts.short_sequences if glance else [rollouts.sequence]
+    def have_effect(groups: Sequence[Sequence[int]], *, quick: bool = False) -> list[bool]:
+        sequences = rollouts.short_sequences if quick else [rollouts.sequence]
         masks = [np.isin(np.arange(count), group)[:, None] for group in groups]
-        # Alone against none, and all others against all: friction falls only when both geoms' does.
-        sides = [(mask, False) for mask in masks] + [(~mask, True) for mask in masks] * (not glance)
+        # Compare the group with no entities, and all other entities with all entities. The second test is needed
+        # because, for example, the friction of a contact falls only if the friction of both geoms falls.
+        sides = [(mask, False) for mask in masks] + [(~mask, True) for mask in masks] * (not quick)
         offsets = [end * chosen for side in sides for end in ends for chosen in side]
         unique, places = np.unique(offsets, axis=0, return_inverse=True)
         pairs = [(a, b) for a, b in places.reshape(-1, 2).tolist()]
-        acts = rollouts.differing(runner, [{PROBE: own.reshape(shape)} for own in unique], pairs, sequences)
-        return [bool(own.any()) for own in np.reshape(acts, (-1, len(groups), len(ends))).swapaxes(0, 1)]
+        acts = rollouts.differing(runner, [{PROBE: offset.reshape(shape)} for offset in unique], pairs, sequences)
+        return [bool(group_acts.any()) for group_acts in np.reshape(acts, (-1, len(groups), len(ends))).swapaxes(0, 1)]
 
     if not len(ends):
         return []
-    dead = np.flatnonzero(~ends.any(axis=(0, 2))).tolist()
-    others = [entity for entity in range(count) if entity not in dead]
-    seen = matter([[entity] for entity in others], glance=True)
-    # Those left are tried together first, since most often none of them matters.
+    inert = np.flatnonzero(~ends.any(axis=(0, 2))).tolist()
+    others = [entity for entity in range(count) if entity not in inert]
+    seen = have_effect([[entity] for entity in others], quick=True)
+    # The remaining entities are tried as one group first, because usually none of them has an effect.
     groups = [[entity for entity, acts in zip(others, seen, strict=True) if not acts]]
     while groups := [group for group in groups if group]:
-        verdicts = list(zip(groups, matter(groups), strict=True))
-        dead += [entity for group, acts in verdicts if not acts for entity in group]
+        verdicts = list(zip(groups, have_effect(groups), strict=True))
+        inert += [entity for group, acts in verdicts if not acts for entity in group]
         split = [group for group, acts in verdicts if acts and len(group) > 1]
         groups = [half for group in split for half in (group[: len(group) // 2], group[len(group) // 2 :])]
-    return sorted(dead)
+    return sorted(inert)

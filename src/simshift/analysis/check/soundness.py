@@ -1,4 +1,8 @@
-"""Measures whether a shift that acts does only what it says: three comparisons with the task as it is."""
+"""Measures whether a shift has side effects.
+
+There are three checks: the start state stays plausible, the edited model equals a fresh compile, and a tiny shift has
+only a tiny effect.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,18 +19,18 @@ from simshift.engine.start_state import START_REMEDY
 from simshift.spec.errors import ShiftError, listing
 from simshift.spec.shift import ShiftSpec
 
-# A tiny change, as a share of the value or, where that is 0, in the value's own unit.
+# The size of a tiny change. It is relative to the value, or in the value's unit if the value is 0.
 _TINY = 1e-8
 # The least relative difference in the first steps that a tiny change cannot explain.
 _JUMP = 1e-4
-# From 0, any value of these switches something on.
+# For these parameters, any change from 0 switches a feature on.
 _SWITCHES = ("actuator_force_limit", "enable_wind", "body_kinematic")
-# Any change of these puts the contact in its direct form, which two geoms combine in another way.
+# Any change of these parameters puts `solref` in its direct form. MuJoCo combines that form of two geoms differently.
 _DIRECT_FORM = ("geom_stiffness", "geom_damping")
 
 
 def start_problem(rollouts: RolloutSet, shifts: Sequence[ShiftSpec]) -> str | None:
-    """Say what the shifts make implausible about the start of the episodes, at the corners of their ranges."""
+    """Describe how the shifts make the start state implausible at the corners of their ranges, or return `None`."""
     if not start_state.moves_geometry(shifts):
         return None
     with rollouts.settings.open([]) as runner:
@@ -49,7 +53,7 @@ def _starts(rollouts: RolloutSet, runner: EpisodeRunner, pins: Pins) -> list[Sta
 
 
 def fresh_compile_problem(runner: EpisodeRunner, bound: Any) -> str | None:
-    """Say in which fields the shift's greatest values differ from a fresh compile of the user's MJCF with them."""
+    """Describe the fields that differ from a fresh compile of the user's MJCF, at the shift's greatest values."""
     review = runner.executor.backend.review
     if not (isinstance(bound, ParameterShift) and review):
         return None
@@ -58,15 +62,17 @@ def fresh_compile_problem(runner: EpisodeRunner, bound: Any) -> str | None:
     if not (values.size and (fields := fresh_compile.differing_fields(review, bound.selection, values))):
         return None
     return (
-        f"a fresh compile of the MJCF with these values gives another {listing(fields)}, which the compiler derives "
-        "and a shift leaves alone. Write those numbers out in the MJCF, or give the shifted model a file of its own"
+        f"a fresh compile of the MJCF with these values gives another {listing(fields)}. The compiler derives these "
+        "fields, but a shift does not update them. Set them explicitly in the MJCF, or use a separate file for the "
+        "shifted model"
     )
 
 
 def tiny_shift_problem(rollouts: RolloutSet, bound: Any) -> str | None:
-    """Say so if any write of this parameter, however small, moves the first steps far.
+    """Describe the problem if even a tiny write of this parameter causes a large change in the first steps.
 
-    `rollouts` is the one without shifts. A change up and one down then agree with each other, but not with that.
+    `rollouts` is the rollout set without shifts. The problem exists if a tiny increase and a tiny decrease give almost
+    the same rollouts, and both differ clearly from `rollouts`.
     """
     if not isinstance(bound, ParameterShift) or rollouts.detector.precision is not effects.DOUBLE:
         return None
@@ -89,6 +95,7 @@ def tiny_shift_problem(rollouts: RolloutSet, bound: Any) -> str | None:
     if not (jumps > np.maximum(_JUMP, 1000 * apart)).all():
         return None
     return (
-        f"even a change of {_TINY:g} of its value moves the first steps by {jumps.max():.2g}, so writing it disturbs "
-        "something else that the task has set. Have the task set that after each reset, or shift another parameter"
+        f"even a change of {_TINY:g} of its value changes the first steps by {jumps.max():.2g}. So writing this "
+        "parameter disturbs another value that the task has set. Make the task set that value after each reset, or "
+        "shift another parameter"
     )

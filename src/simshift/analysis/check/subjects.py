@@ -1,4 +1,4 @@
-"""Turns what the user wants checked into a function that builds it with a list of shifts."""
+"""Turns the task or simulator to check into an `Opener`, a function that builds it with a list of shifts."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from simshift.envs.task_factory import TaskFactory, task_factory
 from simshift.randomizer import Randomizer
 from simshift.spec.shift import ShiftSpec
 
-# Takes the shifts, and the number of worlds that would be of use.
+# The arguments are the shifts, and the number of worlds that the caller can use.
 Opener = Callable[[Sequence[ShiftSpec], int], EpisodeRunner]
 # The pipeline's seed. Each episode also has a seed of its own.
 _SEED = 0
@@ -24,7 +24,7 @@ def opener_for(subject: Any, data: Any, timestep: float, threads: int | None) ->
 
 
 def task_opener(factory: TaskFactory, threads: int | None) -> Opener:
-    """As `opener_for`, for a task's factory."""
-    # Finding this out builds the task, so a wrong name or argument is reported now.
+    """Like `opener_for`, but for a `TaskFactory`."""
+    # Reading `is_batched` builds the task, so a wrong name or argument is reported now.
     _ = factory.is_batched
     return lambda shifts, num_worlds: runner_for(factory, shifts, num_worlds, _SEED, threads)
