@@ -1,1 +1,1 @@
-"""The report: what results mean, as one page that works offline, and as figures and tables for a paper."""
+"""Explains the results of studies in one page that works offline, and in figures and tables for a paper."""

@@ -1,4 +1,4 @@
-"""`report`: from stored results to the page, and to files for a paper."""
+"""`report`: turns stored results into an HTML page, and into files for a paper."""
 
 import base64
 import json
@@ -20,7 +20,7 @@ from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError
 
 Results = Mapping[str, Any]
-# For each kind of study: what its results say, and what draws them.
+# For each kind of study: the function that describes its results, and the function that draws them.
 _KINDS: dict[str, tuple[Callable[[Results], Section], Callable[[Section, Results], None]]] = {
     "evaluate": (evaluation.describe, evaluation.illustrate),
     "limits": (searches.describe_limits, searches.illustrate_limits),
@@ -40,7 +40,8 @@ def report(
 
     Args:
         results: The studies' folders.
-        out: The page to write. By default one study's own `report.html`, or `simshift-report.html` for several.
+        out: The page to write. The default is `report.html` in the study's folder, or `simshift-report.html` for
+            several studies.
         export: A folder for each figure as PDF and SVG, and each table as LaTeX and CSV.
     """
     paths = [results] if isinstance(results, str | os.PathLike) else list(results)
@@ -51,7 +52,9 @@ def report(
     if target.is_dir():
         target /= REPORT
     if target.exists() and _MARK not in target.read_bytes()[:1000]:
-        raise ShiftError(f"{target} is no report of ours, and is left as it is; choose another file with --out")
+        raise ShiftError(
+            f"{target} is no report of ours, so simshift does not overwrite it; choose another file with --out"
+        )
     try:
         sections = _sections(studies, [f"{folder.resolve().name}" for folder in folders])
         files = {target: _page(sections)}
@@ -68,14 +71,14 @@ def report(
 
 
 def describe(results: Results) -> Section:
-    """Return what a study's results say, without pictures."""
+    """Return the section on a study's results, without pictures."""
     return _KINDS[results["kind"]][0](results)
 
 
 def files_of(results: Results) -> dict[str, bytes]:
-    """Return a new study's report, and an evaluation's plot, by their names."""
+    """Return the report of a new study, and also the plot if it is an evaluation. The keys are file names."""
     sections = _sections([results], [""])
-    # The page first, as in `report`: each saving moves a figure's layout a little.
+    # Render the page first, as `report` does. The order matters, because each save changes a figure's layout a little.
     files = {REPORT: _page(sections)}
     return files | ({PLOT: drawing.saved(sections[0].pictures[0].figure, "png")} if "grid" in results else {})
 
@@ -84,7 +87,7 @@ def _sections(studies: Sequence[Results], labels: Sequence[str]) -> list[Section
     labels = [label if labels.count(label) == 1 else f"{label} ({at})" for at, label in enumerate(labels, 1)]
     groups: dict[str, list[int]] = {}
     for position, study in enumerate(studies):
-        # Evaluations are paired only if the task was the same, and its model or code may have been edited between them.
+        # Pair evaluations only if the task was the same. Its model or code may have been edited between them.
         task = {name: digest for name, digest in study.get("inputs", {}).items() if name.startswith("the task's")}
         settings = [study.get(key) for key in ("card", "grid", "seed", "episodes", "baseline")]
         episodes = [task, settings] if "grid" in study else position

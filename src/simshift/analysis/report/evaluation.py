@@ -1,4 +1,4 @@
-"""What an evaluation's results say."""
+"""Writes the conclusions, cautions and tables for the results of an evaluation."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
@@ -20,9 +20,9 @@ from simshift.analysis.report.parts import (
 from simshift.analysis.report.starts import MARK, start_cautions, start_problems, start_tables
 
 Results = Mapping[str, Any]
-# A policy holds where it keeps this share of its nominal return.
+# A policy "holds" in a condition if it keeps this share of its nominal return.
 _SHARE = 0.8
-# Many conditions make up for few episodes in each, but not for fewer different starts than this.
+# Many conditions can compensate for few episodes in each, but a comparison needs at least this many different seeds.
 _LEAST_SEEDS = 4
 _OVERALL = {
     "mean": "Mean",
@@ -33,11 +33,11 @@ _OVERALL = {
 
 
 def merged(studies: Sequence[Results], labels: Sequence[str]) -> dict[str, Any]:
-    """Return evaluations on the same episodes as one. Policies of one name are told apart by their study's label."""
+    """Merge evaluations of the same episodes. Policies with the same name get their study's label as a prefix."""
     if len(studies) == 1 and "methods" in studies[0]:
         return dict(studies[0])
     groups = [
-        {method: own["runs"] for method, own in study["methods"].items()}
+        {method: entry["runs"] for method, entry in study["methods"].items()}
         if "methods" in study
         else {name: [name] for name in study["policies"]}
         for study in studies
@@ -63,15 +63,17 @@ def merged(studies: Sequence[Results], labels: Sequence[str]) -> dict[str, Any]:
 def describe(results: Results) -> Section:
     """Return the section on an evaluation, without its pictures."""
     layout, methods = Layout(results), results["methods"]
-    numbers = Numbers(own["mean"]["value"] for method in methods.values() for own in method["conditions"].values())
+    numbers = Numbers(entry["mean"]["value"] for method in methods.values() for entry in method["conditions"].values())
     title = f"{results['task']} under {counted(len(results['grid']), 'condition')}"
-    conclusions = [_verdict(own, numbers, results) for own in results["differences"]]
-    conclusions += [_portrait(method, layout, numbers) for method, own in methods.items() if own["conditions"]]
+    conclusions = [_difference_in_words(difference, numbers, results) for difference in results["differences"]]
+    conclusions += [
+        _method_in_words(method, layout, numbers) for method, entry in methods.items() if entry["conditions"]
+    ]
     cautions = [*start_cautions(results), *_inert(results, layout), *results["warnings"], *_skipped(results)]
     if results["episodes"] < LEAST_EPISODES:
         cautions.append(
-            f"With {counted(results['episodes'], 'episode')} in each condition, what is said of a single condition is "
-            f"only a first look. Use --episodes {LEAST_EPISODES} or more."
+            f"With {counted(results['episodes'], 'episode')} in each condition, the result of a single condition is "
+            f"only a rough estimate. Use --episodes {LEAST_EPISODES} or more."
         )
     return Section(title, [results], conclusions, cautions, [], list(_tables(results, layout, numbers)))
 
@@ -81,13 +83,13 @@ def illustrate(section: Section, results: Results) -> None:
     section.pictures += Layout(results).pictures(results["episodes"])
 
 
-def _verdict(difference: Results, numbers: Numbers, results: Results) -> str:
+def _difference_in_words(difference: Results, numbers: Numbers, results: Results) -> str:
     methods, episodes = results["methods"], results["episodes"]
-    asked = [own for name, own in difference["conditions"].items() if name != results.get("baseline")]
+    compared = [estimate for name, estimate in difference["conditions"].items() if name != results.get("baseline")]
     value, low, high = (difference["mean"][key] for key in ("value", "low", "high"))
     ahead, behind = (difference[key] for key in (("method", "against") if value >= 0 else ("against", "method")))
     lead = f"{numbers(abs(value))} on average over the conditions"
-    if episodes < _LEAST_SEEDS or episodes * len(asked) < LEAST_EPISODES:
+    if episodes < _LEAST_SEEDS or episodes * len(compared) < LEAST_EPISODES:
         return (
             f"{ahead} and {behind} cannot be told apart with {counted(episodes, 'episode')} in each condition. "
             f"Their returns differ by {lead}."
@@ -99,21 +101,21 @@ def _verdict(difference: Results, numbers: Numbers, results: Results) -> str:
     verdict = f"{ahead} is the better {subject} here. It beats {behind} by {lead} (95% interval: {interval})"
     if episodes < LEAST_EPISODES:
         return f"{verdict}."
-    signs = [sign_of(own) * sign_of(difference["mean"]) for own in asked]
+    signs = [sign_of(estimate) * sign_of(difference["mean"]) for estimate in compared]
     return (
-        f"{verdict}, and is clearly ahead in {signs.count(1)} of the {len(signs)} and clearly behind in "
+        f"{verdict}. It is clearly better in {signs.count(1)} of the {len(signs)} conditions, and clearly worse in "
         f"{signs.count(-1)}."
     )
 
 
-def _portrait(method: str, layout: Layout, numbers: Numbers) -> str:
-    means = {name: own["mean"]["value"] for name, own in layout.methods[method]["conditions"].items()}
+def _method_in_words(method: str, layout: Layout, numbers: Numbers) -> str:
+    means = {name: entry["mean"]["value"] for name, entry in layout.methods[method]["conditions"].items()}
     nominal = means.pop(layout.nominal, None)
     if not means:
         return f"{method} scores {numbers(nominal)} without any shift."
     hardest = min(means, key=means.__getitem__)
     start = " (whose start is implausible)" * (hardest in layout.marked)
-    worst = f"It does worst under {hardest}{start}, with {numbers(means[hardest])}."
+    worst = f"It does worst under {hardest}{start}, with a return of {numbers(means[hardest])}."
     if nominal is None:
         return f"{method} scores {numbers(sum(means.values()) / len(means))} on average. {worst}"
     estimates, least = layout.methods[method]["conditions"], threshold(nominal, _SHARE)
@@ -121,7 +123,7 @@ def _portrait(method: str, layout: Layout, numbers: Numbers) -> str:
     close = sum(
         estimates[name]["mean"]["low"] is not None and not _holds(estimates[name]["mean"], least) for name in held
     )
-    doubt = f" ({close} of them too narrowly to be sure)" * bool(close)
+    doubt = f" (in {close} of them, the margin is too small to be sure)" * bool(close)
     return (
         f"{method} scores {numbers(nominal)} without any shift, and keeps at least {_SHARE:.0%} of that in "
         f"{len(held)} of the {len(means)} shifted conditions{doubt}. {worst}"
@@ -129,32 +131,34 @@ def _portrait(method: str, layout: Layout, numbers: Numbers) -> str:
 
 
 def _holds(mean: Results, least: float) -> bool:
-    """Whether a mean return reaches a threshold with its whole interval."""
+    """Whether the whole interval of a mean return is at or above a threshold."""
     return mean["low"] is not None and bool(mean["low"] >= least)
 
 
 def _inert(results: Results, layout: Layout) -> Iterator[str]:
-    """A shift that leaves every return as it was, to the last bit, has measured nothing."""
+    """Yield a caution about conditions whose returns all equal the nominal returns exactly. They measure nothing."""
     runs = [run["conditions"] for run in results["policies"].values()]
-    centres = {name for axis in layout.axes for at, name in axis.points if at == axis.centre}
-    centres |= {own["name"] for own in results["grid"] if set(own.get("point", {0: 0}).values()) == {1}}
-    names = [own["name"] for own in results["grid"] if own["name"] not in {layout.nominal, *centres}]
-    # A task that pays for staying up gives equal returns wherever the policy does.
+    centres = {name for axis in layout.axes for severity, name in axis.points if severity == axis.centre}
+    centres |= {
+        condition["name"] for condition in results["grid"] if set(condition.get("point", {0: 0}).values()) == {1}
+    }
+    names = [condition["name"] for condition in results["grid"] if condition["name"] not in {layout.nominal, *centres}]
+    # Skip tasks whose returns are whole numbers. If a task rewards survival, equal returns only mean equal survival.
     if layout.nominal and any(total != round(total) for run in runs for total in run[layout.nominal]["returns"]):
         same = [
             name for name in names if all(run[name].get("returns") == run[layout.nominal]["returns"] for run in runs)
         ]
         if same:
             yield (
-                f"Inert: {in_words(same)} left every return exactly as it is without a shift. That shows no "
-                "robustness; 'simshift check' tells why nothing changed."
+                f"Inert: {in_words(same)} left every return exactly as it is without a shift. This is not "
+                "evidence of robustness. Run 'simshift check' to see why nothing changed."
             )
 
 
 def _skipped(results: Results) -> list[str]:
-    reasons = (own.get("skipped") for run in results["policies"].values() for own in run["conditions"].values())
+    reasons = (entry.get("skipped") for run in results["policies"].values() for entry in run["conditions"].values())
     return [
-        f"Skipped, and left out of the summaries: some conditions, because {why}"
+        f"Skipped: some conditions are left out of the summaries, because {why}"
         for why in dict.fromkeys(filter(None, reasons))
     ]
 
@@ -162,12 +166,15 @@ def _skipped(results: Results) -> list[str]:
 def _held_range(axis: Axis, layout: Layout, method: str, episodes: int) -> str:
     nominal = layout.mean(method, layout.nominal)
     if nominal is None or axis.centre is None:
-        return "no nominal to compare with"
+        return "no nominal return to compare with"
     if episodes < LEAST_EPISODES:
         return "too few episodes to tell"
     least = threshold(nominal["value"], _SHARE)
-    holds = {at: _holds(own, least) for at, name in axis.points if (own := layout.mean(method, name))}
-    sides = [sorted((at for at in holds if at < axis.centre), reverse=True), [at for at in holds if at > axis.centre]]
+    holds = {severity: _holds(mean, least) for severity, name in axis.points if (mean := layout.mean(method, name))}
+    sides = [
+        sorted((severity for severity in holds if severity < axis.centre), reverse=True),
+        [severity for severity in holds if severity > axis.centre],
+    ]
     low, high = ([axis.centre, *takewhile(holds.__getitem__, side)][-1] for side in sides)
     if low == high:
         return "only without a shift"
@@ -176,15 +183,15 @@ def _held_range(axis: Axis, layout: Layout, method: str, episodes: int) -> str:
 
 def _tables(results: Results, layout: Layout, numbers: Numbers) -> Iterator[Table]:
     methods = results["methods"]
-    has_successes = any("success_rate" in own["summary"] for own in methods.values())
+    has_successes = any("success_rate" in entry["summary"] for entry in methods.values())
     rows = [
-        [name + f" ({len(own['runs'])} training runs)" * (len(own["runs"]) > 1)]
-        + [numbers.interval(own["summary"].get(key)) for key in _OVERALL]
-        + [with_interval(own["summary"].get("success_rate"), ".0%")] * has_successes
-        for name, own in methods.items()
+        [name + f" ({len(entry['runs'])} training runs)" * (len(entry["runs"]) > 1)]
+        + [numbers.interval(entry["summary"].get(key)) for key in _OVERALL]
+        + [with_interval(entry["summary"].get("success_rate"), ".0%")] * has_successes
+        for name, entry in methods.items()
     ]
     columns = ["Policy", *_OVERALL.values(), *["Success rate"] * has_successes]
-    over = "all conditions" + f" but {results.get('baseline')}" * bool(results.get("baseline"))
+    over = "all conditions" + f" except {results.get('baseline')}" * bool(results.get("baseline"))
     yield Table("summary", f"Return over {over}, with 95% confidence intervals.", columns, rows)
     if layout.axes:
         rows = [
@@ -192,10 +199,10 @@ def _tables(results: Results, layout: Layout, numbers: Numbers) -> Iterator[Tabl
                 axis.name,
                 name,
                 _held_range(axis, layout, name, results["episodes"]),
-                numbers.interval(own["axes"].get(axis.name, {}).get("auc")),
+                numbers.interval(entry["axes"].get(axis.name, {}).get("auc")),
             ]
             for axis in layout.axes
-            for name, own in methods.items()
+            for name, entry in methods.items()
         ]
         columns = [
             "What changes",
@@ -203,31 +210,31 @@ def _tables(results: Results, layout: Layout, numbers: Numbers) -> Iterator[Tabl
             f"Clearly keeps {_SHARE:.0%} of its return",
             "Mean height of the curve (AUC)",
         ]
-        yield Table("axes", "How far each thing can change.", columns, rows)
+        yield Table("axes", "How far each quantity can change.", columns, rows)
     yield from start_tables(results)
     names = in_order(results, layout)
     statistics = {"mean": "Mean return", "iqm": "Interquartile mean", "cvar": "Mean of the worst tenth (CVaR)"}
     for key, title in (statistics | {"success_rate": "Success rate"} if has_successes else statistics).items():
-        write = numbers.interval if key in statistics else lambda own: with_interval(own, ".0%")
+        write = numbers.interval if key in statistics else lambda estimate: with_interval(estimate, ".0%")
         rows = [
-            [name, *(write(own["conditions"].get(name, {}).get(key)) for own in methods.values())] for name in names
+            [name, *(write(entry["conditions"].get(name, {}).get(key)) for entry in methods.values())] for name in names
         ]
         yield _by_condition(key, f"{title} in each condition.", ["Condition", *methods], rows, layout)
     if differences := results["differences"]:
-        columns = ["Condition", *(f"{own['method']} minus {own['against']}" for own in differences)]
-        rows = [[name, *(numbers.interval(own["conditions"].get(name)) for own in differences)] for name in names]
-        rows.append([f"mean of {over}", *(numbers.interval(own["mean"]) for own in differences)])
+        columns = ["Condition", *(f"{entry['method']} minus {entry['against']}" for entry in differences)]
+        rows = [[name, *(numbers.interval(entry["conditions"].get(name)) for entry in differences)] for name in names]
+        rows.append([f"mean of {over}", *(numbers.interval(entry["mean"]) for entry in differences)])
         yield _by_condition("differences", "Paired differences in mean return.", columns, rows, layout)
 
 
 def _by_condition(name: str, caption: str, columns: list[str], rows: list[list[str]], layout: Layout) -> Table:
-    """Return a folded table with a row for each condition. If any starts implausibly, a column says which."""
+    """Return a folded table with a row for each condition. An extra column marks any implausible starts."""
     if layout.marked:
         columns, rows = [*columns, "Start"], [[*row, MARK * (row[0] in layout.marked)] for row in rows]
     return Table(name, caption, columns, rows, folded=True)
 
 
 def in_order(results: Results, layout: Layout) -> list[str]:
-    """Return the conditions' names, with those of an axis together and by severity."""
+    """Return the names of the conditions. The conditions of each axis are together, sorted by severity."""
     on_axes = [name for axis in layout.axes for _, name in axis.points if name != layout.nominal]
-    return list(dict.fromkeys([*layout.others, *on_axes, *(own["name"] for own in results["grid"])]))
+    return list(dict.fromkeys([*layout.others, *on_axes, *(condition["name"] for condition in results["grid"])]))

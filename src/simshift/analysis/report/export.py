@@ -1,4 +1,4 @@
-"""A report's tables as files for a paper."""
+"""Exports the tables of a report as CSV and LaTeX."""
 
 import csv
 import io
@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"-[\d,.e+-]+%?( \[[\d,.e+%-]+ to [\d,.e+%-]+\])?")
 
 
 def as_csv(table: Table) -> bytes:
-    """Return a table as CSV, in which no name can pass for a formula."""
+    """Return a table as CSV. Text that a spreadsheet would treat as a formula is escaped."""
     text = io.StringIO()
     rows = [table.columns, *table.rows]
     csv.writer(text).writerows([cell if _NUMBER.fullmatch(cell) else as_text(cell) for cell in row] for row in rows)

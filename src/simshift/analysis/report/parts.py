@@ -1,16 +1,16 @@
-"""What a report is made of. All text in it is plain: whatever shows it does the escaping."""
+"""The parts of a report. They hold plain text, and the code that displays the text must escape it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-# With fewer episodes, an interval too often misses that a policy sometimes fails, and so supports no advice.
+# With fewer episodes, an interval too often misses a policy's occasional failures. The report then gives no advice.
 LEAST_EPISODES = 10
 
 
 @dataclass(frozen=True)
 class Table:
-    """`name` is that of its exported files. A `folded` one is closed on the page until the reader opens it."""
+    """A table. Its exported files are named `name`. A `folded` table is closed until the reader opens it."""
 
     name: str
     caption: str
@@ -21,7 +21,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    """A Matplotlib figure, with what it shows."""
+    """A Matplotlib figure with its name and caption."""
 
     name: str
     caption: str
@@ -30,12 +30,12 @@ class Picture:
 
 @dataclass
 class Section:
-    """One study, or several that share their episodes.
+    """The part of a report on one study, or on several studies that share their episodes.
 
     Attributes:
         conclusions: What was found, in sentences.
         cautions: Shifts without effect, and other warnings.
-        studies: The results that it rests on.
+        studies: The results that the section describes.
     """
 
     title: str
@@ -47,7 +47,7 @@ class Section:
 
 
 class Numbers:
-    """Writes returns with as many decimals as their size calls for."""
+    """Formats returns. The number of decimals depends on the largest value."""
 
     def __init__(self, values: Iterable[float]) -> None:
         greatest = max(map(abs, values), default=0.0)
@@ -62,7 +62,7 @@ class Numbers:
 
 
 def with_interval(estimate: Mapping[str, Any] | None, spec: str) -> str:
-    """Write an estimate as `value [low, high]`."""
+    """Write an estimate as `value [low to high]`."""
     if estimate is None:
         return "skipped"
     value = format(estimate["value"], spec)
@@ -82,6 +82,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def in_words(items: Sequence[str], most: int = 8) -> str:
-    """Join items as a sentence does."""
+    """Join items as "a, b and c". If there are more than `most`, the last item says how many are left out."""
     shown = list(items) if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

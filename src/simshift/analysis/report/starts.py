@@ -1,17 +1,17 @@
-"""How reports mark the conditions whose shifts spoil the state in which episodes start."""
+"""Marks the conditions whose shifts make episodes start in an implausible state."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simshift.analysis.report.parts import Table, in_words
 
-# The cell of a table, and the sentence under a figure.
+# `MARK` is the text of a table cell, and `CAPTION` is added to the caption of a figure.
 MARK = "implausible"
 CAPTION = " A red ring marks a condition whose episodes start in an implausible state."
 
 
 def start_problems(results: Mapping[str, Any]) -> Mapping[str, str]:
-    """Return what is wrong with the start of each marked condition. Earlier results have no marks."""
+    """Return what is wrong with the start of each marked condition. Results of earlier releases have no marks."""
     problems: Mapping[str, str] = results.get("start_problems", {})
     return problems
 
@@ -23,8 +23,8 @@ def start_cautions(results: Mapping[str, Any]) -> list[str]:
         return []
     name, problem = next(iter(problems.items()))
     return [
-        f"Implausible start: {in_words(list(problems))}. Under {name}, {problem}. Returns in such a condition reflect "
-        "that start as well as the shift, and still count in the results."
+        f"Implausible start: {in_words(list(problems))}. Under {name}, {problem}. In such a condition, the returns "
+        "depend on that start as well as on the shift. They still count in the results."
     ]
 
 
