@@ -1,4 +1,4 @@
-"""A place for our own notes on somebody else's object."""
+"""Stores simshift's data on objects that belong to another library."""
 
 import weakref
 from typing import Any
@@ -7,14 +7,17 @@ _BY_IDENTITY: dict[int, tuple[Any, dict[str, Any]]] = {}
 
 
 def attachments(owner: Any) -> dict[str, Any]:
-    """Return a dict that lives as long as `owner`: its own attributes where it has any, which copies take along."""
+    """Return a dict that lives as long as `owner`.
+
+    This is the attribute dict of `owner` if it has one, so a copy of `owner` keeps the entries.
+    """
     if hasattr(owner, "__dict__"):
         return vars(owner)
     if id(owner) not in _BY_IDENTITY:
         try:
             keeper = weakref.finalize(owner, _BY_IDENTITY.pop, id(owner))
         except TypeError:
-            # It cannot be watched, so it is kept: another object must never inherit its id and its notes.
+            # `owner` allows no weak reference, so keep it alive. Otherwise a new object could get its id and entries.
             keeper = owner
         _BY_IDENTITY[id(owner)] = (keeper, {})
     return _BY_IDENTITY[id(owner)][1]

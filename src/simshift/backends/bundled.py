@@ -17,13 +17,13 @@ from simshift.spec.vocabulary import VOCABULARY, Parameter
 def find_parameter(param: str, names: Sequence[str]) -> Parameter:
     """Return the vocabulary's row for one of a simulator's parameter `names`, or raise `UnknownParameterError`."""
     if param not in names:
-        lacks = f"this simulator has no {param!r}; " if param in tuple(VOCABULARY) else ""
-        raise UnknownParameterError(lacks + unknown("param", param, names))
+        prefix = f"this simulator has no {param!r}; " if param in tuple(VOCABULARY) else ""
+        raise UnknownParameterError(prefix + unknown("param", param, names))
     return VOCABULARY.get(param) or Parameter(param, "entity", "", "")
 
 
 def state_changes(noise: Noise, sigmas: Sequence[Floats], sizes: Sequence[int]) -> list[Floats | None]:
-    """Return the noise on positions and the noise on velocities. Each is `None` if its deviations are all 0."""
+    """Return the (worlds, size) noise on positions and on velocities. Each is `None` if all its sigmas are 0."""
     return [
         noise.normal(size, substream) * sigma[:, None] if sigma.any() else None
         for substream, (sigma, size) in enumerate(zip(sigmas, sizes, strict=True))
@@ -31,7 +31,7 @@ def state_changes(noise: Noise, sigmas: Sequence[Floats], sizes: Sequence[int]) 
 
 
 class BundledBackend(Backend):
-    """A backend that can also be read and written by hand, through its adapter.
+    """A backend that the user can also read and write directly, through its adapter.
 
     Attributes:
         batched: Whether the adapter's `read` has a leading world axis.
@@ -43,7 +43,7 @@ class BundledBackend(Backend):
 
     @abstractmethod
     def resolve(self, param: str, index: Any, component: Any, *, for_writing: bool) -> Selection:
-        """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
+        """Resolve an address. With `for_writing`, leave out the entities that the parameter does not apply to."""
 
     @abstractmethod
     def entity_names(self, param: str) -> list[str]:
@@ -58,7 +58,7 @@ class BundledBackend(Backend):
         return find_parameter(param, self.list_params())
 
     def prepare_unplanned(self, selection: Selection, values: Floats) -> None:
-        """Make the simulator ready for a write by hand, for which no plan has called `prepare`."""
+        """Prepare the simulator for a direct write by the user, for which no plan has called `prepare`."""
         return
 
     @property

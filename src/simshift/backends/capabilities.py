@@ -11,7 +11,7 @@ from simshift.spec.errors import ShiftError
 
 
 class Pushes(Protocol):
-    """Holds forces on bodies."""
+    """Applies forces to bodies. A force stays in effect until it is replaced."""
 
     def select_bodies(self, index: Any) -> Selection:
         """Resolve the bodies of a push."""
@@ -20,7 +20,7 @@ class Pushes(Protocol):
         """Say why forces along `directions` (n, 3) cannot move the bodies, or return `None` if they can."""
 
     def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
-        """Hold `forces` (worlds, 3), in N, on the bodies. They replace the forces that `source` gave before.
+        """Apply `forces` (worlds, 3), in N, to the bodies. They replace the earlier forces of the same `source`.
 
         Forces from different sources add up. With `applied`, the simulator's restored state may already contain these
         forces, so they are only recorded.
@@ -28,7 +28,7 @@ class Pushes(Protocol):
 
 
 class Kicks(Protocol):
-    """Changes the velocity of bodies at once."""
+    """Changes the velocity of bodies instantly."""
 
     def select_kicked(self, index: Any) -> Selection:
         """Resolve the bodies of a kick."""
@@ -37,7 +37,7 @@ class Kicks(Protocol):
         """Say why kicks along `directions` (n, 3) cannot move the bodies, or return `None` if they can."""
 
     def kick(self, worlds: Ints, bodies: Selection, velocities: Floats) -> None:
-        """Add `velocities` (worlds, 3), in m/s in the world's frame, to the bodies and to all that they carry."""
+        """Add `velocities` (worlds, 3), in m/s in the world frame, to the bodies and their descendants."""
 
 
 class Noise(Protocol):
@@ -61,17 +61,17 @@ class Substeps(Protocol):
     """Changes the number of physics steps in a control step."""
 
     def substeps(self) -> int:
-        """Return the nominal number."""
+        """Return the nominal number of physics steps in a control step."""
 
     def set_substeps(self, worlds: Ints, counts: Ints) -> None:
-        """Set the number in some worlds."""
+        """Set the number of physics steps in some worlds."""
 
 
 class Prefetch(Protocol):
     """Prepares the writes of many future episodes at once, so that a reset only copies rows."""
 
     def write_ahead(self, worlds: Ints, writes: Sequence[Write]) -> Prepared | None:
-        """Return the prepared writes, or `None` if it cannot. `worlds` lists all worlds, once per episode."""
+        """Return the prepared writes, or `None` if that is impossible. `worlds` lists all worlds, once per episode."""
 
 
 class StartPose(Protocol):
@@ -89,10 +89,10 @@ class Review(Protocol):
 
     @property
     def task_sets_parameters(self) -> bool:
-        """Whether a value that differs after the task's reset was set by the task, so that a factor starts from it."""
+        """Whether the task's reset may set parameters. A factor then applies to the value that the task has set."""
 
     def coordinate(self, selections: Sequence[Selection]) -> None:
-        """Learn which selections are written together. This is called before any of them is written."""
+        """Record which selections are written together. This is called before any of them is written."""
 
     def why_fixed_in_episodes(self, selection: Selection) -> str | None:
         """Say why a change in the middle of an episode has no effect, or return `None`."""
@@ -104,27 +104,31 @@ class Review(Protocol):
         """Return the pose in which episodes start, or `None` if only the task's reset knows it."""
 
     def likely_cause(self, selection: Selection) -> str | None:
-        """Explain a shift that was measured to have no effect. The model alone does not prove this cause."""
+        """Return the likely reason why a shift was measured to have no effect. The model alone does not prove it."""
 
     def open_source(self) -> Any:
         """Return a private copy of the model's MJCF as an `MjSpec`, or `None` if it is unknown or out of date."""
 
 
 class Diagnostics:
-    """Judges a list of shifts at build, and writes nothing. This base class finds no fault."""
+    """Checks a list of shifts at build, and writes nothing. This base class reports no problems."""
 
     def diagnose(self, value_ranges: Sequence[ValueRange], /) -> list[str | None]:
         """For each shift, say why it cannot change the simulation, or give `None` if it can."""
         return [None] * len(value_ranges)
 
     def caution(self, value_ranges: Sequence[ValueRange], independent: Sequence[bool] = (), /) -> list[list[str]]:
-        """For each shift, say how its effect differs from what it declares. `independent` ones draw per entity."""
+        """For each shift, say how its effect differs from its declaration.
+
+        `independent` says for each shift whether it draws separately for each entity.
+        """
         return [[] for _ in value_ranges]
 
     def reserve(self, demands: Sequence[tuple[Selection, float, bool]]) -> None:
         """Raise `ShiftError` if the simulator cannot hold so many different values.
 
-        Each shift gives its selection, how many values one entity can get, and whether entities draw independently.
+        `demands` has one entry for each shift: its selection, the number of values that one entity can get, and
+        whether its entities draw independently.
         """
         return
 
@@ -138,14 +142,14 @@ class Diagnostics:
 
 
 class TaskHooks:
-    """Follows the task that steps the simulator. This base class is for a task that does nothing special."""
+    """Reports on the task that steps the simulator. This base class is for a task that does nothing special."""
 
     def has_diverged(self) -> bool:
         """Return whether a single world has failed since `clear_divergence`, even if its numbers look valid."""
         return False
 
     def has_overflowed(self) -> bool:
-        """Return whether the simulator's own state is infinite. This is asked only when an observation is."""
+        """Return whether the simulator's state is infinite. This is called only when an observation is infinite."""
         return False
 
     def clear_divergence(self) -> None:
@@ -157,7 +161,7 @@ class TaskHooks:
         return None
 
     def rebuilder(self) -> tuple[Any, str] | None:
-        """Return the object and the name of the method that compile a new model during a reset, if any do."""
+        """Return the object and the name of its method that compiles a new model during a reset, or `None`."""
         return None
 
     def observe(self) -> Any:
@@ -171,10 +175,10 @@ class TaskHooks:
 
 
 class Snapshots:
-    """Carries the shifted simulator into a copy or a pickle of its environment. This base class carries nothing."""
+    """Transfers the shifted simulator to a copy or a pickle of its environment. This base class transfers nothing."""
 
     def snapshot(self) -> Any:
-        """Return what a copy of the environment needs and the environment itself does not pickle."""
+        """Return the data that a copy of the environment needs, but that the environment does not pickle."""
         return None
 
     def unshift(self, snapshot: Any) -> None:
@@ -182,5 +186,5 @@ class Snapshots:
         return
 
     def load_snapshot(self, snapshot: Any) -> None:
-        """Take over the `snapshot` of an equal simulator."""
+        """Load the `snapshot` of an identical simulator."""
         return

@@ -1,4 +1,4 @@
-"""What becomes of the addressed entities that a parameter does not suit."""
+"""Handles the addressed entities that a parameter does not apply to."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -7,11 +7,11 @@ from simshift.spec.addressing import Match, match_components
 from simshift.spec.errors import NoEffectWarning, NoEntityError, ShiftError, ShiftWarning, UnsupportedError, listing
 from simshift.spec.vocabulary import Parameter
 
-_ALWAYS_TOLD = ("unknown", "refused")
+_ALWAYS_REPORTED = ("unknown", "refused")
 
 
 class Exclusion(NamedTuple):
-    """Why a parameter does not suit an entity, and what happens if it is addressed all the same.
+    """Why a parameter does not apply to an entity, and what happens if a shift addresses that entity anyway.
 
     | Verdict | By name or position | By a glob or `"all"` |
     |---|---|---|
@@ -27,7 +27,7 @@ class Exclusion(NamedTuple):
 
 
 def world_component(parameter: Parameter, index: Any, component: Any) -> Any:
-    """RobustRLlib's `index` picks the component of a global vector."""
+    """Return the component to select of a global parameter. In RobustRLlib's format, `index` picks the component."""
     if index is None:
         return component
     if parameter.width == 1 and index in (0, "all"):
@@ -44,7 +44,7 @@ def world_component(parameter: Parameter, index: Any, component: Any) -> Any:
 def filter_entities(
     match: Match, exclusions: dict[int, Exclusion], names: Sequence[str]
 ) -> tuple[list[bool], list[ShiftWarning]]:
-    """Return which of the matched entities are written, and what the user should know about the others."""
+    """Return which of the matched entities are written, and warnings about the entities that are left out."""
     kept = [
         entity not in exclusions or (exclusions[entity].verdict == "unusual" and entity in match.explicit)
         for entity in match.positions
@@ -52,8 +52,8 @@ def filter_entities(
     any_kept = any(kept)
     left_out: dict[Exclusion, list[str]] = {}
     for entity, is_kept in zip(match.positions, kept, strict=True):
-        # What a pattern skips is worth a word only if it must not be skipped, or if nothing else is left.
-        if not is_kept and (entity in match.explicit or exclusions[entity].verdict in _ALWAYS_TOLD or not any_kept):
+        # Entities that a pattern skips are reported only if their verdict requires it, or if no entity is left.
+        if not is_kept and (entity in match.explicit or exclusions[entity].verdict in _ALWAYS_REPORTED or not any_kept):
             left_out.setdefault(exclusions[entity], []).append(names[entity])
     warnings: list[ShiftWarning] = []
     for (verdict, reason), entities in left_out.items():
@@ -65,5 +65,7 @@ def filter_entities(
         if verdict == "refused":
             raise UnsupportedError(f"index: {message}")
         is_partial = verdict == "unknown" and any_kept
-        warnings.append(ShiftWarning(f"it leaves out some: {message}") if is_partial else NoEffectWarning(message))
+        warnings.append(
+            ShiftWarning(f"some entities are left out: {message}") if is_partial else NoEffectWarning(message)
+        )
     return kept, warnings

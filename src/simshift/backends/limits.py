@@ -8,37 +8,39 @@ from simshift.backends.selection import Selection
 from simshift.core.arrays import Floats
 from simshift.spec.errors import ShiftError
 
-# A flat plate lies exactly on the triangle inequality, and rounding must not push it outside.
+# A flat plate is exactly at the limit of the triangle inequality. Rounding must not make it invalid.
 TRIANGLE_TOLERANCE = 1e-9
 
 
 def triangle_margins(moments: Floats) -> Floats:
-    """By how much each moment of inertia (last axis) stays below the sum of the other two."""
+    """Return by how much each moment of inertia (last axis) is below the sum of the other two."""
     return (1 + TRIANGLE_TOLERANCE) * moments.sum(axis=-1, keepdims=True) - 2 * moments
 
 
 def within_triangle(moments: Floats, nominal: Floats) -> Floats:
     """Move moments of inertia (last axis) towards the nominal ones, just until the triangle inequality holds."""
-    slack, room = (values.sum(axis=-1, keepdims=True) - 2 * values for values in (moments, nominal))
-    # A little inside, because a compiler allows no tolerance.
-    room = np.maximum(room, 0.0) * (1 - TRIANGLE_TOLERANCE)
-    share = np.divide(room, room - slack, out=np.ones_like(slack), where=slack < 0).min(axis=-1, keepdims=True)
+    margin, nominal_margin = (values.sum(axis=-1, keepdims=True) - 2 * values for values in (moments, nominal))
+    # Stay slightly inside the limit, because a model compiler allows no tolerance.
+    nominal_margin = np.maximum(nominal_margin, 0.0) * (1 - TRIANGLE_TOLERANCE)
+    share = np.divide(nominal_margin, nominal_margin - margin, out=np.ones_like(margin), where=margin < 0).min(
+        axis=-1, keepdims=True
+    )
     return np.where(share < 1, nominal + (moments - nominal) * share, moments)
 
 
 @dataclass(frozen=True, eq=False)
 class Limits:
-    """Bounds on the values of `selection`, in a shape that broadcasts against them."""
+    """Bounds on the values of `selection`. `low` and `high` broadcast against (worlds, entities, components)."""
 
     selection: Selection
     low: Floats
     high: Floats
-    # Whether the triangle inequality, where it applies, is among the bounds.
+    # Whether to also check the triangle inequality, for the parameters that it applies to.
     triangle: bool = True
 
     @classmethod
     def of(cls, selection: Selection) -> "Limits":
-        """The vocabulary's bounds, widened to hold the nominal values: a null shift is always valid."""
+        """Return the vocabulary's bounds, widened to include the nominal values so that those are always valid."""
         parameter = selection.parameter
         low, high = (
             np.broadcast_to(bound, parameter.width)[selection.components]
@@ -47,7 +49,7 @@ class Limits:
         return cls(selection, np.minimum(low, selection.nominal), np.maximum(high, selection.nominal))
 
     def margins(self, values: Floats) -> Floats:
-        """Return (constraints, worlds, entities, components): all at least 0 where `values` are valid."""
+        """Return (constraints, worlds, entities, components) margins. They are all at least 0 for valid `values`."""
         values, low, high = np.broadcast_arrays(values, self.low, self.high)
         margins = [values - low, high - values]
         if self.triangle and self.selection.parameter.domain.triangle:

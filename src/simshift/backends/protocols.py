@@ -31,8 +31,8 @@ class Backend(ABC):
     capabilities, which `capabilities.py` describes. They are optional, and the engine looks them up once, at build.
 
     Attributes:
-        can_read: Whether `read_selection` shows what the simulator uses, and not only what was last written.
-        knows_overlaps: Whether `footprint` notices two parameter names that write the same number.
+        can_read: Whether `read_selection` returns what the simulator uses, and not only what was last written.
+        knows_overlaps: Whether `footprint` detects when two parameter names write the same number.
         may_lack_model: Whether the simulator may build its model only in its first reset.
     """
 
@@ -50,12 +50,12 @@ class Backend(ABC):
         """Resolve an address to the numbers that a shift may write."""
 
     def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
-        """Return the valid values of a selection. With `outright`, the values do not derive from the nominal ones."""
+        """Return the valid values of a selection. `outright` means that values are set, not derived from nominal."""
         return Limits.of(selection)
 
     @abstractmethod
     def footprint(self, selection: Selection) -> set[Hashable]:
-        """Name the numbers that a write changes, so that the engine recognises overlapping shifts."""
+        """Return keys for the numbers that a write changes, so that the engine can detect overlapping shifts."""
 
     def prepare(self, value_ranges: Sequence[ValueRange]) -> None:
         """Make the simulator ready for these values, or raise `ShiftError`. This is the last call of a build."""
@@ -63,14 +63,14 @@ class Backend(ABC):
 
     @abstractmethod
     def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
-        """Carry out the writes in order, then refresh the derived values once. If one write fails, undo all."""
+        """Apply the writes in order, then refresh the derived values once. If one write fails, undo all of them."""
 
     @abstractmethod
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
         """Return the values in use, as (worlds, entities, components)."""
 
     def refresh_state(self) -> None:
-        """Recompute what follows from the state, after a write to the model."""
+        """Recompute the quantities that are derived from the state, after a write to the model."""
         return
 
     @property
@@ -126,15 +126,15 @@ class Backend(ABC):
         return UnsupportedError(f"this simulator has no support for {capability.replace('_', ' ')}; remove the shift")
 
     def warnings_for(self, used: Collection[str]) -> list[ShiftWarning]:
-        """Return what the user should know, given that shifts use `"parameters"` or the capabilities named."""
+        """Return warnings about the features that the shifts use. `used` has `"parameters"` or capability names."""
         return []
 
     def stepper(self, timestep: float) -> Stepper:
-        """Return an object that steps this simulator for `check`. `timestep` is used if it has none of its own."""
-        raise UnsupportedError("simshift cannot step this simulator; give a Gymnasium environment that has it instead")
+        """Return a stepper for `check`. `timestep`, in s, is used only if the simulator does not store a timestep."""
+        raise UnsupportedError("simshift cannot step this simulator; pass a Gymnasium environment that uses it instead")
 
     def select_for(self, value: Any, param: str, index: Any = None, component: Any = None) -> Selection:
-        """As `select`, but if `value` is a whole vector for a single entity, all components are selected."""
+        """Like `select`, but select all components if `value` is a whole vector for a single entity."""
         return select_for_value(self.select, value, param, index, component)
 
     def nominal_of(self, param: str, index: Any = None) -> Floats:
@@ -143,7 +143,7 @@ class Backend(ABC):
 
 
 def select_for_value(select: Any, value: Any, param: str, index: Any, component: Any) -> Selection:
-    """Carry out `Backend.select_for` with a given `select` function."""
+    """Implement `Backend.select_for` with a given `select` function."""
     selection: Selection = select(param, index, component)
     parameter = selection.parameter
     # On a global vector, RobustRLlib's index has already picked the components.

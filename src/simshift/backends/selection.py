@@ -1,4 +1,4 @@
-"""What the engine and an adapter hand each other: addressed numbers, and values for them."""
+"""The types that the engine and a backend exchange: selections of numbers, and values for them."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,14 +18,14 @@ class Selection:
     Values for it have the shape (worlds, entities, components). An axis of length 1 broadcasts.
 
     Attributes:
-        entities: Positions in the simulator.
-        names: One for each entity, unique within its kind.
-        nominal_rows: Nominal values with all of the parameter's components, selected or not.
-        single: Whether the index stood for one entity, so that users' values have no entity axis.
-        kept: Which of the addressed entities can be shifted, and so are among `entities`.
-        warnings: What the user should know about the others.
-        handle: Anything else that the adapter needs in order to find these numbers again.
-        groups: Under "body" and "joint", the name of the one that each entity belongs to, where that is known.
+        entities: The positions of the entities in the simulator.
+        names: One name for each entity, unique within its kind.
+        nominal_rows: (worlds or 1, entities, width) nominal values of all components, selected or not.
+        single: Whether the index addressed a single entity. The user's values then have no entity axis.
+        kept: For each addressed entity, whether it can be shifted and is therefore in `entities`.
+        warnings: Warnings about the addressed entities that were left out.
+        handle: Any other data that the backend needs to find these numbers again.
+        groups: The name of each entity's body (key "body") and joint (key "joint"), if they are known.
     """
 
     parameter: Parameter
@@ -50,11 +50,11 @@ class Selection:
         return self.nominal_rows[..., self.components]
 
     def nominal_in(self, worlds: Ints) -> Floats:
-        """The nominal values, fit to broadcast against values for `worlds`."""
+        """Return the nominal values in a shape that broadcasts against values for `worlds`."""
         return self.nominal if len(self.nominal) == 1 else self.nominal[worlds]
 
     def fit(self, value: Any, field: str) -> Floats:
-        """Shape a user's number or list to (1, entities or 1, components or 1)."""
+        """Reshape a user's number or list to (1, entities or 1, components or 1)."""
         try:
             array = np.array(value, dtype=np.float64)
         except (TypeError, ValueError):
@@ -88,16 +88,16 @@ class Write(NamedTuple):
 
 
 class Prepared(Protocol):
-    """Writes that an adapter has worked out ahead, one for each row."""
+    """Writes that a backend has computed in advance, one for each row."""
 
     def write(self, worlds: Ints, rows: Ints) -> bool:
-        """Give each world its row; or return `False`, and change nothing, if the rows are out of date."""
+        """Write each world's row. If the rows are out of date, change nothing and return `False`."""
 
     def is_intact(self, worlds: Ints) -> bool:
         """Whether the simulator still has what was last written."""
 
     def last_written(self, worlds: Ints, selection: Selection) -> Floats:
-        """Return what a selection read right after the last write."""
+        """Return the values that a selection had directly after the last write."""
 
 
 class ValueRange(NamedTuple):

@@ -1,4 +1,4 @@
-"""What `simshift.check` needs in order to move a simulator that no task steps."""
+"""`Stepper`: lets `simshift.check` step a simulator that has no task."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from simshift.core.arrays import Floats
 
-# Physics steps in a control step. Even, because Newton swaps two states.
+# The number of physics steps in a control step. It is even, because Newton alternates between two state objects.
 SUBSTEPS = 4
 
 
@@ -15,8 +15,8 @@ class Stepper(ABC):
     """Resets, drives and observes all worlds of a simulator.
 
     Attributes:
-        num_actions: How many numbers from -1 to 1 drive one world.
-        state: What `Randomizer.resample` takes under that name.
+        num_actions: The number of actions of one world. Each action is between -1 and 1.
+        state: The value to pass as `state` to `Randomizer.resample`.
     """
 
     num_actions: int
@@ -24,7 +24,7 @@ class Stepper(ABC):
 
     @abstractmethod
     def reset(self, seed: int) -> None:
-        """Put world `i` at its start, with the velocities of `start_velocities`."""
+        """Put all worlds in their initial state, with the velocities from `start_velocities`."""
 
     @abstractmethod
     def step(self, actions: Floats) -> None:
@@ -35,16 +35,16 @@ class Stepper(ABC):
         """Return (worlds, n) positions and velocities."""
 
     def close(self) -> None:
-        """Leave the simulation's state as it was found."""
+        """Restore the state that the simulation had before the stepper was made."""
         return
 
 
 def start_velocities(seed: int, worlds: int, size: int) -> Floats:
-    """Return velocities that make resting things slide and spin, those of world `i` from `seed + i`."""
+    """Return (worlds, size) velocities that make resting bodies slide and spin. World `i` uses the seed `seed + i`."""
     return np.array([np.random.default_rng(seed + world).normal(0, 0.5, size) for world in range(worlds)])
 
 
 def controls(model: Any, actions: Floats) -> Floats:
-    """Spread actions from -1 to 1 over the control ranges of an `MjModel`."""
+    """Map actions from [-1, 1] to the control ranges of an `MjModel`."""
     low, high = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-1.0, 1.0]).T
     return np.asarray((low + high) / 2 + (high - low) / 2 * actions)

@@ -1,4 +1,4 @@
-"""Takes back a write that has failed halfway."""
+"""Undoes a write that failed before it was complete."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,7 +6,10 @@ Step = Callable[[], object]
 
 
 def take_back(error: BaseException, steps: Iterable[Step]) -> None:
-    """Try every step, for the setter that has just failed may fail again. If any does, say so on `error`."""
+    """Run all undo steps, even if some fail, and report a failure in a note on `error`.
+
+    A step can fail because it may call the same setter that raised `error`.
+    """
     failures = []
     for step in steps:
         try:
@@ -14,4 +17,4 @@ def take_back(error: BaseException, steps: Iterable[Step]) -> None:
         except Exception as failure:
             failures.append(failure)
     if failures:
-        error.add_note(f"simshift could not write back every earlier value ({failures[0]!r}); make a new simulator.")
+        error.add_note(f"simshift could not restore all previous values ({failures[0]!r}); make a new simulator.")
