@@ -21,9 +21,10 @@ from simshift.spec.errors import located
 
 
 class WarpBackend(BundledBackend):
-    """A backend whose writes can be kernels. Masks are Warp arrays with an entry for each world, or one more.
+    """A backend whose writes can run as kernels.
 
-    The handle of pushed bodies is their (worlds, n) positions, and that of kicked ones a `Kicked`.
+    A mask is a Warp array with one entry for each world, and it may have one extra entry. In a selection of pushed
+    bodies, the handle is their (worlds, n) positions. In a selection of kicked bodies, it is a `Kicked`.
     """
 
     device: Any
@@ -61,53 +62,53 @@ class WarpBackend(BundledBackend):
     @property
     @abstractmethod
     def disturbances(self) -> Disturbances:
-        """What is due to the state. All adapters on one simulator share it."""
+        """The pushes, kicks and noise to apply to the state. All backends on one simulator share this object."""
 
     @abstractmethod
     def writer(self, selection: Selection) -> Writer | None:
-        """Return a selection's write as kernels, or `None` if only the host can work it out."""
+        """Return a `Writer` that writes a selection with kernels, or `None` if only the host can compute the write."""
 
     @abstractmethod
     def refresh(self, writers: Sequence[Writer], mask: wp.array) -> None:
-        """Do all that must follow these writers' launches in the masked worlds, once."""
+        """Update everything that depends on these writers' arrays in the masked worlds. Call it once after they ran."""
 
     def refresh_allocates(self) -> bool:
-        """Whether the simulator's own part of `refresh` takes memory from Warp's pool."""
+        """Whether the simulator's code in `refresh` allocates memory from Warp's pool."""
         return False
 
     def check_capture(self, writers: Sequence[Writer]) -> None:
-        """Raise `ShiftError` if a graph is being captured and `refresh` cannot take part."""
+        """Raise `ShiftError` if a graph is being captured and `refresh` cannot be captured."""
         return
 
     def restart(self, mask: wp.array, state: Any) -> None:
-        """Note that new episodes begin in the masked worlds, after their parameters have been written."""
-        # A reset clears the solver's own flags.
+        """Start new episodes in the masked worlds. This is called after their parameters have been written."""
+        # Save the solver's overflow flags, because a reset clears them.
         self.overflows.note()
 
     @abstractmethod
     def deliver_pushes(self) -> None:
-        """Have the simulator apply `disturbances.forces`."""
+        """Make the simulator apply `disturbances.forces`."""
 
     @abstractmethod
     def deliver_changes(self) -> None:
-        """Have the state get the pending changes of position and velocity."""
+        """Add the pending changes of position and velocity to the state."""
 
     def check_delivery(self) -> None:
         """Warn if the disturbances of earlier steps have not reached the simulator."""
         return
 
     def overflowed(self) -> Bools:
-        """Return the worlds in which the solver has ever dropped contacts or constraint rows for want of room."""
-        refuse_in_capture(self.device, "overflowed() needs the host")
+        """Return the worlds in which the solver has ever dropped contacts or constraint rows from full buffers."""
+        refuse_in_capture(self.device, "overflowed() reads the simulator on the host")
         return self.overflows.worlds()
 
     def take_overflows(self) -> Bools:
-        """As `overflowed`, since the last call of this."""
-        refuse_in_capture(self.device, "take_overflows() needs the host")
+        """Like `overflowed`, but only for the time since the last call of this method."""
+        refuse_in_capture(self.device, "take_overflows() reads the simulator on the host")
         return self.overflows.take()
 
     def launch(self, writers: Sequence[Writer], mask: wp.array, *, only_if_changed: bool = False) -> None:
-        """Carry out the writes in order, then refresh. A failure undoes them."""
+        """Apply the writes in order, then refresh. If anything fails, undo the writes."""
         self.changes.clear()
         launched = []
         try:
@@ -119,7 +120,7 @@ class WarpBackend(BundledBackend):
             elif writers:
                 self.refresh(writers, mask)
         except BaseException:
-            # In a capture nothing has run.
+            # During a capture no kernel has run, so there is nothing to undo.
             if not self.device.is_capturing:
                 for part in reversed(launched):
                     part.undo(mask)
@@ -129,7 +130,8 @@ class WarpBackend(BundledBackend):
             raise
 
     def _if_changed(self, work: Callable[[], None]) -> None:
-        # CUDA's conditional nodes are recent, and may not allocate. Refreshing what has not changed is only slower.
+        # Only recent CUDA versions have conditional graph nodes, and such nodes must not allocate. Without one, always
+        # refresh: that is slower, but gives the same result.
         in_cuda_graph = self.device.is_cuda and self.device.is_capturing
         if in_cuda_graph and (self.refresh_allocates() or not wp.is_conditional_graph_supported()):
             work()
@@ -138,8 +140,8 @@ class WarpBackend(BundledBackend):
                 wp.capture_if(self.changes.any, work)
 
     def mask_of(self, worlds: Ints, into: wp.array | None = None) -> wp.array:
-        """Upload positions as a mask, to a new array or `into` one."""
-        refuse_in_capture(self.device, "worlds that are given as positions are uploaded")
+        """Upload the positions of some worlds as a mask. The mask is written to `into`, or else to a new array."""
+        refuse_in_capture(self.device, "this call uploads the positions of worlds from the host")
         mask = wp.empty(self.num_worlds, dtype=wp.bool, device=self.device) if into is None else into
         mask.assign(np.isin(self.all_worlds, worlds))
         return mask
@@ -153,9 +155,9 @@ class WarpBackend(BundledBackend):
     def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
         refuse_in_capture(self.device, "this force comes from the host")
         vectors = self.disturbances.push_vectors(source, bodies.handle)
-        held = vectors.numpy().copy()
-        held[worlds] = forces
-        vectors.assign(held)
+        all_forces = vectors.numpy().copy()
+        all_forces[worlds] = forces
+        vectors.assign(all_forces)
         self.disturbances.sum_pushes()
         self.deliver_pushes()
 
@@ -177,5 +179,5 @@ class WarpBackend(BundledBackend):
     def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
         drawn = state_changes(noise, (q_sigma, v_sigma), self.disturbances.sizes)
         changes = [np.zeros((len(worlds), 0)) if change is None else change for change in drawn]
-        self.disturbances.add_noise(*(uploaded(self.spread(worlds, own), wp.float64, self.device) for own in changes))
+        self.disturbances.add_noise(*(uploaded(self.spread(worlds, rows), wp.float64, self.device) for rows in changes))
         self.deliver_changes()

@@ -1,4 +1,4 @@
-"""Pushes, kicks and state noise on their way into a simulator's state."""
+"""Collects pushes, kicks and state noise on the device, and adds them to a simulator's state."""
 
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ from simshift.core.arrays import Floats, Ints
 
 
 class StateLayout(NamedTuple):
-    """Where each world's part of a flat state lies.
+    """Where each world's values are in the flat state arrays.
 
     Attributes:
-        coordinates: (worlds + 1,) starts of the worlds' positions.
-        dofs: Likewise, of their velocities.
+        coordinates: (worlds + 1,) the index at which each world's positions start.
+        dofs: (worlds + 1,) the index at which each world's velocities start.
         quaternions: (n, 2): the world and the first coordinate of each quaternion among the positions.
     """
 
@@ -25,7 +25,7 @@ class StateLayout(NamedTuple):
 
 
 class Kicked(NamedTuple):
-    """The (worlds, n) dofs that a kick changes, and the (worlds or 1, n, 3) gains from its velocity to theirs."""
+    """The (worlds, n) dofs that a kick changes, and the (worlds or 1, n, 3) gains from the kick to dof velocities."""
 
     dofs: Ints
     gains: Floats
@@ -57,20 +57,20 @@ def _add_noise(
     noise: wp.array2d[wp.float64], starts: wp.array[wp.int32], changes: wp.array[wp.float32], pending: wp.array[wp.bool]
 ) -> None:
     world, column = wp.tid()
-    at = starts[world] + column
-    if at < starts[world + 1] and noise[world, column] != wp.float64(0.0):
-        changes[at] = changes[at] + wp.float32(noise[world, column])
+    index = starts[world] + column
+    if index < starts[world + 1] and noise[world, column] != wp.float64(0.0):
+        changes[index] = changes[index] + wp.float32(noise[world, column])
         pending[world] = True
 
 
 @wp.kernel(enable_backward=False)
-def _hand_over(
+def _add_pending(
     pending: wp.array[wp.bool], starts: wp.array[wp.int32], changes: wp.array[wp.float32], live: wp.array[wp.float32]
 ) -> None:
     world = wp.tid()
     if pending[world]:
-        for at in range(starts[world], starts[world + 1]):
-            live[at] = live[at] + changes[at]
+        for index in range(starts[world], starts[world + 1]):
+            live[index] = live[index] + changes[index]
 
 
 @wp.kernel(enable_backward=False)
@@ -78,8 +78,8 @@ def _normalize(quaternions: wp.array[wp.vec2i], changes: wp.array[wp.float32], l
     first = quaternions[wp.tid()][1]
     if changes[first] != 0.0:
         length = wp.length(wp.vec4(live[first], live[first + 1], live[first + 2], live[first + 3]))
-        for at in range(first, first + 4):
-            live[at] = live[at] / length
+        for index in range(first, first + 4):
+            live[index] = live[index] / length
 
 
 @wp.kernel(enable_backward=False)
@@ -93,19 +93,19 @@ def _forget(
 ) -> None:
     world = wp.tid()
     if mask[world] and pending[world]:
-        for at in range(coordinates[world], coordinates[world + 1]):
-            positions[at] = 0.0
-        for at in range(dofs[world], dofs[world + 1]):
-            velocities[at] = 0.0
+        for index in range(coordinates[world], coordinates[world + 1]):
+            positions[index] = 0.0
+        for index in range(dofs[world], dofs[world + 1]):
+            velocities[index] = 0.0
         pending[world] = False
 
 
 class Disturbances:
-    """What is due to one simulator's state, from all the shifts on it.
+    """The pushes, kicks and noise that all shifts on one simulator apply to its state.
 
     Attributes:
-        forces: The sum of the pushes on each body.
-        pending: The worlds with changes of position or velocity that the state has yet to get, and one more entry.
+        forces: The sum of the pushes on each body, in N.
+        pending: (worlds + 1,) marks the worlds whose changes of position or velocity are not yet in the state.
     """
 
     def __init__(self, layout: StateLayout, device: Any) -> None:
@@ -119,7 +119,7 @@ class Disturbances:
         self.pending = wp.zeros(self._num_worlds + 1, dtype=wp.bool, device=device)
 
     def push_vectors(self, source: str, bodies: Ints) -> wp.array:
-        """Return the array that holds the force of `source` on the (worlds, n) bodies, with one for each world."""
+        """Return the array with one force for each world, which `source` applies to the (worlds, n) bodies."""
         key = f"{source}|{bodies[0].tolist()}"
         if key not in self._pushes:
             vectors = wp.zeros(self._num_worlds, dtype=wp.vec3d, device=self._device)
@@ -127,29 +127,29 @@ class Disturbances:
         return self._pushes[key][0]
 
     def sum_pushes(self) -> None:
-        """Bring `forces` up to date."""
+        """Recompute `forces` as the sum of all pushes."""
         self.forces.zero_()
         for key in sorted(self._pushes):
             vectors, bodies = self._pushes[key]
             wp.launch(_add_forces, bodies.shape, [vectors, bodies, self.forces], device=self._device)
 
     def upload_kicked(self, kicked: Kicked) -> tuple[wp.array, wp.array]:
-        """Return what `add_kicks` needs."""
+        """Upload the dofs and the gains, for `add_kicks`."""
         return uploaded(kicked.dofs, wp.int32, self._device), uploaded(kicked.gains, wp.vec3d, self._device)
 
     def add_kicks(self, kicked: tuple[wp.array, wp.array], vectors: wp.array) -> None:
-        """Note a velocity for each world."""
+        """Add one kick velocity for each world to the pending changes."""
         wp.launch(_add_kicks, kicked[0].shape, [vectors, *kicked, self._changes[1], self.pending], device=self._device)
 
     def add_noise(self, positions: wp.array, velocities: wp.array) -> None:
-        """Note changes to the state, as (worlds, size) arrays for the two `sizes`."""
+        """Add noise to the pending changes. Each array is (worlds, size), with its size from `sizes`."""
         for noise, starts, changes in zip((positions, velocities), self._starts, self._changes, strict=True):
             wp.launch(_add_noise, noise.shape, [noise, starts, changes, self.pending], device=self._device)
 
     def hand_over(self, positions: wp.array, velocities: wp.array) -> None:
-        """Add the pending changes to a flat state. Quaternions stay unit. Call `forget(pending)` next."""
+        """Add the pending changes to a flat state, and normalize its quaternions. Call `forget(pending)` next."""
         for live, starts, changes in zip((positions, velocities), self._starts, self._changes, strict=True):
-            wp.launch(_hand_over, self._num_worlds, [self.pending, starts, changes, live], device=self._device)
+            wp.launch(_add_pending, self._num_worlds, [self.pending, starts, changes, live], device=self._device)
         quaternions = self._quaternions
         wp.launch(_normalize, len(quaternions), [quaternions, self._changes[0], positions], device=self._device)
 

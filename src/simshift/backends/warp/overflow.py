@@ -1,4 +1,4 @@
-"""Remembers the worlds in which a solver has dropped contacts or constraint rows, which its resets forget."""
+"""Records the worlds in which a solver has dropped contacts or constraint rows. A reset clears the solver's flags."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import warp as wp
 from simshift.core.arrays import Bools
 from simshift.spec.errors import ShiftWarning, listing, warn
 
-# MuJoCo Warp's bits for rows, their entries, and broad-phase, narrow-phase and convex contacts.
+# MuJoCo Warp's overflow bits for constraint rows, their entries, and broad-phase, narrow-phase and convex contacts.
 _MUJOCO_CAPACITIES = wp.constant(0b11111)
 
 
@@ -24,11 +24,11 @@ def _note_bits(bits: wp.array[wp.int32], seen: wp.array[wp.bool]) -> None:
 
 
 class Overflows:
-    """Watches a solver's own flags: Steel's booleans, or MuJoCo Warp's bits.
+    """Accumulates a solver's overflow flags, which are booleans in Steel and bits in MuJoCo Warp.
 
     Args:
-        flags: `None` for a solver that has no such capacities.
-        remedy: How to make room.
+        flags: The solver's flags, or `None` if it has no buffers that can overflow.
+        remedy: Tells the user how to enlarge the buffers.
     """
 
     def __init__(self, flags: wp.array | None, remedy: str, num_worlds: int, device: Any) -> None:
@@ -36,7 +36,7 @@ class Overflows:
         self._seen = wp.zeros(num_worlds, dtype=wp.bool, device=device)
 
     def note(self) -> None:
-        """Take the flags over, on the device."""
+        """Add the solver's current flags to the record, on the device."""
         if self._flags is not None:
             kernel = _note_flags if self._flags.dtype == wp.bool else _note_bits
             wp.launch(kernel, len(self._seen), [self._flags, self._seen], device=self._seen.device)
@@ -47,7 +47,7 @@ class Overflows:
         return self._seen.numpy().copy()
 
     def take(self) -> Bools:
-        """Return those worlds, and forget them."""
+        """Return the worlds that have overflowed so far, and clear the record."""
         worlds = self.worlds()
         self._seen.zero_()
         if self._flags is not None:
@@ -55,7 +55,7 @@ class Overflows:
         return worlds
 
     def warn_once(self) -> None:
-        """Warn, the first time that there are any."""
+        """Warn if any world has overflowed, unless this has warned before."""
         if not self._warned and (worlds := self.worlds()).any():
             self._warned = True
             warn(

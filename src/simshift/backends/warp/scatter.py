@@ -1,4 +1,4 @@
-"""A write as a table: which numbers of which array follow which value, and how."""
+"""Writes parameters with kernels. A scatter map says which numbers of an array depend on which value, and how."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,22 +10,22 @@ from simshift.backends.selection import Selection
 from simshift.backends.warp.arrays import flat, uploaded
 from simshift.core.arrays import Floats, Ints
 
-# The array in which an adapter keeps each body's `body_scale`, which no simulator has a place for.
+# The name of the array in which a backend keeps each body's `body_scale`. No simulator stores this parameter.
 SIZES = "body_scale"
 
 
 class ScatterMap(NamedTuple):
-    """Some numbers of one array. Each becomes `intercept + slope * value ** power` for one of a selection's values.
+    """Maps a selection's values to n numbers of one array. Each number is `intercept + slope * value ** power`.
 
-    While that value is nominal, the number is exactly its own nominal, so a null shift changes no bit.
+    If a value is nominal, its numbers are set to exactly `nominal`. So a shift to nominal values changes no bit.
 
     Attributes:
-        offsets: (worlds, lanes) positions in the flattened array.
-        cells: (lanes,) positions of the values in a world's flattened (entities, components).
-        nominal: With `intercept` and `slope`, fit to broadcast against `offsets`.
-        power: For all lanes, or for each.
-        sized_by: For moments of inertia that follow a mass: the positions in `SIZES` of their bodies' sizes, whose
-            square multiplies them.
+        offsets: (worlds, n) positions of the numbers in the flattened array.
+        cells: (n,) position of each number's value in a world's flattened (entities, components).
+        nominal: The nominal numbers. Like `intercept` and `slope`, they broadcast against `offsets`.
+        power: One exponent for all numbers, or one for each.
+        sized_by: Only for moments of inertia that depend on a mass: the position of each number's body in `SIZES`.
+            The number is multiplied by the square of that body's size.
     """
 
     array: str
@@ -59,59 +59,59 @@ def _scatter(
     changed: wp.array[wp.bool],
     any_changed: wp.array[wp.int32],
 ) -> None:
-    world, lane = wp.tid()
+    world, column = wp.tid()
     if not mask[world]:
         return
-    value = values[world, cells[lane]]
-    term = terms[world % terms.shape[0], lane]
+    value = values[world, cells[column]]
+    term = terms[world % terms.shape[0], column]
     result = term[0]
-    if value != nominal_values[world % nominal_values.shape[0], cells[lane]]:
-        if powers[lane] != wp.float64(1):
-            value = wp.pow(value, powers[lane])
+    if value != nominal_values[world % nominal_values.shape[0], cells[column]]:
+        if powers[column] != wp.float64(1):
+            value = wp.pow(value, powers[column])
         result = term[1] + term[2] * value
     if sized_by.shape[0] > 0:
-        size = wp.float64(sizes[sized_by[world, lane]])
+        size = wp.float64(sizes[sized_by[world, column]])
         result = result * size * size
     number = wp.float32(result)
-    before[world, lane] = target[offsets[world, lane]]
-    if target[offsets[world, lane]] != number:
-        target[offsets[world, lane]] = number
+    before[world, column] = target[offsets[world, column]]
+    if target[offsets[world, column]] != number:
+        target[offsets[world, column]] = number
         changed[world] = True
         any_changed[0] = 1
 
 
 @wp.kernel(enable_backward=False)
-def _put_back(
+def _restore(
     mask: wp.array[wp.bool], offsets: wp.array2d[wp.int32], before: wp.array2d[wp.float32], target: wp.array[wp.float32]
 ) -> None:
-    world, lane = wp.tid()
+    world, column = wp.tid()
     if mask[world]:
-        target[offsets[world, lane]] = before[world, lane]
+        target[offsets[world, column]] = before[world, column]
 
 
 class Changes:
-    """The worlds in which a write has changed a number since the last `clear`. The last entry is for no world."""
+    """The worlds in which a write has changed a number since the last `clear`. The extra last entry is not a world."""
 
     def __init__(self, num_worlds: int, device: Any) -> None:
         self.worlds = wp.zeros(num_worlds + 1, dtype=wp.bool, device=device)
         self.any = wp.zeros(1, dtype=wp.int32, device=device)
 
     def clear(self) -> None:
-        """Start anew."""
+        """Mark all worlds as unchanged."""
         self.worlds.zero_()
         self.any.zero_()
 
 
 class Writer:
-    """A selection's lanes on the device.
+    """Holds a selection's scatter maps on the device.
 
     Args:
-        find: Looks an array up by name. It is asked at every launch, since users may put new arrays in a model.
+        find: Returns an array by name. It is called at every launch, because users may replace a model's arrays.
 
     Attributes:
-        values: (worlds, entities * components); what the next launch writes.
-        parts: What to launch, in order.
-        arrays: The names of the arrays that it writes.
+        values: The (worlds, entities * components) values that the next launch writes.
+        parts: One part for each scatter map, in the order in which to launch them.
+        arrays: The names of the arrays that the parts write.
     """
 
     def __init__(
@@ -125,12 +125,12 @@ class Writer:
         nominal = selection.nominal.reshape(len(selection.nominal), -1)
         self.nominal = uploaded(nominal, wp.float64, device)
         self.values = wp.zeros((num_worlds, nominal.shape[1]), dtype=wp.float64, device=device)
-        self.parts = [_Part(own, self, find, device) for own in maps if own.offsets.size]
+        self.parts = [_Part(scatter, self, find, device) for scatter in maps if scatter.offsets.size]
         self.arrays = frozenset(part.array for part in self.parts)
 
 
 class _Part:
-    """The lanes of a writer that go to one array."""
+    """One scatter map of a writer, on the device."""
 
     def __init__(self, scatter: ScatterMap, writer: Writer, find: Callable[[str], wp.array], device: Any) -> None:
         self.array, self._find, self._device, self._shape = scatter.array, find, device, scatter.offsets.shape
@@ -155,6 +155,6 @@ class _Part:
         wp.launch(_scatter, self._shape, [mask, *self._inputs, *outputs], device=self._device)
 
     def undo(self, mask: wp.array) -> None:
-        """Take the last launch back."""
+        """Restore the numbers that the last launch overwrote."""
         arguments = [mask, self._offsets, self._before, flat(self._find(self.array))]
-        wp.launch(_put_back, self._shape, arguments, device=self._device)
+        wp.launch(_restore, self._shape, arguments, device=self._device)
