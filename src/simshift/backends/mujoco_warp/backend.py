@@ -36,29 +36,32 @@ from simshift.spec.errors import ShiftError, UnsupportedError
 
 @wp.kernel(enable_backward=False)
 def _hold_forces(
-    pushed: wp.array[wp.vec3], own: wp.array[wp.vec3], written: wp.array[wp.vec3], live: wp.array[wp.spatial_vector]
+    pushed: wp.array[wp.vec3],
+    user_forces: wp.array[wp.vec3],
+    written: wp.array[wp.vec3],
+    live: wp.array[wp.spatial_vector],
 ) -> None:
     body = wp.tid()
     force = wp.spatial_top(live[body])
-    theirs = own[body]
+    user_force = user_forces[body]
     for axis in range(3):
-        # Whatever differs from our last write is the user's doing: a force of their own, or a reset.
+        # If the force differs from simshift's last write, the user has set a force or reset the data.
         if force[axis] != written[body][axis]:
-            theirs[axis] = force[axis]
-    own[body] = theirs
-    written[body] = theirs + pushed[body]
+            user_force[axis] = force[axis]
+    user_forces[body] = user_force
+    written[body] = user_force + pushed[body]
     live[body] = wp.spatial_vector(written[body], wp.spatial_bottom(live[body]))
 
 
 class MujocoWarpBackend(WarpBackend, MujocoBackend):
-    """Edits a MuJoCo Warp model in place, with its own values in each world of the data."""
+    """Edits a MuJoCo Warp model in place. Each world of the data gets its own values."""
 
     def __init__(self, model: Any, data: Any, mj_model: mujoco.MjModel | None, mjcf: Mjcf | None) -> None:
         if not isinstance(model, mujoco_warp.Model):
             raise ShiftError(f"expected what mujoco_warp.put_model returns, got {type(model).__name__}")
         if not isinstance(data, mujoco_warp.Data) or data.xfrc_applied.shape[1] != model.nbody:
             raise ShiftError(
-                "a MuJoCo Warp model needs its data, which has the worlds: pass data=<what make_data returns>"
+                "a MuJoCo Warp model needs its data, which defines the worlds; pass data=<what make_data returns>"
             )
         self.device = data.qpos.device
         refuse_in_capture(self.device, "building an adapter reads the model on the host")
@@ -84,8 +87,8 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
 
     @contextmanager
     def _on_host(self) -> Iterator[None]:
-        """Lend the host the bodies' sizes, which kernels write too and the model has no field for."""
-        refuse_in_capture(self.device, "this call needs the host")
+        """Copy the body sizes to the host and back. Kernels also write them, and the model has no field for them."""
+        refuse_in_capture(self.device, "this call runs on the host")
         self.simulation.record.virtual[SIZES][..., 0] = self._find(SIZES).numpy()
         yield
         self._find(SIZES).assign(self.simulation.record.virtual[SIZES][..., 0])
@@ -138,13 +141,17 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
 
     def _scatter_maps(self, selection: Selection) -> list[ScatterMap] | None:
         traced = None if selection.parameter.is_state else trace(self._store.model, self.simulation.record, selection)
-        # The host keeps the other values that the model has no field for, and must see each write of them.
+        # Except for the body sizes, values without a model field are stored on the host. So the host must write them.
         if traced is None or traced.keys() & self.simulation.record.virtual.keys() - {SIZES}:
             return None
         self._expand(traced)
-        return [self._laid_out(field, own) for field, own in traced.items() if field in PER_WORLD or field == SIZES]
+        return [
+            self._scatter_map(field, numbers)
+            for field, numbers in traced.items()
+            if field in PER_WORLD or field == SIZES
+        ]
 
-    def _laid_out(self, field: str, traced: Traced) -> ScatterMap:
+    def _scatter_map(self, field: str, traced: Traced) -> ScatterMap:
         record, array, worlds = self.simulation.record, self._find(field), self.all_worlds[:, None]
         record.touched.setdefault(field, np.zeros(record.nominal[field].shape[1:], dtype=bool))[traced.places] = True
         (rows, columns), width = traced.places, wp.types.type_size(array.dtype)

@@ -1,4 +1,4 @@
-"""A MuJoCo Warp model and its data behind the calls of the MuJoCo adapter's back ends."""
+"""The field store for a MuJoCo Warp model and its data. The MuJoCo backend reads and writes them through it."""
 
 import copy
 import dataclasses
@@ -15,9 +15,9 @@ from simshift.core.arrays import Ints
 from simshift.spec.errors import ShiftWarning, warn
 
 _STATE_FIELDS = ("qpos",)
-# Tasks edit this field at run time, such as to remove a weld's offset, and `set_const` writes it too.
+# `set_const` writes this field, but tasks also edit it at run time, for example to remove a weld's offset.
 _EQUALITIES = "eq_data"
-# How far single precision may leave a derived number from the compiler's.
+# The largest difference that single precision may cause between a derived number and the compiler's value.
 _ROUNDING = wp.constant(1e-5)
 
 
@@ -25,7 +25,7 @@ def _per_world(fields_of: type) -> set[str]:
     return {field.name for field in dataclasses.fields(fields_of) if getattr(field.type, "shape", ())[:1] == ("*",)}
 
 
-# The fields that may have a value for each world, and those of them that `set_const` writes.
+# `PER_WORLD` has the fields that can have a value for each world. `DERIVED` has those of them that `set_const` writes.
 PER_WORLD = frozenset(_per_world(mujoco_warp.Model) | {f"opt.{name}" for name in _per_world(mujoco_warp.Option)})
 DERIVED = tuple(
     field for field in mujoco.MjModel._setconst_outputs if field in PER_WORLD and field != "tree_sleep_policy"
@@ -43,20 +43,20 @@ def _restore_others(changed: wp.array[wp.bool], before: wp.array2d[wp.float32], 
 def _keep_edited_rows(
     width: wp.int32, before: wp.array2d[wp.float32], derived: wp.array2d[wp.float32], live: wp.array2d[wp.float32]
 ) -> None:
-    """Put back each row that was not what `set_const` had last derived, since the task has set it at run time."""
+    """Restore each row that differed from the last result of `set_const`, because the task has edited that row."""
     world, row = wp.tid()
     is_edited = wp.bool(False)
-    for at in range(row * width, (row + 1) * width):
-        if wp.abs(before[world, at] - derived[world, at]) > _ROUNDING * (1.0 + wp.abs(derived[world, at])):
+    for index in range(row * width, (row + 1) * width):
+        if wp.abs(before[world, index] - derived[world, index]) > _ROUNDING * (1.0 + wp.abs(derived[world, index])):
             is_edited = True
-    for at in range(row * width, (row + 1) * width):
-        derived[world, at] = live[world, at]
+    for index in range(row * width, (row + 1) * width):
+        derived[world, index] = live[world, index]
         if is_edited:
-            live[world, at] = before[world, at]
+            live[world, index] = before[world, index]
 
 
 class WarpStore:
-    """Fields get a row for each world when they are first needed. `model` is the `MjModel` that names things."""
+    """Gives a field one row for each world when it is first needed. `model` is the `MjModel` that has the names."""
 
     owner = None
     splits_steps = sleeps = False
@@ -67,12 +67,12 @@ class WarpStore:
         self.warp_model, self.data, self.model = model, data, copy.copy(original)
         self.num_worlds: int = data.nworld
         self.device = data.qpos.device
-        # Whether a graph is known to hold the model's present arrays and switches.
+        # Whether a graph is known to have been captured with the model's current arrays and switches.
         self.is_captured = False
         self._scratch: Any = None
         self._derived_equalities: wp.array | None = None
         self._before: dict[str, wp.array] = {}
-        # A graph that was captured too early still points at these. It must not find freed memory there.
+        # Replaced arrays are kept alive, because a graph that was captured earlier still points to their memory.
         self._retired: list[wp.array] = vars(model).setdefault("_simshift_retired", [])
 
     def _place(self, field: str) -> tuple[Any, str]:
@@ -85,30 +85,30 @@ class WarpStore:
         return getattr(*self._place(field))
 
     def width(self, field: str) -> int:
-        """Return how many numbers a row of a field has on the device, which may be fewer than in the `MjModel`."""
+        """Return how many numbers a row of a field has on the device. The `MjModel` may have more."""
         return int(wp.types.type_size(self.array(field).dtype))
 
     def expand(self, field: str) -> None:
         """Give a field a row for each world, with the values that the worlds have now."""
         array = self.array(field)
         if len(array) != self.num_worlds:
-            refuse_in_capture(self.device, f"giving each world its own {field} allocates")
+            refuse_in_capture(self.device, f"giving each world its own {field} allocates memory")
             self.outdate_graphs(f"each world now has its own {field}, in a new array")
             rows = array.numpy()[np.arange(self.num_worlds) % len(array)]
             expanded = wp.array(rows, dtype=array.dtype, shape=(self.num_worlds, *array.shape[1:]), device=self.device)
-            # MuJoCo Warp's bridge to JAX goes by this mark.
+            # MuJoCo Warp's JAX interface reads this attribute.
             expanded._is_batched = True
             self._retired.append(array)
             setattr(*self._place(field), expanded)
 
     def outdate_graphs(self, change: str) -> None:
-        """Warn, if a graph has been captured, that it will not see a change to the model."""
+        """If a graph has been captured, warn that it will not see a change to the model."""
         if self.is_captured:
             self.is_captured = False
             warn(ShiftWarning(f"{change}, which the graphs captured so far do not see. Capture them again."))
 
     def expand_derived(self) -> None:
-        """Make ready for `refresh_constants`."""
+        """Allocate the arrays that `refresh_constants` needs."""
         if self._scratch is None:
             for field in (field for field in DERIVED if self.array(field).size):
                 self.expand(field)
@@ -117,14 +117,14 @@ class WarpStore:
                 self._scratch = mujoco_warp.make_data(self.model, nworld=self.num_worlds, nconmax=1, njmax=1)
             if _EQUALITIES in self._before:
                 self._derived_equalities = wp.zeros_like(self._before[_EQUALITIES])
-                # With no world marked, this only learns what `set_const` derives from the present model.
+                # The mask is empty, so this only records what `set_const` derives from the current model.
                 self.refresh_constants(wp.zeros(self.num_worlds, dtype=wp.bool, device=self.device))
 
     def _by_world(self, field: str) -> wp.array:
         return flat(self.array(field)).reshape((self.num_worlds, -1))
 
     def refresh_constants(self, changed: wp.array) -> None:
-        """Derive the constants anew in the masked worlds. The others, and the state, keep every bit."""
+        """Recompute the derived constants in the masked worlds. The other worlds and the state do not change."""
         for field, before in self._before.items():
             wp.copy(before, self._by_world(field))
         try:
@@ -139,7 +139,7 @@ class WarpStore:
             wp.launch(
                 _keep_edited_rows, self.array(_EQUALITIES).shape, [self.width(_EQUALITIES), *tables], device=self.device
             )
-        # It has no mask, and it rounds otherwise than the compiler did.
+        # `set_const` writes all worlds, and rounds differently from the compiler. So restore the unchanged worlds.
         for field, before in self._before.items():
             wp.launch(_restore_others, before.shape, [changed, before, self._by_world(field)], device=self.device)
 
@@ -149,7 +149,7 @@ class WarpStore:
 
     def table(self, field: str) -> np.ndarray:
         """Return a copy of a field. Its world axis may have length 1 for all worlds."""
-        refuse_in_capture(self.device, "reading the model needs the host")
+        refuse_in_capture(self.device, "this call reads the model on the host")
         if field in _STATE_FIELDS:
             return self.state(field)[..., None].astype(np.float64)
         compiled = model_field(self.model, field)
@@ -161,7 +161,7 @@ class WarpStore:
         ]
         table = compiled.repeat(len(live), axis=0)
         held = table[..., : live.shape[-1]]
-        # Where the device holds the compiled number, rounded, the compiled one is meant.
+        # Where the device has the compiled number in single precision, keep the exact compiled number.
         np.copyto(held, live, where=held.astype(np.float32) != live)
         return table
 
@@ -174,9 +174,9 @@ class WarpStore:
         array.assign(live)
 
     def set_const(self, worlds: Ints) -> None:
-        """Refresh the derived constants and leave the state alone."""
+        """Refresh the derived constants, without changing the state."""
         self.expand_derived()
         self.refresh_constants(wp.array(np.isin(np.arange(self.num_worlds), worlds), device=self.device))
 
     def forward(self, worlds: Ints) -> None:
-        """Leave what follows from the state to the next step, since MuJoCo Warp would recompute all worlds."""
+        """Do nothing, because MuJoCo Warp would recompute all worlds. The next step updates the derived state."""

@@ -1,4 +1,4 @@
-"""What `put_model` and `make_data` fix once, and that an edit in place must therefore switch on or stay clear of."""
+"""Handles what `put_model` and `make_data` decide only once. An edit must switch such a feature on, or is refused."""
 
 import mujoco
 import numpy as np
@@ -10,11 +10,11 @@ from simshift.core.arrays import Bools
 from simshift.spec.errors import UnsupportedError, listing
 
 _SWITCHES = {"opt.density": "has_fluid", "opt.viscosity": "has_fluid", "geom_adhesion": "flg_adhesion"}
-_SHAPING = {"tendon_stiffness": "has_tendon_stiffness", "tendon_damping": "has_tendon_damping"}
+_DISCRETE_INTEGRATOR_FLAGS = {"tendon_stiffness": "has_tendon_stiffness", "tendon_damping": "has_tendon_damping"}
 
 
 def changed_rows(edit: Edit) -> dict[str, Bools]:
-    """Return, for each field of the model that an edit takes from its nominal values, the rows that it does."""
+    """Return the rows that an edit changes from their nominal values, for each model field that has such rows."""
     fields = edit.staged.keys() & edit.record.nominal.keys() - edit.record.virtual.keys()
     masks = edit.masks()
     rows = {field: ((edit.staged[field] != edit.nominal(field)) & masks[field]).any(axis=(0, 2)) for field in fields}
@@ -35,17 +35,18 @@ def check_reaches_physics(store: WarpStore, changed: dict[str, Bools]) -> None:
     for body in range(1, model.nbody) if moved.any() else ():
         moved[body] |= moved[model.body_parentid[body]]
     static = (model.body_weldid == 0) & (model.body_mocapid[model.body_rootid] < 0)
-    placed = moved[model.geom_bodyid] | changed.get("geom_pos", False) | changed.get("geom_quat", False)
-    if (stuck := placed & static[model.geom_bodyid]).any():
+    moved_geoms = moved[model.geom_bodyid] | changed.get("geom_pos", False) | changed.get("geom_quat", False)
+    if (fixed_geoms := moved_geoms & static[model.geom_bodyid]).any():
         raise UnsupportedError(
-            f"MuJoCo Warp places {listing(np.array(unique_names(model, 'geom'))[stuck].tolist())} only once, since no "
-            'joint moves it; leave it out of the index, or put it in a <body mocap="true">'
+            f"MuJoCo Warp places {listing(np.array(unique_names(model, 'geom'))[fixed_geoms].tolist())} only once, "
+            'since no joint moves it; leave it out of the index, or put it in a <body mocap="true">'
         )
     discrete = store.warp_model.opt.integrator == int(mujoco.mjtIntegrator.mjINT_DISCRETE)
-    for field in changed.keys() & _SHAPING.keys():
-        if discrete and not getattr(store.warp_model, _SHAPING[field]):
+    for field in changed.keys() & _DISCRETE_INTEGRATOR_FLAGS.keys():
+        if discrete and not getattr(store.warp_model, _DISCRETE_INTEGRATOR_FLAGS[field]):
             raise UnsupportedError(
-                f"the discrete integrator has no room for {field}, which was 0; give a tendon some in the MJCF"
+                f"with the discrete integrator, {field} cannot change if it was 0 at put_model; "
+                "give a tendon a value above 0 in the MJCF"
             )
 
 

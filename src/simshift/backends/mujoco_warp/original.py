@@ -1,4 +1,4 @@
-"""Finds the `MjModel` that a MuJoCo Warp model was made from, since the latter keeps no names."""
+"""Finds the `MjModel` that a MuJoCo Warp model was made from. Only the `MjModel` has the names."""
 
 import gc
 import inspect
@@ -11,7 +11,7 @@ import numpy as np
 from simshift.backends.mujoco_warp.put_model_hook import recorded_original
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
 
-# What is the same in all worlds, and decides which shifts are possible.
+# The fields that are the same in all worlds, and that decide which shifts are possible.
 _STRUCTURE = (
     *("body_parentid", "jnt_type", "jnt_bodyid", "jnt_limited", "actuator_trntype", "actuator_biastype"),
     *("geom_type", "geom_bodyid", "geom_contype", "geom_conaffinity", "geom_condim", "geom_priority", "M_rownnz"),
@@ -29,14 +29,14 @@ def describes(original: Any, model: Any) -> bool:
 
 
 def check_original(given: Any, model: Any) -> None:
-    """Raise `ShiftError` if `given` is known not to have the names and the structure of a model's original."""
+    """Raise `ShiftError` if `given` is known to differ from the model's original in its names or its structure."""
     recorded = recorded_original(model)
     if not describes(given, model) or (recorded is not None and recorded.names != given.names):
         raise ShiftError("mj_model must be the MjModel that was given to put_model")
 
 
 def find_original(model: Any) -> mujoco.MjModel:
-    """Return the `MjModel` that `put_model` was given. If that call was not seen, guess it, with a warning."""
+    """Return the `MjModel` that was given to `put_model`. If that call was not recorded, guess the model and warn."""
     if (recorded := recorded_original(model)) is not None:
         return recorded
     found = {candidate.names: candidate for candidate in _live_models() if describes(candidate, model)}
@@ -54,13 +54,13 @@ def find_original(model: Any) -> mujoco.MjModel:
 
 
 def _live_models() -> Iterator[mujoco.MjModel]:
-    held: list[Any] = []
+    objects: list[Any] = []
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        held += frame.f_locals.values()
-    # The collector does not track an MjModel, nor a dict that holds only such objects.
+        objects += frame.f_locals.values()
+    # The garbage collector tracks neither an MjModel nor a dict of only untracked objects, so search the referents.
     referents = gc.get_referents(*gc.get_objects())
-    held += referents + gc.get_referents(
+    objects += referents + gc.get_referents(
         *(item for item in referents if type(item) is dict and not gc.is_tracked(item))
     )
-    yield from {id(item): item for item in held if type(item) is mujoco.MjModel}.values()
+    yield from {id(item): item for item in objects if type(item) is mujoco.MjModel}.values()

@@ -1,8 +1,8 @@
 """Records which `MjModel` each MuJoCo Warp model is made from.
 
 A MuJoCo Warp model keeps neither names nor a reference to its original, and two models with different names can give
-the same arrays. So only the call of `put_model` can tell where the names must come from. That call usually comes
-before any other of simshift's, which is why importing the package installs this. It imports no simulator.
+the same arrays. So only the call of `put_model` shows which `MjModel` has the right names. That call usually comes
+before any call to simshift, so `import simshift` installs this hook. The hook imports no simulator.
 """
 
 import sys
@@ -14,17 +14,17 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 _PACKAGE = "mujoco_warp"
-# Keyed by one of the model's arrays, since a model cannot be hashed and `dataclasses.replace` keeps its arrays.
+# The key is one of the model's arrays, because a model cannot be hashed and `dataclasses.replace` keeps its arrays.
 _ORIGINALS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def recorded_original(model: Any) -> Any:
-    """Return the `MjModel` that `put_model` made `model` from, or `None` if that call was not seen."""
+    """Return the `MjModel` that `put_model` made `model` from, or `None` if that call was not recorded."""
     return _ORIGINALS.get(model.body_parentid)
 
 
 def install() -> None:
-    """Have `mujoco_warp.put_model` record its argument: at once if that package is imported, or else when it is."""
+    """Make `mujoco_warp.put_model` record its argument. If that package is not imported yet, do so at its import."""
     if hasattr(sys.modules.get(_PACKAGE), "put_model"):
         _wrap_put_model(sys.modules[_PACKAGE])
     else:
@@ -44,7 +44,7 @@ def _wrap_put_model(package: Any) -> None:
 
 
 class _AfterImport:
-    """An import finder that leaves the finding to the others, and wraps `put_model` once the package has loaded."""
+    """An import finder that delegates to the other finders, and wraps `put_model` after the package has loaded."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != _PACKAGE:

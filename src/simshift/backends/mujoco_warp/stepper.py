@@ -1,4 +1,4 @@
-"""Moves MuJoCo Warp's worlds for `simshift.check`."""
+"""Steps MuJoCo Warp's worlds for `simshift.check`."""
 
 import mujoco_warp
 import numpy as np
@@ -11,7 +11,7 @@ from simshift.core.arrays import Floats
 
 
 class WarpStepper(Stepper):
-    """Works on the user's own data, since that is where disturbances go, and puts it back at the end."""
+    """Steps the user's data, because disturbances are written there. `close` restores the data."""
 
     def __init__(self, store: WarpStore) -> None:
         self._store, self._data = store, store.data
@@ -36,5 +36,5 @@ class WarpStepper(Stepper):
         return np.hstack([self._data.qpos.numpy(), self._data.qvel.numpy()], dtype=np.float64)
 
     def close(self) -> None:
-        for array, found in self._found:
-            wp.copy(array, found)
+        for array, saved in self._found:
+            wp.copy(array, saved)

@@ -1,4 +1,8 @@
-"""Learns a selection's lanes by watching the MuJoCo adapter stage its write: that alone knows where things live."""
+"""Derives a selection's scatter maps by staging trial writes with the MuJoCo bindings.
+
+Only the bindings know which numbers of the model a parameter writes. To stage a write is to compute its numbers without
+changing the model.
+"""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -18,11 +22,11 @@ _CLOSE = 1e-9
 
 
 class Traced(NamedTuple):
-    """Numbers of one field that follow `intercept + slope * value ** power`, as in `ScatterMap`.
+    """The numbers of one field that equal `intercept + slope * value ** power`, as in `ScatterMap`.
 
     Attributes:
-        places: The row and the column of each.
-        sized: Which of them grow with the square of their body's size too.
+        places: The row and the column of each number.
+        sized: Which numbers also grow with the square of their body's size.
     """
 
     places: tuple[Ints, ...]
@@ -34,8 +38,8 @@ class Traced(NamedTuple):
     sized: Bools
 
 
-class _Bench:
-    """Stages a selection's values on the nominal model, in as many worlds as have nominals of their own."""
+class _TrialWriter:
+    """Stages a selection's values on the nominal model. It uses one world, unless nominal values differ by world."""
 
     def __init__(self, model: mujoco.MjModel, record: Record, selection: Selection) -> None:
         self._model, self._record, self._selection = model, record, selection
@@ -54,48 +58,58 @@ class _Bench:
         return edit
 
     def written(self, values: Floats, sizes: float = 1.0, others: float = 1.0) -> Floats:
-        """Return the numbers that (worlds, cells) values give, once bodies' sizes and all else are scaled."""
+        """Return the numbers that (worlds, cells) values produce.
+
+        Before the write, the body sizes are multiplied by `sizes`, and all other nominal values by `others`.
+        """
         staged = self._stage(values, sizes, others).staged
         return np.hstack([staged[field][:, rows, columns] for field, (rows, columns) in self.places.items()])
 
 
 def trace(model: mujoco.MjModel, record: Record, selection: Selection) -> dict[str, Traced] | None:
-    """Return the lanes by field, or `None` if some number follows several values, or one in another way."""
+    """Return the traced numbers by field.
+
+    Return `None` if a number depends on several values, or does not fit the formula of `Traced`.
+    """
     if not len(selection.entities):
         return {}
-    bench = _Bench(model, record, selection)
-    probe = np.where(bench.nominal == 0, 0.37, bench.nominal * 1.1)
-    start = bench.written(probe)
-    # Each number's cell is found bit by bit. One that follows two values moves with both halves at some bit.
+    trial = _TrialWriter(model, record, selection)
+    probe = np.where(trial.nominal == 0, 0.37, trial.nominal * 1.1)
+    start = trial.written(probe)
+    # Find the position (cell) of each number's value one bit at a time: change the values whose position has the bit
+    # clear, and then those where it is set. A number that depends on two values changes both times for some bit.
     cells, positions = np.zeros(start.shape[1], dtype=np.intp), np.arange(probe.shape[1])
     for bit in range((probe.shape[1] - 1).bit_length()):
         with_clear, with_set = (
-            (bench.written(np.where(positions >> bit & 1 == half, probe * _STEP, probe)) != start).any(axis=0)
+            (trial.written(np.where(positions >> bit & 1 == half, probe * _STEP, probe)) != start).any(axis=0)
             for half in (0, 1)
         )
         if (with_clear & with_set).any():
             return None
         cells[with_set] |= 1 << bit
-    intercept, slope, power = _fit(probe[:, cells], *(bench.written(probe * _STEP**times) for times in range(3)))
-    sized = (bench.written(probe, sizes=_STEP) != start).any(axis=0)
+    intercept, slope, power = _fit(probe[:, cells], *(trial.written(probe * _STEP**times) for times in range(3)))
+    sized = (trial.written(probe, sizes=_STEP) != start).any(axis=0)
     for factor, sizes, others in ((0.3, 1.0, 1.0), (4.0, _STEP, 1.01)):
         expected = (intercept + slope * (probe[:, cells] * factor) ** power) * np.where(sized, sizes**2, 1.0)
-        if not np.allclose(bench.written(probe * factor, sizes, others), expected, 1e-6, _CLOSE * np.abs(start)):
+        if not np.allclose(trial.written(probe * factor, sizes, others), expected, 1e-6, _CLOSE * np.abs(start)):
             return None
-    edges = np.cumsum([len(rows) for rows, _ in bench.places.values()])[:-1]
-    wholes = (cells, bench.written(bench.nominal), intercept, slope, power, sized)
+    edges = np.cumsum([len(rows) for rows, _ in trial.places.values()])[:-1]
+    wholes = (cells, trial.written(trial.nominal), intercept, slope, power, sized)
     parts = (np.split(whole, edges, axis=-1) for whole in wholes)
-    return {field: Traced(bench.places[field], *own) for field, *own in zip(bench.places, *parts, strict=True)}
+    return {
+        field: Traced(trial.places[field], *field_parts)
+        for field, *field_parts in zip(trial.places, *parts, strict=True)
+    }
 
 
 def _fit(values: Floats, start: Floats, once: Floats, twice: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return intercept, slope and power, from the numbers at `values` and at one and two steps above them."""
+    """Return intercept, slope and power, from the numbers at `values` times 1, `_STEP` and `_STEP ** 2`."""
     with np.errstate(divide="ignore", invalid="ignore"):
         powers = np.where(once != start, np.log((twice - once) / (once - start)) / np.log(_STEP), -np.inf).max(axis=0)
-    # A velocity gain under `dampratio` follows the square root of the position gain.
+    # Round to halves, because a velocity gain under `dampratio` depends on the square root of the position gain.
     power = np.rint(2 * np.where(np.isfinite(powers) & (np.abs(powers) > 0.25), powers, 1)) / 2
     slope = (once - start) / (values**power * (_STEP**power - 1))
-    # What rounding leaves of a slope of 1 or an intercept of 0 would keep a value of 0 from giving 0.
+    # Make a slope near 1 or -1 and an intercept near 0 exact. Otherwise a value of 0 would not give exactly 0.
     slope = np.where(np.abs(np.abs(slope) - 1) < _CLOSE, np.sign(slope), slope)
     intercept = start - slope * values**power
     return np.where(np.abs(intercept) <= _CLOSE * np.abs(start), 0.0, intercept), slope, power
