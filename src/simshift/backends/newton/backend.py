@@ -41,7 +41,7 @@ from simshift.spec.vocabulary import Parameter
 
 
 class NewtonBackend(WarpBackend):
-    """Edits a Newton model in place, and tells its solver. `table.py` says which arrays each parameter writes."""
+    """Edits a Newton model in place, and notifies its solver. `table.py` says which arrays each parameter writes."""
 
     situational = SITUATIONAL
 
@@ -130,17 +130,17 @@ class NewtonBackend(WarpBackend):
     def prepare(self, value_ranges: Sequence[ValueRange]) -> None:
         requirements = self._requirements(value_ranges)
         if requirements:
-            helps = all(requirement.can_be_met for requirement in requirements)
-            hint = ". simshift.newton.prepare(model, shifts) sees to this, and returns the solver's options" * helps
+            fixable = all(requirement.can_be_met for requirement in requirements)
+            hint = ". simshift.newton.prepare(model, shifts) fixes this, and returns the solver's options" * fixable
             raise UnsupportedError("; and ".join(requirement.reason for requirement in requirements) + hint)
 
     def writer(self, selection: Selection) -> Writer:
         if selection not in self._writers:
             maps = scatter_maps(self._store, selection)
             self._writers[selection] = Writer(selection, maps, self._store.find, self.num_worlds, self.device)
-            for own in maps:
-                touched = self._store.touched.get(own.array, np.zeros(0, dtype=np.intp))
-                self._store.touched[own.array] = np.union1d(touched, own.offsets)
+            for scatter in maps:
+                touched = self._store.touched.get(scatter.array, np.zeros(0, dtype=np.intp))
+                self._store.touched[scatter.array] = np.union1d(touched, scatter.offsets)
         return self._writers[selection]
 
     def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
@@ -178,7 +178,7 @@ class NewtonBackend(WarpBackend):
             refuse_in_capture(self.device, f"{self._kind.name} reads {names} on the host when it is notified", remedy)
 
     def _checks_restitution(self, flags: int) -> bool:
-        """Whether all that keeps a notification out of a graph is Steel's check that no shape has restitution."""
+        """Whether only Steel's check that no shape has restitution prevents the capture of a notification."""
         solver, shapes = self._solver, int(newton.ModelFlags.SHAPE_PROPERTIES)
         if self._kind is not STEEL or solver.enable_sleeping or not solver.enable_restitution:
             return False
@@ -229,7 +229,7 @@ class NewtonBackend(WarpBackend):
         return NewtonTaskHooks(self._store.model)
 
     def require(self, capability: str) -> Any:
-        # Disturbances reach Newton inside `solver.step`, which is wrapped only once a shift needs that.
+        # Disturbances are applied inside `solver.step`. That method is wrapped only when a shift needs it.
         if capability in ("pushes", "kicks", "state_noise") and self._solver is not None:
             self._states.pushes |= capability == "pushes"
             self._states.perturbs |= capability != "pushes"

@@ -1,4 +1,4 @@
-"""How one parameter is read from a Newton model's arrays, and which lanes write it."""
+"""How one parameter is read from a Newton model's arrays, and which scatter maps write it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from simshift.core.arrays import Bools, Floats, Ints
 
 # Reads an array by name, as (rows, columns).
 Tables = Callable[[str], np.ndarray]
-# Gives the rows that a parameter does not suit, with the reason. The first reason that holds counts.
+# Yields the rows that a parameter does not apply to, with the reason. If a row has several reasons, the first is used.
 Rule = Callable[[Store], Iterator[tuple[Bools, Exclusion]]]
 
 
-def lanes_for(store: Store, array: str, rows: Ints, columns: Ints, cells: Ints) -> ScatterMap:
-    """Return lanes that copy values to (worlds, entities) rows. `cells` broadcasts against (entities, columns)."""
+def copy_map(store: Store, array: str, rows: Ints, columns: Ints, cells: Ints) -> ScatterMap:
+    """Return a map that copies values to (worlds, entities) rows. `cells` broadcasts against (entities, columns)."""
     table = store.nominal[array]
     offsets = (rows[..., None] * table.shape[1] + columns).reshape(len(rows), -1)
     cells = np.broadcast_to(cells, (rows.shape[1], len(columns))).ravel()
@@ -25,24 +25,27 @@ def lanes_for(store: Store, array: str, rows: Ints, columns: Ints, cells: Ints) 
 
 
 def in_proportion(scatter: ScatterMap, nominal_values: Floats, power: int) -> ScatterMap:
-    """Have lanes scale their own nominal by a power of the ratio of their value to its (worlds, cells) nominal."""
+    """Return a map that writes `scatter.nominal * (value / nominal value) ** power`.
+
+    `nominal_values` is (worlds, cells). Where a nominal value is 0, the number stays nominal.
+    """
     reference = nominal_values[:, scatter.cells]
     fixed = reference == 0
     slope = np.where(fixed, 0.0, scatter.nominal / np.where(fixed, 1.0, reference) ** power)
     return scatter._replace(intercept=np.where(fixed, scatter.nominal, 0.0), slope=slope, power=power)
 
 
-def _each(rows: Ints) -> Ints:
+def _scalar_cells(rows: Ints) -> Ints:
     """The cells of a parameter with one number for each entity."""
     return np.arange(rows.shape[1])[:, None]
 
 
 @dataclass(frozen=True)
 class Binding:
-    """A parameter that is some columns of one array. Subclasses handle the rest.
+    """A parameter that is stored in some columns of one array. Subclasses handle the other cases.
 
     Attributes:
-        also: The other arrays that it writes.
+        also: The other arrays that the parameter writes.
     """
 
     array: str
@@ -54,13 +57,13 @@ class Binding:
         return tables(self.array)[rows]
 
     def scatter_maps(self, store: Store, rows: Ints, components: Ints) -> list[ScatterMap]:
-        """Return the lanes for (worlds, entities, components) values."""
+        """Return the scatter maps for (worlds, entities, components) values."""
         cells = np.arange(rows.shape[1] * len(components)).reshape(-1, len(components))
-        return [lanes_for(store, self.array, rows, components, cells)]
+        return [copy_map(store, self.array, rows, components, cells)]
 
 
 class Gravity(Binding):
-    """A world's gravity. The bodies of a model that was built without worlds feel the last row."""
+    """A world's gravity. In a model that was built without worlds, the bodies use the last row."""
 
     def scatter_maps(self, store: Store, rows: Ints, components: Ints) -> list[ScatterMap]:
         last = np.full((1, 1), len(store.nominal[self.array]) - 1)
@@ -70,7 +73,7 @@ class Gravity(Binding):
 
 
 class AtCoordinate(Binding):
-    """A parameter that is addressed by dof and kept by coordinate."""
+    """A parameter that is addressed by dof but stored by coordinate."""
 
     def get(self, store: Store, tables: Tables, rows: Ints) -> np.ndarray:
         return super().get(store, tables, store.layout.coordinate_of_dof[rows])
@@ -81,19 +84,19 @@ class AtCoordinate(Binding):
 
 @dataclass(frozen=True)
 class Mass(Binding):
-    """Mass or its inverse, as `array` says. The other follows, and with `MOMENTS` in `also`, so does the inertia."""
+    """Mass or inverse mass, chosen by `array`. A write updates both, and the inertia if `MOMENTS` is in `also`."""
 
     def scatter_maps(self, store: Store, rows: Ints, components: Ints) -> list[ScatterMap]:
         sign = 1 if self.array == "body_mass" else -1
         maps = [
-            lanes_for(store, array, rows, components, _each(rows))._replace(power=power * sign)
+            copy_map(store, array, rows, components, _scalar_cells(rows))._replace(power=power * sign)
             for array, power in (("body_mass", 1), ("body_inv_mass", -1))
         ]
-        # A program pins a body that has a mass by setting its inverse to 0, and a shift of the mass keeps it pinned.
+        # A user can fix a body in place by setting its inverse mass to 0. A shift of the mass keeps that body fixed.
         if sign == 1:
             maps[1] = maps[1]._replace(slope=np.where((maps[1].nominal == 0) & (maps[0].nominal > 0), 0.0, 1.0))
         if MOMENTS in self.also:
-            moments = lanes_for(store, MOMENTS, rows, np.arange(3), _each(rows))._replace(
+            moments = copy_map(store, MOMENTS, rows, np.arange(3), _scalar_cells(rows))._replace(
                 sized_by=rows.repeat(3, axis=1)
             )
             maps.append(in_proportion(moments, store.nominal[self.array][rows, 0].astype(np.float64), sign))
@@ -109,14 +112,14 @@ class Friction(Binding):
     def scatter_maps(self, store: Store, rows: Ints, components: Ints) -> list[ScatterMap]:
         arrays, count = (self.array, *self.also), len(components)
         return [
-            lanes_for(store, arrays[component], rows, np.arange(1), _each(rows) * count + place)
+            copy_map(store, arrays[component], rows, np.arange(1), _scalar_cells(rows) * count + place)
             for place, component in enumerate(components)
         ]
 
 
 @dataclass(frozen=True)
 class DriveOrPassive(Binding):
-    """The drive's gain in `array` where that is not 0, and elsewhere the passive joint's, in `also`."""
+    """The drive's gain (`array`) where its nominal value is not 0, and the passive joint's gain (`also`) elsewhere."""
 
     def _driven(self, store: Store, rows: Ints) -> Bools:
         return (store.nominal[self.array][rows, 0] != 0).any(axis=0)
@@ -127,17 +130,17 @@ class DriveOrPassive(Binding):
     def scatter_maps(self, store: Store, rows: Ints, components: Ints) -> list[ScatterMap]:
         driven = self._driven(store, rows)
         return [
-            lanes_for(store, array, rows[:, which], components, _each(rows)[which])
+            copy_map(store, array, rows[:, which], components, _scalar_cells(rows)[which])
             for array, which in ((self.array, driven), (self.also[0], ~driven))
         ]
 
 
 class BodyScale(Binding):
-    """The size of a subtree, at equal density. Inside another addressed subtree, the nearer root's size holds."""
+    """The size of a subtree, at constant density. If addressed subtrees are nested, a body uses the nearest root."""
 
     def scatter_maps(self, store: Store, rows: Ints, components: Ints) -> list[ScatterMap]:
         layout = store.layout
-        # The addressed entity whose size each body takes; a last entry stands for the world.
+        # For each body, the addressed entity that sets its size. The extra last entry is for the world body.
         roots = np.full(len(layout.parents) + 1, -1)
         roots[rows] = np.arange(rows.shape[1])
         while (inherits := (roots[:-1] < 0) & (roots[layout.parents] >= 0)).any():
@@ -155,8 +158,8 @@ class BodyScale(Binding):
             ("joint_X_c", layout.ints("joint_child"), 3, 1),
             ("joint_X_p", layout.ints("joint_parent"), 3, 1),
         ):
-            due: Ints = (roots[owners] >= 0).nonzero()[0]
-            due = due[np.argsort(layout.worlds("body")[owners[due]], kind="stable")].reshape(len(rows), -1)
-            own = lanes_for(store, array, due, np.arange(width), roots[owners[due[0]]][:, None])
-            maps.append(in_proportion(own, np.ones((1, rows.shape[1])), power))
+            scaled: Ints = (roots[owners] >= 0).nonzero()[0]
+            scaled = scaled[np.argsort(layout.worlds("body")[owners[scaled]], kind="stable")].reshape(len(rows), -1)
+            scatter = copy_map(store, array, scaled, np.arange(width), roots[owners[scaled[0]]][:, None])
+            maps.append(in_proportion(scatter, np.ones((1, rows.shape[1])), power))
         return maps

@@ -18,7 +18,7 @@ _MASS_PARAMS = ("body_mass", "body_mass_inertia", "body_inverse_mass", "body_ine
 
 
 def spans(store: Store, value_range: ValueRange) -> list[tuple[ScatterMap, Floats, Floats]]:
-    """Return a reach's lanes, each with the least and greatest numbers that it writes."""
+    """Return the scatter maps of a value range, each with the least and greatest numbers that it writes."""
     selection = value_range.selection
     found = []
     for scatter in scatter_maps(store, selection):
@@ -32,7 +32,7 @@ def spans(store: Store, value_range: ValueRange) -> list[tuple[ScatterMap, Float
 
 
 class Diagnosis:
-    """Judges each shift of a list by world 0, given what the others can do."""
+    """Checks each shift of a list in world 0, and takes the value ranges of the other shifts into account."""
 
     def __init__(self, store: Store, kind: Solver, value_ranges: Sequence[ValueRange]) -> None:
         self._store, self._layout, self._kind = store, store.layout, kind
@@ -57,14 +57,14 @@ class Diagnosis:
             return None
         param, rows, names = selection.parameter.name, selection.handle[0], listing(selection.names)
         if param in _MASS_PARAMS and not self._layout.moving_bodies[rows].any():
-            return f"no joint lets {names} move. Address a body that can"
+            return f"no joint lets {names} move. Address a body that can move"
         is_of_a_joint = selection.parameter.kind in ("dof", "joint", "actuator")
         if (param in _MASS_PARAMS or is_of_a_joint) and self._stay_kinematic(selection.parameter.kind, rows):
             return f"{names} is kinematic, so no force moves it. Address a dynamic body, or one of its joints"
         if param in ("actuator_kp", "joint_kp") and self._kind is MUJOCO and self._follow_only_velocities(value_range):
             return f"the drive of {names} has the target mode VELOCITY, which has no stiffness. Shift 'actuator_kd'"
         if param in ("actuator_force_limit", "dof_velocity_limit") and value_range.low.min() >= NO_OTHER_LIMIT / 100:
-            return f"{names} has no such limit, which Newton spells as {NO_OTHER_LIMIT:g}. Use operation: set"
+            return f"{names} has no such limit, which Newton stores as {NO_OTHER_LIMIT:g}. Use operation: set"
         if param == "actuator_force_limit" and self._kind is STEEL and not self._has_gain(rows):
             return f"Steel limits a drive's force but not control.joint_f, and {names} has no drive. Clip it yourself"
         if param == "joint_spring_ref" and not self._extremes("joint_stiffness")[1][rows].any():
@@ -80,7 +80,7 @@ class Diagnosis:
         return bool((self._extremes(KINEMATIC)[0][self._layout.body_of(kind)[rows]] >= 0.5).all())
 
     def _follow_only_velocities(self, value_range: ValueRange) -> bool:
-        """Whether all that a shift of stiffness writes is the gain of drives that follow a velocity."""
+        """Whether a shift of stiffness writes only the gains of drives that have a velocity target."""
         modes = self._layout.ints("joint_target_mode")
         return all(
             scatter.array == "joint_target_ke"
@@ -92,7 +92,10 @@ class Diagnosis:
         return any(self._extremes(array)[1][dofs].any() for array in ("joint_target_ke", "joint_target_kd"))
 
     def _counterparts(self, shapes: Ints) -> Ints:
-        """The ground for moving shapes and the moving shapes for the ground, unless a shift addresses any of them."""
+        """Return the shapes that `shapes` touch: the ground for moving shapes, and the moving shapes for the ground.
+
+        The result is empty if a shift changes the friction of any of these other shapes.
+        """
         layout = self._layout
         moves: Bools = layout.moving_bodies[layout.ints("shape_body")]
         others = layout.colliding_shapes & (layout.worlds("shape") <= 0) & ~np.isin(moves, moves[shapes])
@@ -116,7 +119,7 @@ class Diagnosis:
         )
 
     def cautions(self, value_range: ValueRange, independent: bool, has_patches: bool) -> list[str]:
-        """Say how a shift of friction acts otherwise than it reads."""
+        """Say how the effect of a friction shift differs from its declaration."""
         selection = value_range.selection
         if (
             selection.parameter.name != "geom_friction"
@@ -128,12 +131,12 @@ class Diagnosis:
         others = self._counterparts(shapes)
         if self._kind.averages and len(others):
             low, high = self._extremes(_MU)
-            own = low[shapes].min(), high[shapes].max()
-            mixed = (own[0] + low[others].min()) / 2, (own[1] + high[others].max()) / 2
+            declared = low[shapes].min(), high[shapes].max()
+            mixed = (declared[0] + low[others].min()) / 2, (declared[1] + high[others].max()) / 2
             texts.append(
                 f"a contact takes the mean friction of its two shapes, so against {self._shape_names(others)} "
-                f"{own[0]:.3g} to {own[1]:.3g} acts as {mixed[0]:.3g} to {mixed[1]:.3g}. For the whole range put both "
-                "sides in 'index', with one floor in each world"
+                f"{declared[0]:.3g} to {declared[1]:.3g} acts as {mixed[0]:.3g} to {mixed[1]:.3g}. "
+                "For the whole range put both sides in 'index', with one floor in each world"
             )
         bodies = self._layout.ints("shape_body")[shapes]
         if has_patches and independent and len(np.unique(bodies)) < len(bodies):

@@ -16,12 +16,12 @@ from simshift.backends.selection import ValueRange, Write
 from simshift.core.arrays import Ints
 from simshift.spec.errors import ShiftError
 
-# Inertias are kept in single precision, in which a flat plate may lie just outside the triangle inequality.
-_SINGLE = 1e-6
+# Inertias are stored in single precision, so a flat plate may slightly violate the triangle inequality.
+_SINGLE_PRECISION = 1e-6
 
 
 class NewtonDiagnostics(Diagnostics):
-    """Judges shifts for one kind of solver. `solver` is `None` if it has not been built yet."""
+    """Checks shifts for one kind of solver. `solver` is `None` if it has not been built yet."""
 
     def __init__(self, store: Store, kind: Solver, solver: Any) -> None:
         self._store, self._kind, self._solver = store, kind, solver
@@ -33,7 +33,7 @@ class NewtonDiagnostics(Diagnostics):
             for scatter in scatter_maps(self._store, selection):
                 if scatter.array == MOMENTS:
                     moments.ravel()[scatter.offsets] = scatter.evaluate(values)
-        broken = (triangle_margins(moments) < -_SINGLE * moments.sum(axis=-1, keepdims=True)).any(axis=-1)
+        broken = (triangle_margins(moments) < -_SINGLE_PRECISION * moments.sum(axis=-1, keepdims=True)).any(axis=-1)
         for body in (broken & (moments != nominal).any(axis=-1)).nonzero()[0]:
             name = self._store.model.body_label[body].rpartition("/")[2]
             raise ShiftError(
@@ -48,13 +48,14 @@ class NewtonDiagnostics(Diagnostics):
         diagnosis = Diagnosis(self._store, self._kind, value_ranges)
         has_patches = self._kind is STEEL and getattr(self._solver, "friction_anchor_beta", 1.0) != 0
         texts = [
-            diagnosis.cautions(value_range, own, has_patches)
-            for value_range, own in zip(value_ranges, independent, strict=True)
+            diagnosis.cautions(value_range, is_independent, has_patches)
+            for value_range, is_independent in zip(value_ranges, independent, strict=True)
         ]
-        for value_range, own_texts in zip(value_ranges, texts, strict=True):
+        for value_range, shift_texts in zip(value_ranges, texts, strict=True):
             if self._kind is FEATHERSTONE and value_range.selection.parameter.name == "body_kinematic":
-                own_texts.append(
-                    "a captured step of this solver keeps the bodies that were kinematic then; do not capture it"
+                shift_texts.append(
+                    "a captured step of this solver does not see changes to which bodies are kinematic; "
+                    "do not capture it"
                 )
         return texts
 

@@ -1,6 +1,6 @@
-"""Kernels for the model arrays that follow a parameter in a way that lanes cannot express.
+"""Kernels that update the model arrays which depend on a parameter in a way that a scatter map cannot express.
 
-Each compares a value with the one that it last applied, so it leaves all other rows alone.
+Each kernel compares a row's value with the value that it last applied, and skips the row if they are equal.
 """
 
 import newton
@@ -26,20 +26,20 @@ def follow_moments(
     inverse: wp.array[wp.mat33],
 ) -> None:
     body = wp.tid()
-    own = moments[body]
-    if own == applied[body]:
+    new_moments = moments[body]
+    if new_moments == applied[body]:
         return
-    applied[body] = own
-    if own == nominal_moments[body]:
+    applied[body] = new_moments
+    if new_moments == nominal_moments[body]:
         inertia[body] = nominal_inertia[body]
         inverse[body] = nominal_inverse[body]
         return
-    inertia[body] = axes[body] * wp.diag(own) * wp.transpose(axes[body])
+    inertia[body] = axes[body] * wp.diag(new_moments) * wp.transpose(axes[body])
     inverse[body] = wp.mat33(0.0)
-    # A program locks a body's rotation by setting its inverse inertia to 0, and a shift keeps it locked.
+    # A user can lock a body's rotation by setting its inverse inertia to 0. A shift keeps it locked.
     is_locked = wp.trace(nominal_inverse[body]) == 0.0 and wp.min(nominal_moments[body]) > 0.0
-    if wp.min(own) > 0.0 and not is_locked:
-        inverse[body] = axes[body] * wp.diag(wp.cw_div(wp.vec3(1.0), own)) * wp.transpose(axes[body])
+    if wp.min(new_moments) > 0.0 and not is_locked:
+        inverse[body] = axes[body] * wp.diag(wp.cw_div(wp.vec3(1.0), new_moments)) * wp.transpose(axes[body])
 
 
 @wp.kernel(enable_backward=False)
@@ -58,14 +58,14 @@ def follow_orientation(
     transforms: wp.array[wp.transform],
 ) -> None:
     shape = wp.tid()
-    own = quaternions[shape]
-    if own == applied[shape] or wp.length(own) == 0.0:
+    quaternion = quaternions[shape]
+    if quaternion == applied[shape] or wp.length(quaternion) == 0.0:
         return
-    applied[shape] = own
-    if not own == nominal[shape]:  # noqa: SIM201 (Warp has no != for vectors)
-        own = wp.normalize(own)
+    applied[shape] = quaternion
+    if not quaternion == nominal[shape]:  # noqa: SIM201 (Warp has no != for vectors)
+        quaternion = wp.normalize(quaternion)
     position = wp.transform_get_translation(transforms[shape])
-    transforms[shape] = wp.transform(position, wp.quat(own[1], own[2], own[3], own[0]))
+    transforms[shape] = wp.transform(position, wp.quat(quaternion[1], quaternion[2], quaternion[3], quaternion[0]))
 
 
 @wp.kernel(enable_backward=False)
@@ -98,7 +98,7 @@ def follow_size(
         radii[shape] = size[0] + size[1]
     else:
         return
-    # The builder worked in double precision.
+    # The builder computed the nominal radius in double precision, so restore that exact value.
     if size == nominal[shape]:
         radii[shape] = nominal_radii[shape]
     lower[shape] = -half

@@ -1,4 +1,4 @@
-"""Which rows of a Newton model's flat arrays belong to which world, and the names that they answer to."""
+"""Which rows of a Newton model's flat arrays belong to which world, and the names of those rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,8 +38,8 @@ class _WorldGroup:
     """Worlds whose entities of one kind have the same names.
 
     Attributes:
-        members: Their (worlds, entities) rows in the model's arrays.
-        distinct_names: As `names`, with a position added to the unnamed and to namesakes.
+        members: The (worlds, entities) rows of the entities in the model's arrays.
+        distinct_names: Like `names`, but with a position added where a name is empty or occurs more than once.
         dofs_of_joint: The positions of each joint's dofs by the joint's name, for the kinds that are dofs.
     """
 
@@ -56,7 +56,7 @@ class _WorldGroup:
         return dict(zip(self.members[0].tolist(), self.distinct_names, strict=True))
 
     def spelled_out(self, index: Any) -> Any:
-        """Let a joint's own name stand for its dofs, where they answer to other names."""
+        """Replace a joint's name in `index` by the positions of its dofs, if the dofs have different names."""
         items = index if isinstance(index, list) else [index]
         is_joint = [isinstance(item, str) and item in self.dofs_of_joint and item not in self.names for item in items]
         if not any(is_joint):
@@ -67,7 +67,10 @@ class _WorldGroup:
 
 
 class Layout:
-    """A model's structure, on the host. What belongs to no world counts as part of each, after its own."""
+    """A model's structure, on the host.
+
+    An entity that belongs to no world counts as part of every world. It comes after that world's own entities.
+    """
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -86,11 +89,14 @@ class Layout:
         return np.zeros(0, dtype=np.intp) if array is None else downloaded(array).astype(np.intp)
 
     def worlds(self, name: str) -> Ints:
-        """Return the world of each body, shape, joint or articulation: -1 if all share it, unless there is only one."""
+        """Return the world of each body, shape, joint or articulation.
+
+        An entity that all worlds share has -1. In a model with only one world, it has 0.
+        """
         return np.maximum(self.ints(f"{name}_world"), 0 if self.num_worlds == 1 else -1)
 
     def world_of(self, kind: str) -> Ints:
-        """As `worlds`, for the rows that a kind of the vocabulary addresses."""
+        """Like `worlds`, but `kind` is a kind of entity in the vocabulary, such as "geom" or "dof"."""
         if kind == "world":
             return np.arange(self.num_worlds)
         if kind in ("body", "geom"):
@@ -107,7 +113,7 @@ class Layout:
 
     @cached_property
     def floating_dofs(self) -> Bools:
-        """Which dofs are those of a floating base."""
+        """Which dofs belong to a floating base."""
         return np.isin(self.ints("joint_type"), _FLOATING)[self.joint_of_dof]
 
     @cached_property
@@ -127,14 +133,14 @@ class Layout:
 
     @cached_property
     def moving_bodies(self) -> Bools:
-        """Which bodies a joint lets move. A last entry stands for the world, so that -1 is a valid position."""
+        """Which bodies a joint can move. The extra last entry is for the world body, so -1 is a valid position."""
         moving = np.append(np.append(np.diff(self.ints("joint_qd_start")), 1)[self.joint_of_body] > 0, False)
         while (spread := ~moving[:-1] & moving[self.parents]).any():
             moving[:-1] |= spread
         return moving
 
     def find(self, kind: str, index: Any) -> Found:
-        """Resolve an index in every world. Worlds may differ, as long as it addresses as much in each."""
+        """Resolve an index in every world. It must match the same number of entities in each world."""
         found = None
         for group in self._world_groups(kind):
             match = match_entities(group.spelled_out(index), group.names, kind, group.owners)
@@ -152,14 +158,14 @@ class Layout:
         return found
 
     def _world_groups(self, kind: str) -> list[_WorldGroup]:
-        """Group the worlds by their entities' names. This is worked out once, however many shifts there are."""
+        """Group the worlds by their entities' names. The result is cached for each kind."""
         if kind not in self._kinds:
             names, owner = np.array(self._names(kind), dtype=object), self.world_of(kind)
             listed = self._listed(kind).nonzero()[0]
             listed = listed[np.argsort(owner[listed], kind="stable")]
-            shared, *own = np.split(listed, np.searchsorted(owner[listed], np.arange(self.num_worlds)))
+            shared, *rows_per_world = np.split(listed, np.searchsorted(owner[listed], np.arange(self.num_worlds)))
             groups: dict[tuple[str, ...], dict[int, Ints]] = {}
-            for world, rows in enumerate(own):
+            for world, rows in enumerate(rows_per_world):
                 rows = np.concatenate([rows, shared])
                 groups.setdefault(tuple(names[rows]), {})[world] = rows
             self._kinds[kind] = [self._world_group(kind, list(key), group) for key, group in groups.items()]
@@ -169,7 +175,7 @@ class Layout:
         worlds, members = np.array(list(rows_by_world)), np.array(list(rows_by_world.values()))
         dofs_of_joint: dict[str, list[int]] = {}
         for position, joint in enumerate(self.joint_of_dof[members[0]] if kind in ("dof", "joint", "actuator") else ()):
-            dofs_of_joint.setdefault(_last(self.model.joint_label[joint]), []).append(position)
+            dofs_of_joint.setdefault(_short_name(self.model.joint_label[joint]), []).append(position)
         return _WorldGroup(worlds, members, names, distinct(names), self._owners(kind, members[0]), dofs_of_joint)
 
     def _listed(self, kind: str) -> Bools:
@@ -183,7 +189,9 @@ class Layout:
         if kind == "world":
             return ["world"] * self.num_worlds
         if kind in ("body", "geom"):
-            return [_last(label) for label in (self.model.body_label if kind == "body" else self.model.shape_label)]
+            return [
+                _short_name(label) for label in (self.model.body_label if kind == "body" else self.model.shape_label)
+            ]
         counts = self.ints("joint_dof_dim").reshape(-1, 2).tolist()
         joints = zip(self.model.joint_label, self.ints("joint_type").tolist(), counts, strict=True)
         names = [name for label, joint_type, count in joints for name in _dof_names(label, joint_type, *count)]
@@ -201,10 +209,10 @@ class Layout:
         dofs = imported.actuator_trnid.numpy()[:, 0]  # type: ignore[union-attr]
         on_joint = imported.actuator_trntype.numpy() == 0  # type: ignore[union-attr]
         worlds = imported.actuator_world.numpy()  # type: ignore[union-attr]
-        # Whether the importer counts dofs within a world or across them, this is the dof's row.
+        # The importer may number dofs within a world or across all worlds. This gives the dof's row in both cases.
         starts = self.ints("joint_dof_world_start")[np.maximum(worlds, 0)]
         rows = np.where(dofs < starts, dofs + starts, dofs)
-        return [(row, _last(label)) for row, label, is_joint in zip(rows, labels, on_joint) if label and is_joint]  # noqa: B905
+        return [(row, _short_name(label)) for row, label, is_joint in zip(rows, labels, on_joint) if label and is_joint]  # noqa: B905
 
     def _owners(self, kind: str, rows: Ints) -> Owners:
         world = self.world_of(kind)[rows[0]] if len(rows) else 0
@@ -221,7 +229,7 @@ class Layout:
                 raise UnsupportedError("index: a Newton model does not tell which inertias were inferred from shapes")
             raise ShiftError(f"index: {unknown('class', name, ['free', 'root'])}")
 
-        names = [_last(self.model.body_label[body]) for body in bodies]
+        names = [_short_name(self.model.body_label[body]) for body in bodies]
         return Owners(
             position[self.body_of(kind)[rows]].tolist(), names, position[self.parents[bodies]].tolist(), members
         )
@@ -239,7 +247,7 @@ class Layout:
         return groups
 
     def state(self) -> StateLayout:
-        """Return where each world's coordinates and dofs lie."""
+        """Return where each world's coordinates and dofs are in the state arrays."""
         owner, types = self.worlds("joint"), self.ints("joint_type")
         firsts = self.ints("joint_q_start")[:-1] + 3 * np.isin(types, _FLOATING)
         turning = np.isin(types, (*_FLOATING, int(_TYPES.BALL))) & (owner >= 0)
@@ -250,16 +258,19 @@ class Layout:
         return StateLayout(coordinates, dofs, np.stack([owner, firsts], axis=-1)[turning], self.model.body_count)
 
 
-def _last(label: str | None) -> str:
+def _short_name(label: str | None) -> str:
     return (label or "").rpartition("/")[2]
 
 
 def _dof_names(label: str, joint_type: int, slides: int, hinges: int) -> list[str]:
-    """Newton's MJCF importer makes one joint of a body's several, and joins their names with underscores."""
-    name, count = _last(label), slides + hinges
+    """Return a name for each dof of a joint.
+
+    Newton's MJCF importer merges all joints of a body into one, and joins their names with underscores.
+    """
+    name, count = _short_name(label), slides + hinges
     words = name.split("_")
-    # It puts slides before hinges and leaves the names in their order, so a mix cannot be taken apart.
+    # The importer puts slides before hinges but does not reorder the names. So a joint with both cannot be split.
     if joint_type != _TYPES.D6 or "/worldbody/" not in label or (slides and hinges) or not count or len(words) % count:
         return [name] * count
-    each = len(words) // count
-    return ["_".join(words[start : start + each]) for start in range(0, len(words), each)]
+    words_per_name = len(words) // count
+    return ["_".join(words[start : start + words_per_name]) for start in range(0, len(words), words_per_name)]

@@ -1,4 +1,4 @@
-"""A Newton model without its solver."""
+"""Finds out how a Newton solver must be built for a list of shifts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,8 +28,8 @@ class Preparation(NewtonBackend):
 
     def prepare(self, value_ranges: Sequence[ValueRange]) -> None:
         requirements = self._requirements(value_ranges)
-        if hopeless := [requirement.reason for requirement in requirements if not requirement.can_be_met]:
-            raise UnsupportedError("; and ".join(hopeless))
+        if impossible := [requirement.reason for requirement in requirements if not requirement.can_be_met]:
+            raise UnsupportedError("; and ".join(impossible))
         self.requirements += requirements
         self._written |= {
             scatter.array
@@ -42,7 +42,7 @@ class Preparation(NewtonBackend):
         options = {option: value for requirement in self.requirements for option, value in requirement.options.items()}
         writes_shapes = self._store.flags(self._written) & int(newton.ModelFlags.SHAPE_PROPERTIES)
         if self._kind is STEEL and writes_shapes and not self._store.table("shape_material_restitution").any():
-            # On CUDA, Steel would otherwise read the restitutions on the host whenever it is told of a shape,
-            # and no graph could hold that. No shape has any, so the motion is the same.
+            # With restitution enabled, Steel on CUDA reads the restitutions on the host whenever it is notified of a
+            # shape change, and a graph cannot capture that. No shape has restitution, so the motion is the same.
             options.setdefault("enable_restitution", False)
         return options

@@ -1,4 +1,4 @@
-"""Everything that is read from a Newton solver's insides. `tests/test_newton.py` fails if any of it moves."""
+"""All code that uses private attributes of Newton's solvers. `tests/backends/test_newton.py` fails if they move."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from simshift.backends.newton.table import ROLL, SPIN
 from simshift.core.arrays import Bools
 from simshift.spec.errors import ShiftError
 
-# Gives the values that a solver uses in place of a model array's, as (rows, columns).
+# Returns the (rows, columns) values of a solver's own copy of a model array.
 Reader = Callable[[Any, Store], np.ndarray]
 
 
@@ -24,8 +24,8 @@ def inside(solver: Any, path: str) -> Any:
     for name in path.split("."):
         if not hasattr(found, name):
             raise ShiftError(
-                f"{type(solver).__name__} has no {path!r} in this release of Newton, so what it uses cannot be told. "
-                "Install the release that simshift's extra 'newton' asks for"
+                f"{type(solver).__name__} has no {path!r} in this release of Newton, so simshift cannot read it. "
+                "Install the release that simshift's extra 'newton' requires"
             )
         found = getattr(found, name)
     return found
@@ -55,8 +55,8 @@ def _angular(path: str, array: str) -> Reader:
 
 def _steel_kinematic(solver: Any, store: Store) -> np.ndarray:
     joints = store.layout.joint_of_body
-    held = np.append(inside(solver, "_kinematic_joint_mask").numpy(), 0)[joints]
-    return np.where(joints[:, None] >= 0, held[:, None], store.table(KINEMATIC))
+    is_kinematic = np.append(inside(solver, "_kinematic_joint_mask").numpy(), 0)[joints]
+    return np.where(joints[:, None] >= 0, is_kinematic[:, None], store.table(KINEMATIC))
 
 
 def _xpbd_mass(solver: Any, store: Store) -> np.ndarray:
@@ -66,7 +66,7 @@ def _xpbd_mass(solver: Any, store: Store) -> np.ndarray:
 
 
 def _mujoco(array: str, mapping: str, values: Callable[[Any], np.ndarray]) -> Reader:
-    """Scatter (worlds, entities, ...) values of the MuJoCo Warp model to the rows that they came from."""
+    """Return a reader that copies (worlds, entities, ...) values of the MuJoCo Warp model to Newton's rows."""
 
     def read(solver: Any, store: Store) -> np.ndarray:
         table, rows = store.table(array), inside(solver, mapping).numpy()
@@ -115,7 +115,7 @@ def _mujoco_gain(array: str, column: int) -> Reader:
 
 
 def _mujoco_drives(solver: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The actuators that stand for Newton's drives, and their dofs within a world."""
+    """Return the actuators that implement Newton's drives, and their dofs within a world."""
     if inside(solver, "mjc_actuator_ctrl_source") is None:
         return np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp)
     codes = inside(solver, "mjc_actuator_to_newton_idx").numpy()
@@ -126,7 +126,7 @@ def _mujoco_drives(solver: Any) -> tuple[np.ndarray, np.ndarray]:
 _BODIES, _SHAPES = "mjc_body_to_newton", "mjc_geom_to_newton_shape"
 _DOFS, _JOINTS = "mjc_dof_to_newton_dof", "mjc_jnt_to_newton_dof"
 
-# The arrays of which a solver keeps a copy of its own. It reads all others from the model at every step.
+# The arrays that each solver keeps a copy of. A solver reads all other arrays from the model at every step.
 READERS: dict[Solver, dict[str, Reader]] = {
     STEEL: {
         **_spatial("_body_I_m"),
@@ -176,7 +176,7 @@ READERS: dict[Solver, dict[str, Reader]] = {
 }
 
 
-# Featherstone makes these anew whenever it is told of an armature or a kinematic body.
+# Featherstone allocates these arrays again whenever it is notified of an armature or a kinematic body.
 _REMADE_BY_FEATHERSTONE = (
     "joint_armature_effective",
     "_kinematic_dof_mask",
@@ -188,7 +188,10 @@ _REMADE_BY_FEATHERSTONE = (
 
 @contextmanager
 def arrays_kept_in_place(solver: Any, kind: Solver) -> Iterator[None]:
-    """Move the values of the arrays that a notification replaces into the old ones, which a captured step reads."""
+    """Keep the solver's arrays at the same addresses during a notification, because a captured step reads them.
+
+    If the notification replaces an array, the new values are copied into the old array.
+    """
     before = {name: inside(solver, name) for name in _REMADE_BY_FEATHERSTONE} if kind is FEATHERSTONE else {}
     yield
     for name, old in before.items():
@@ -200,7 +203,7 @@ def arrays_kept_in_place(solver: Any, kind: Solver) -> Iterator[None]:
             wp.copy(old, new)
             setattr(solver, name, old)
         else:
-            # Other bodies are kinematic now. A graph is then out of date, but it must not find freed memory.
+            # The set of kinematic bodies has changed. Keep the old array alive, since an outdated graph may read it.
             vars(solver).setdefault("_simshift_retired", {}).setdefault((name, old.shape), old)
 
 
@@ -220,7 +223,7 @@ def has_sparse_factors(steel: Any) -> bool:
 
 
 def prescribed_joints(steel: Any, store: Store) -> Bools:
-    """Return which joints were left out of the solver's response, as kinematic for good."""
+    """Return which joints the solver treats as permanently kinematic. It computes no response to forces for them."""
     prescribed = np.append(inside(steel, "_model_plan.prescribed_articulation"), 0)
     return prescribed[store.layout.ints("joint_articulation")] != 0
 

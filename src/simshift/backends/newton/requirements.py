@@ -1,4 +1,4 @@
-"""What a write needs of the way in which the solver was built, and how to provide for it."""
+"""How a solver must be built for a write to take effect, and how to meet these requirements."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ from simshift.backends.newton.store import KINEMATIC, Store, displace
 from simshift.backends.newton.table import ADHESION, LOAD, ROLL, SPIN
 from simshift.core.arrays import Floats, Ints
 
-# Positive for the solver's construction, and nothing to its physics.
-_TRACE = 1e-20
+# This value counts as positive when the solver is built, but is too small to affect the physics.
+_TINY_POSITIVE = 1e-20
 _MODES = newton.ShapeFrictionMode
 _MODE_BITS = {
     "shape_material_mu": (int(_MODES.SLIDING), "SLIDING"),
@@ -33,12 +33,12 @@ _STEEL_SWITCHES = {
 
 @dataclass(frozen=True)
 class SolverRequirement:
-    """Something that is not as a write needs it.
+    """A requirement of a write that the solver or the model does not meet.
 
     Attributes:
         reason: What is wrong, and the remedy.
-        options: The arguments with which a new solver meets it.
-        mend: Changes the model so that a new solver meets it.
+        options: The constructor arguments with which a new solver meets the requirement.
+        satisfy: Changes the model so that a new solver meets the requirement.
     """
 
     reason: str
@@ -47,7 +47,7 @@ class SolverRequirement:
 
     @property
     def can_be_met(self) -> bool:
-        """Whether preparing the model and building the solver anew is enough."""
+        """Whether preparing the model and building the solver again is enough."""
         return bool(self.options or self.satisfy)
 
 
@@ -56,7 +56,7 @@ class PlannedWrite:
     """Some rows of an array, and the least and greatest values that a shift gives them.
 
     Attributes:
-        solver: `None` before it is built; then whatever its construction decides counts as not yet provided for.
+        solver: `None` if it is not built yet. Every requirement on its construction then counts as not met.
     """
 
     store: Store
@@ -68,7 +68,7 @@ class PlannedWrite:
     high: Floats
 
     def requirements(self) -> Iterator[SolverRequirement]:
-        """Find all that stands between these writes and the physics."""
+        """Yield the unmet requirements that keep this write from affecting the physics."""
         if self.array in _MODE_BITS:
             yield from self._friction_mode()
         if self.kind is STEEL:
@@ -88,21 +88,21 @@ class PlannedWrite:
     def _positive_at_construction(self, reason: str) -> SolverRequirement:
         def satisfy() -> None:
             if not self.store.table(self.array).any():
-                displace(self.store.model, self.array, self.rows, _TRACE)
+                displace(self.store.model, self.array, self.rows, _TINY_POSITIVE)
 
         return SolverRequirement(f"{reason}; give it a value above 0 before you build the solver", satisfy=satisfy)
 
     def _friction_mode(self) -> Iterator[SolverRequirement]:
         layout, (bits, name) = self.store.layout, _MODE_BITS[self.array]
         modes = layout.ints("shape_material_friction_mode")
-        # A contact has what either of its shapes has.
+        # A contact has a kind of friction if either of its shapes has it.
         if not ((modes & bits == bits) & layout.colliding_shapes).any():
 
             def satisfy() -> None:
                 array = self.store.model.shape_material_friction_mode
-                mended = array.numpy().copy()
-                mended[self.rows] |= bits
-                array.assign(mended)
+                new_modes = array.numpy().copy()
+                new_modes[self.rows] |= bits
+                array.assign(new_modes)
 
             yield SolverRequirement(
                 f"no shape's contacts have this friction; give the shape friction_mode={name}", satisfy=satisfy
@@ -135,9 +135,9 @@ class PlannedWrite:
     def _angular_rows(self) -> Iterator[SolverRequirement]:
         layout = self.store.layout
         bodies = layout.ints("shape_body")[self.rows]
-        floats = np.append(layout.ints("joint_type"), -1)[layout.joint_of_body] == int(newton.JointType.FREE)
-        floats[layout.parents[layout.parents >= 0]] = False
-        if not (np.append(floats, True)[bodies]).any():
+        is_free = np.append(layout.ints("joint_type"), -1)[layout.joint_of_body] == int(newton.JointType.FREE)
+        is_free[layout.parents[layout.parents >= 0]] = False
+        if not (np.append(is_free, True)[bodies]).any():
             yield SolverRequirement(
                 "Steel has this friction only on single free bodies and the ground, not on a robot's links"
             )
@@ -148,15 +148,15 @@ class PlannedWrite:
             )
 
     def _response(self) -> Iterator[SolverRequirement]:
-        freed = self.rows[(self.low < 0.5) & (self.store.table(KINEMATIC)[self.rows, 0] > 0)]
+        made_dynamic = self.rows[(self.low < 0.5) & (self.store.table(KINEMATIC)[self.rows, 0] > 0)]
         if self.solver is not None:
             prescribed = np.append(private.prescribed_joints(self.solver, self.store), False)
-            freed = self.rows[(self.low < 0.5) & prescribed[self.store.layout.joint_of_body[self.rows]]]
-        if len(freed):
+            made_dynamic = self.rows[(self.low < 0.5) & prescribed[self.store.layout.joint_of_body[self.rows]]]
+        if len(made_dynamic):
             yield SolverRequirement(
                 "the body was kinematic when the solver was built, and cannot become dynamic in it; "
                 "build the solver while the body is dynamic",
-                satisfy=lambda: displace(self.store.model, "body_flags", freed, int(newton.BodyFlags.DYNAMIC)),
+                satisfy=lambda: displace(self.store.model, "body_flags", made_dynamic, int(newton.BodyFlags.DYNAMIC)),
             )
 
     def _actuators(self) -> Iterator[SolverRequirement]:

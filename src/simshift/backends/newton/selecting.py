@@ -20,15 +20,15 @@ _SHARED = Exclusion(
 
 
 def select(store: Store, parameter: Parameter, index: Any, component: Any, *, for_writing: bool) -> Selection:
-    """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
+    """Resolve an address. With `for_writing`, leave out the entities that the parameter does not apply to."""
     layout, binding, kind, index = store.layout, BINDINGS[parameter.name], parameter.kind, plain(index)
     if kind == "world":
         index, component = None, world_component(parameter, index, component)
     found = layout.find(kind, index)
     rules = [(layout.world_of(kind) < 0, _SHARED), *(binding.rule(store) if binding.rule else ())]
     exclusions: dict[int, Exclusion] = {}
-    for unsuited, exclusion in rules if for_writing else ():
-        for column in np.flatnonzero(unsuited[found.rows].any(axis=0)):
+    for is_excluded, exclusion in rules if for_writing else ():
+        for column in np.flatnonzero(is_excluded[found.rows].any(axis=0)):
             exclusions.setdefault(found.match.positions[column], exclusion)
     kept, warnings = filter_entities(found.match, exclusions, found.names)
     entities, rows = np.array(found.match.positions)[kept], found.rows[:, kept]

@@ -1,4 +1,4 @@
-"""What each of Newton's solvers honours. A write to an array that is not listed for it would be ignored."""
+"""Which model arrays each of Newton's solvers uses. A solver ignores writes to the arrays that are not listed."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +13,9 @@ class Solver:
     """One of Newton's solver classes.
 
     Attributes:
-        honours: The arrays that reach its physics.
-        takes_mask: Whether its notification takes a mask of worlds.
-        keeps_bodies: Whether its state is the bodies' poses, so that it leaves the joint coordinates stale.
+        honours: The arrays that affect its physics.
+        takes_mask: Whether its `notify_model_changed` takes a mask of worlds.
+        keeps_bodies: Whether its state is the body poses. Such a solver does not update the joint coordinates.
         averages: Whether a contact takes the mean of its two shapes' friction, and not the larger.
     """
 
@@ -26,7 +26,7 @@ class Solver:
     averages: bool = True
 
 
-_EVERYWHERE = frozenset(
+_ALL_SOLVERS = frozenset(
     {"gravity", "body_mass", "body_inv_mass", MOMENTS, "body_com", SCALE, "joint_X_c", "joint_X_p", KINEMATIC}
     | {"shape_material_mu", "shape_transform", ORIENTATION, "shape_scale", "shape_margin"}
     | {"joint_target_ke", "joint_target_kd", "joint_limit_lower", "joint_limit_upper"}
@@ -36,24 +36,24 @@ _RESTITUTION, _EFFORT, _FRICTION = "shape_material_restitution", "joint_effort_l
 
 STEEL = Solver(
     "SolverSteel",
-    _EVERYWHERE
+    _ALL_SOLVERS
     | _PASSIVE
     | {_RESTITUTION, SPIN, ROLL, ADHESION, "shape_gap", _EFFORT, _FRICTION, LOAD, "joint_velocity_limit"},
     takes_mask=True,
 )
-FEATHERSTONE = Solver("SolverFeatherstone", _EVERYWHERE | _PASSIVE)
-XPBD = Solver("SolverXPBD", _EVERYWHERE | {_RESTITUTION, SPIN, ROLL, "shape_gap"}, keeps_bodies=True)
-MUJOCO = Solver("SolverMuJoCo", _EVERYWHERE | _PASSIVE | {SPIN, ROLL, _EFFORT, _FRICTION}, averages=False)
+FEATHERSTONE = Solver("SolverFeatherstone", _ALL_SOLVERS | _PASSIVE)
+XPBD = Solver("SolverXPBD", _ALL_SOLVERS | {_RESTITUTION, SPIN, ROLL, "shape_gap"}, keeps_bodies=True)
+MUJOCO = Solver("SolverMuJoCo", _ALL_SOLVERS | _PASSIVE | {SPIN, ROLL, _EFFORT, _FRICTION}, averages=False)
 SOLVERS = (STEEL, FEATHERSTONE, XPBD, MUJOCO)
 
 
 def solver_row(solver_class: Any) -> Solver:
-    """Return the row of a solver class, or of the one that it derives from."""
+    """Return the row of a solver class, or of its base class."""
     names = [base.__name__ for base in getattr(solver_class, "__mro__", ())]
     for solver in SOLVERS:
         if solver.name in names:
             return solver
     raise UnsupportedError(
-        f"simshift does not know which parameters {names[0] if names else repr(solver_class)} honours, and would write "
-        f"some in vain. Use one of the classes {listing(solver.name for solver in SOLVERS)}"
+        f"simshift does not know which parameters {names[0] if names else repr(solver_class)} uses, so some writes "
+        f"could have no effect. Use one of the classes {listing(solver.name for solver in SOLVERS)}"
     )

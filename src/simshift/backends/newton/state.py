@@ -1,4 +1,4 @@
-"""Writes to a Newton state: partial resets, and disturbances on their way into `solver.step`."""
+"""Writes to a Newton state: resets of some worlds, and the disturbances that are applied in `solver.step`."""
 
 from typing import Any
 
@@ -43,10 +43,10 @@ def _add_forces(
 
 
 class States:
-    """Reaches the states of one solver.
+    """Writes to the states of one solver.
 
-    Users swap their two states and clear the forces before every physics step, so only the solver's `step` knows
-    where a disturbance belongs. Once there is one to deliver, that method is wrapped on the instance.
+    Users swap their two states and clear the forces before every physics step. So only the solver's `step` knows
+    which state to disturb. That method is wrapped on the solver instance as soon as a shift needs it.
 
     Attributes:
         steps_seen: How often the wrapped `step` has been called or captured.
@@ -74,19 +74,19 @@ class States:
         self._step: Any = None
 
     def world_mask(self, mask: wp.array) -> wp.array:
-        """Return a mask in the form that Newton takes. It holds until the next call."""
+        """Return a mask in the form that Newton takes. The result is valid until the next call."""
         wp.launch(_select, len(self._mask), [mask, self._mask_worlds, self._mask], device=self._device)
         return self._mask
 
     def restart(self, mask: wp.array, state: Any) -> None:
-        """Put the masked worlds of a state, if one is given, at the model's start, and clear the solver's history."""
+        """Clear the solver's history in the masked worlds. If `state` is given, also reset those worlds in it."""
         self.disturbances.forget(mask)
         if state is not None:
             for name, worlds in self._worlds_of.items():
                 arguments = [mask, worlds, getattr(self._model, name), getattr(state, name)]
                 wp.launch(_copy_rows, len(worlds), arguments, device=self._device)
             newton.eval_fk(self._model, state.joint_q, state.joint_qd, state, mask=self._articulations_in(mask))
-        # Only sleeping reads the state, and then it must be the real one.
+        # `solver.reset` reads the state only if sleeping is enabled. It then needs the real state, not the spare one.
         elif getattr(self._solver, "enable_sleeping", False):
             return
         given = self._spare_state if state is None else state
@@ -98,7 +98,7 @@ class States:
         return self._articulations
 
     def wrap_step(self) -> None:
-        """Have the solver's `step` deliver the disturbances from now on."""
+        """Make the solver's `step` apply the disturbances from now on."""
         if self._step is None:
             self._step, self._solver.step = self._solver.step, self._disturbed_step
 
@@ -134,19 +134,19 @@ def kicked_dofs(layout: Layout, bodies: Ints, names: tuple[str, ...]) -> Kicked:
     starts, joint_axes = layout.ints("joint_qd_start"), layout.model.joint_axis.numpy()
     dofs, gains = [], []
     for column, name in zip(bodies.T, names, strict=True):
-        own_dofs, axes, turned = [], [], Rotation.identity(len(column))
+        body_dofs, axes, rotation = [], [], Rotation.identity(len(column))
         for joints in _chain(layout, column):
-            turned = turned * Rotation.from_quat(frames[0][joints])
+            rotation = rotation * Rotation.from_quat(frames[0][joints])
             for slide in range(slides_of[joints].min()):
-                own_dofs.append(starts[joints] + slide)
-                axes.append(turned.apply(joint_axes[own_dofs[-1]]))
-            # An axis that follows a turning dof has no fixed direction in the world.
+                body_dofs.append(starts[joints] + slide)
+                axes.append(rotation.apply(joint_axes[body_dofs[-1]]))
+            # An axis after a rotating dof has no fixed direction in the world.
             if hinges_of[joints].any():
                 break
-            turned = turned * Rotation.from_quat(frames[1][joints]).inv()
+            rotation = rotation * Rotation.from_quat(frames[1][joints]).inv()
         gains.append(kick_gains(np.reshape(axes, (-1, len(column), 3)).swapaxes(0, 1), name))
-        dofs += own_dofs
-    # Bodies of one robot share its dofs, and it is kicked once.
+        dofs += body_dofs
+    # The bodies of one robot share dofs. Remove the duplicates, so that the robot is kicked only once.
     table = np.stack(dofs, axis=1)
     _, first = np.unique(table[0], return_index=True)
     return Kicked(table[:, first], np.concatenate(gains, axis=1)[:, first])
@@ -157,7 +157,7 @@ def _chain(layout: Layout, bodies: Ints) -> list[Ints]:
     chain = []
     while (bodies >= 0).any() and (layout.joint_of_body[bodies] >= 0).all():
         if (bodies < 0).any():
-            raise UnsupportedError("params.body: the body hangs at another depth in some worlds; kick the root body")
+            raise UnsupportedError("params.body: the body's depth in the tree differs by world; kick the root body")
         chain.append(layout.joint_of_body[bodies])
         bodies = layout.parents[bodies]
     return chain[::-1]

@@ -1,4 +1,4 @@
-"""Moves a Newton solver's worlds for `simshift.check`."""
+"""Steps a Newton solver's worlds for `simshift.check`."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ from simshift.backends.stepper import SUBSTEPS, Stepper, start_velocities
 from simshift.backends.warp.arrays import Replayed
 from simshift.core.arrays import Floats, Ints
 
-# An action of 1 moves a drive's target this far, or gives a joint without one this acceleration, roughly.
-_TARGET_REACH, _ACCELERATION = 0.7, 60.0
+# An action of 1 moves a drive's target by this offset, or gives a joint without a drive about this acceleration.
+_TARGET_OFFSET, _ACCELERATION = 0.7, 60.0
 
 
 class NewtonStepper(Stepper):
-    """Has its own states, contacts and control, so that the user's stay as they are."""
+    """Uses its own states, contacts and control, so that the user's objects do not change."""
 
     def __init__(self, solver: Any, kind: Solver, layout: Layout, timestep: float) -> None:
         self._solver, self._model, self._timestep = solver, solver.model, timestep
@@ -54,7 +54,7 @@ class NewtonStepper(Stepper):
 
     def step(self, actions: Floats) -> None:
         by_dof, targets = actions[self._dofs], self._targets.copy()
-        targets[self._coordinates] += _TARGET_REACH * by_dof[self._driven]
+        targets[self._coordinates] += _TARGET_OFFSET * by_dof[self._driven]
         self._control.joint_target_q.assign(targets)
         self._control.joint_f.assign((self._forces * by_dof).astype(np.float32))
         self._physics()
@@ -67,7 +67,7 @@ class NewtonStepper(Stepper):
 
 
 def _places(worlds: Ints) -> tuple[Ints, Ints]:
-    """Return each entity's world and its position there. What belongs to no world is counted with the first."""
+    """Return each entity's world, and its position in that world. An entity without a world counts as in world 0."""
     worlds, places = np.maximum(worlds, 0), np.zeros(len(worlds), dtype=np.intp)
     order = np.argsort(worlds, kind="stable")
     places[order] = np.arange(len(worlds)) - np.searchsorted(worlds[order], worlds[order])

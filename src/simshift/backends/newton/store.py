@@ -1,4 +1,4 @@
-"""A Newton model's parameter arrays and their nominal values, which all adapters on the model share."""
+"""A Newton model's parameter arrays and their nominal values, which all backends on the model share."""
 
 from collections.abc import Collection
 from typing import Any
@@ -13,12 +13,12 @@ from simshift.backends.warp.arrays import downloaded, uploaded
 from simshift.backends.warp.scatter import SIZES
 from simshift.core.arrays import Floats, Ints
 
-# Parameters that the model has no array for. We keep one, and each stands for the model's array beside it.
+# The model has no array for these parameters, so the store keeps one. `_MODEL_ARRAY_OF` names the related model array.
 MOMENTS, KINEMATIC, ORIENTATION, SCALE = "our:moments", "our:kinematic", "our:orientation", SIZES
-_STANDS_FOR = {MOMENTS: "body_inertia", KINEMATIC: "body_flags", ORIENTATION: "shape_transform", SCALE: "body_mass"}
+_MODEL_ARRAY_OF = {MOMENTS: "body_inertia", KINEMATIC: "body_flags", ORIENTATION: "shape_transform", SCALE: "body_mass"}
 
 _STORES: WeakKeyDictionary[Any, "Store"] = WeakKeyDictionary()
-# For each model, the values that it had before `prepare` changed some for the sake of the solver's construction.
+# For each model, the original values of the rows that `prepare` changed so that the solver is built correctly.
 _DISPLACED: WeakKeyDictionary[Any, list[tuple[str, Ints, Floats]]] = WeakKeyDictionary()
 
 
@@ -34,7 +34,7 @@ def as_table(array: wp.array) -> np.ndarray:
 
 
 def displace(model: Any, name: str, rows: Ints, value: float) -> None:
-    """Change some rows of a model array, but not what counts as their nominal values."""
+    """Change some rows of a model array. The old values remain the nominal values."""
     array = model_array(model, name)
     assert array is not None
     table = array.numpy().copy()
@@ -44,7 +44,7 @@ def displace(model: Any, name: str, rows: Ints, value: float) -> None:
 
 
 def store_of(model: Any, names: Collection[str]) -> "Store":
-    """Return the model's store, taking the nominal values of the named arrays if this is the first call."""
+    """Return the model's store. The first call records the nominal values of the named arrays."""
     if model not in _STORES:
         _STORES[model] = Store(proxy(model), names, _DISPLACED.pop(model, []))
     return _STORES[model]
@@ -54,8 +54,8 @@ class Store:
     """The arrays that shifts write, by name.
 
     Attributes:
-        nominal: Each as (rows, columns), before the first write.
-        positive_at_first: The arrays with a number above 0 when the first adapter was made, soon after the solver.
+        nominal: The (rows, columns) values of each array before the first write.
+        positive_at_first: The arrays that had a number above 0 when the first backend was built, soon after the solver.
         axes: (bodies, 3, 3): the principal axes of the nominal inertias, as columns.
         touched: The positions in each flattened array that have been written.
     """
@@ -64,7 +64,7 @@ class Store:
         self, model: Any, names: Collection[str], displaced: Collection[tuple[str, Ints, Floats]] = ()
     ) -> None:
         self.model, self.device, self.layout = model, model.device, Layout(model)
-        arrays = {name: model_array(model, name) for name in {*names, *_STANDS_FOR.values(), "body_inv_inertia"}}
+        arrays = {name: model_array(model, name) for name in {*names, *_MODEL_ARRAY_OF.values(), "body_inv_inertia"}}
         self.nominal = {name: as_table(array) for name, array in arrays.items() if array is not None}
         kinematic = self._kinematic_now()
         self.positive_at_first = {name for name, table in self.nominal.items() if (table > 0).any()}
@@ -88,7 +88,7 @@ class Store:
         }
         inertias = [upload(name, wp.mat33) for name in ("body_inertia", "body_inv_inertia")]
         bounds = ["shape_type", "shape_collision_radius", "shape_collision_aabb_lower", "shape_collision_aabb_upper"]
-        # Each kernel with its constant inputs, and the names of the model's arrays that it gets after those.
+        # Each entry has a kernel, its constant inputs, and the names of the model arrays that are its last arguments.
         self._followers = {
             MOMENTS: (
                 followers.follow_moments,
@@ -123,24 +123,24 @@ class Store:
     def moments_of(self, inertias: np.ndarray) -> np.ndarray:
         """Return the moments of (bodies, 3, 3) tensors about the nominal principal axes."""
         moments = np.einsum("bij,bik,bkj->bj", self.axes, inertias, self.axes)
-        # Turning a tensor there and back rounds.
-        held = as_table(self._extra_arrays[MOMENTS])
-        return np.where(np.abs(moments - held) <= 1e-6 * held.max(axis=-1, keepdims=True), held, moments)
+        # Rotating a tensor and rotating it back causes rounding errors. Use the stored moments where they are close.
+        stored = as_table(self._extra_arrays[MOMENTS])
+        return np.where(np.abs(moments - stored) <= 1e-6 * stored.max(axis=-1, keepdims=True), stored, moments)
 
     @staticmethod
     def model_name(name: str) -> str:
-        """Return the name of the model's array that an array is, or stands for."""
-        return _STANDS_FOR.get(name, name)
+        """Return the name of the related model array for an array that only the store has, and otherwise `name`."""
+        return _MODEL_ARRAY_OF.get(name, name)
 
     def flags(self, names: Collection[str]) -> int:
-        """Return the union of the notification flags that writes to these arrays call for."""
+        """Return the union of the notification flags that writes to these arrays require."""
         flags = 0
         for name in names:
             flags |= int(self.model.get_attribute_notify_flags(self.model_name(name)))
         return flags
 
     def follow(self, names: Collection[str]) -> None:
-        """Bring in line whatever follows these arrays."""
+        """Update the model arrays that are derived from these arrays."""
         for name, (kernel, constants, outputs) in self._followers.items():
             if name in names:
                 arguments = [self.find(name), self._applied[name], *constants, *map(self.find, outputs)]
@@ -152,7 +152,7 @@ def _principal(inertias: Floats) -> tuple[Floats, Floats]:
     moments, axes = np.linalg.eigh(inertias)
     diagonals = np.einsum("bii->bi", inertias)
     skew = np.abs(inertias - diagonals[:, :, None] * np.eye(3)).max(axis=(1, 2), initial=0.0)
-    plain = skew <= 1e-7 * diagonals.max(axis=-1, initial=0.0)
-    return np.where(plain[:, None], diagonals, moments[:, ::-1]), np.where(
-        plain[:, None, None], np.eye(3), axes[..., ::-1]
+    is_diagonal = skew <= 1e-7 * diagonals.max(axis=-1, initial=0.0)
+    return np.where(is_diagonal[:, None], diagonals, moments[:, ::-1]), np.where(
+        is_diagonal[:, None, None], np.eye(3), axes[..., ::-1]
     )

@@ -1,4 +1,4 @@
-"""Where each parameter of the vocabulary lives in a Newton model, and which entities it does not suit."""
+"""Where a Newton model stores each parameter of the vocabulary, and which entities it does not apply to."""
 
 from collections.abc import Iterator
 
@@ -12,28 +12,28 @@ from simshift.backends.selection import Selection
 from simshift.backends.warp.scatter import ScatterMap
 from simshift.core.arrays import Bools, Ints
 
-Obstacles = Iterator[tuple[Bools, Exclusion]]
+Exclusions = Iterator[tuple[Bools, Exclusion]]
 
-# Newton spells "no limit" as a large number.
+# Newton stores "no limit" as a large number.
 NO_POSITION_LIMIT, NO_OTHER_LIMIT = 1e9, 1e6
 _SIZES_USED = {"SPHERE": 1, "CAPSULE": 2, "CYLINDER": 2, "CONE": 2, "BOX": 3, "ELLIPSOID": 3}
 
 
 def sizes_used(store: Store) -> Ints:
-    """Return how many of its three sizes each shape uses; 0 if it is no primitive."""
+    """Return how many of its three sizes each shape uses. This is 0 for a shape that is not a primitive."""
     types = store.layout.ints("shape_type")
     return np.sum([count * (types == int(newton.GeoType[name])) for name, count in _SIZES_USED.items()], axis=0)
 
 
-def _massive_body(store: Store) -> Obstacles:
+def _massive_body(store: Store) -> Exclusions:
     yield store.nominal["body_mass"][:, 0] == 0, Exclusion("unusual", "has no mass")
 
 
-def _root_body(store: Store) -> Obstacles:
-    yield store.layout.parents >= 0, Exclusion("absent", "hangs on another body, and only a root can be kinematic")
+def _root_body(store: Store) -> Exclusions:
+    yield store.layout.parents >= 0, Exclusion("absent", "has a parent body, and only a root can be kinematic")
 
 
-def _scalable_body(store: Store) -> Obstacles:
+def _scalable_body(store: Store) -> Exclusions:
     layout = store.layout
     blocked = np.zeros(len(layout.parents) + 1, dtype=bool)
     blocked[layout.ints("shape_body")[layout.colliding_shapes & (sizes_used(store) == 0)]] = True
@@ -43,11 +43,11 @@ def _scalable_body(store: Store) -> Obstacles:
     yield blocked[:-1], Exclusion("refused", reason)
 
 
-def _colliding_shape(store: Store) -> Obstacles:
-    yield ~store.layout.colliding_shapes, Exclusion("inert", "is only drawn; address a shape that collides")
+def _colliding_shape(store: Store) -> Exclusions:
+    yield ~store.layout.colliding_shapes, Exclusion("inert", "is only visual; address a shape that collides")
 
 
-def _resizable_shape(store: Store) -> Obstacles:
+def _resizable_shape(store: Store) -> Exclusions:
     yield from _colliding_shape(store)
     planes = store.layout.ints("shape_type") == int(newton.GeoType.PLANE)
     yield planes, Exclusion("inert", "is a plane; address another shape")
@@ -55,23 +55,23 @@ def _resizable_shape(store: Store) -> Obstacles:
     yield sizes_used(store) == 0, Exclusion("refused", reason)
 
 
-def _jointed_dof(store: Store) -> Obstacles:
+def _jointed_dof(store: Store) -> Exclusions:
     layout = store.layout
     yield layout.floating_dofs, Exclusion("absent", "floats freely, and Newton's solvers ignore this on a free joint")
     closing = layout.ints("joint_articulation")[layout.joint_of_dof] < 0
-    yield closing, Exclusion("absent", "closes a loop, and has no coordinate for this to act on")
+    yield closing, Exclusion("absent", "closes a loop, and has no coordinate for this parameter to act on")
 
 
-def _scalar_dof(store: Store) -> Obstacles:
+def _scalar_dof(store: Store) -> Exclusions:
     yield from _jointed_dof(store)
     yield ~store.layout.scalar_dofs, Exclusion("absent", "is neither hinge nor slide")
 
 
-def _driven_dof(store: Store) -> Obstacles:
+def _driven_dof(store: Store) -> Exclusions:
     yield from _scalar_dof(store)
     gains = store.nominal["joint_target_ke"] + store.nominal["joint_target_kd"]
     driven = (gains[:, 0] > 0) | (store.layout.ints("joint_target_mode") != int(newton.JointTargetMode.NONE))
-    # Where no joint has a drive, a pattern must mean the drives that the shifts are about to make.
+    # If no joint has a drive, exclude none. A pattern then means the drives that the shifts will create.
     yield ~driven & driven.any(), Exclusion("unusual", "has no drive")
 
 
@@ -81,9 +81,9 @@ def unlimited(store: Store) -> Bools:
     return (np.abs(ends) >= NO_POSITION_LIMIT).all(axis=1)
 
 
-def _limited_dof(store: Store) -> Obstacles:
+def _limited_dof(store: Store) -> Exclusions:
     yield from _scalar_dof(store)
-    yield unlimited(store), Exclusion("absent", "has no limits; give it some in the ModelBuilder")
+    yield unlimited(store), Exclusion("absent", "has no limits; set its limits in the ModelBuilder")
 
 
 SPIN, ROLL = "shape_material_mu_torsional", "shape_material_mu_rolling"
@@ -129,7 +129,7 @@ BINDINGS: dict[str, Binding] = {
 
 ARRAYS = frozenset(array for binding in BINDINGS.values() for array in (binding.array, *binding.also))
 
-# What to do about a parameter whose array a model lacks, or that Newton has none for.
+# Advice for the parameters whose array is missing in a model, or does not exist in Newton.
 LACKING = {
     "dof_friction_load": "call SolverSteel.register_custom_attributes(builder) before you build the model",
     "geom_adhesion": "the installed Steel has no adhesion (1.9 has none), or its attributes are not registered",
@@ -137,7 +137,7 @@ LACKING = {
     "timestep": "you pass it to solver.step yourself",
 }
 
-# Whether these change the motion depends on which poses a robot reaches.
+# These parameters change the motion only if the robot reaches certain poses.
 SITUATIONAL = frozenset(name for name in BINDINGS if name.startswith("geom_") or "limit" in name) | {"body_inertia"}
 
 
