@@ -1,4 +1,4 @@
-"""The backend for PhysX, which it reaches through SAPIEN's scenes."""
+"""The backend for PhysX, through SAPIEN's scenes."""
 
 import sys
 from collections.abc import Hashable, Sequence
@@ -22,20 +22,20 @@ from simshift.spec.vocabulary import Parameter
 
 
 def scenes_of(sim: Any) -> list[Any]:
-    """Return the scene, the list of scenes, or the one scene that an environment holds. Otherwise none."""
-    kind = sys.modules["sapien"].pysapien.Scene
-    if isinstance(sim, kind):
+    """Return the scenes of a scene, a list of scenes, or an environment with one scene. Otherwise return `[]`."""
+    scene_class = sys.modules["sapien"].pysapien.Scene
+    if isinstance(sim, scene_class):
         return [sim]
     if isinstance(sim, list | tuple):
-        return list(sim) if all(isinstance(item, kind) for item in sim) else []
-    if isinstance(getattr(sim, "scene", None), kind):
+        return list(sim) if all(isinstance(item, scene_class) for item in sim) else []
+    if isinstance(getattr(sim, "scene", None), scene_class):
         return [sim.scene]
-    held = {id(value): value for value in getattr(sim, "__dict__", {}).values() if isinstance(value, kind)}
-    return list(held.values()) if len(held) == 1 else []
+    scenes = {id(value): value for value in getattr(sim, "__dict__", {}).values() if isinstance(value, scene_class)}
+    return list(scenes.values()) if len(scenes) == 1 else []
 
 
 def _in_use(catalogue: Catalogue, staged: staging.Staged) -> staging.Staged:
-    """Return the present values of the parts that are about to be written."""
+    """Return the current values of the parts that are about to be written."""
     present = {field: np.full_like(values, np.nan) for field, values in staged.items()}
     for field, values in staged.items():
         parts = np.flatnonzero(~np.isnan(values).all(axis=1))
@@ -62,17 +62,19 @@ class PhysxBackend(BundledBackend):
         self.current_model()
 
     def current_model(self) -> list[Catalogue]:
-        """Return the catalogue of each scene. The list is a new one after an environment has replaced a scene."""
+        """Return the catalogue of each scene. A new list is returned after an environment has replaced a scene."""
         self._scenes = scenes_of(self._sim)
         catalogues = [catalogue_of(scene) for scene in self._scenes]
         if catalogues and catalogues != self._catalogues:
             for world, catalogue in enumerate(catalogues):
                 if catalogue.names != catalogues[0].names:
-                    ours, first = ([*it.names["body"], *it.names["joint"]] for it in (catalogue, catalogues[0]))
+                    names, first_names = (
+                        [*scene.names["body"], *scene.names["joint"]] for scene in (catalogue, catalogues[0])
+                    )
                     raise ShiftError(
                         f"all scenes must have the same bodies, shapes and joints in the same order, but scene {world} "
-                        f"has {len(catalogue.names['shape'])} shapes and {listing(ours)}, "
-                        f"and scene 0 has {len(catalogues[0].names['shape'])} and {listing(first)}"
+                        f"has {len(catalogue.names['shape'])} shapes and {listing(names)}, "
+                        f"and scene 0 has {len(catalogues[0].names['shape'])} and {listing(first_names)}"
                     )
             self._catalogues = catalogues
         return self._catalogues
@@ -109,14 +111,14 @@ class PhysxBackend(BundledBackend):
         edits = list(zip(worlds, staging.stage(self._catalogues, worlds, writes), strict=True))
         for world, staged in edits:
             staging.check(self._catalogues[world], staged, live=True)
-        undoing = []
+        undo_steps = []
         try:
             for world, staged in edits:
                 catalogue = self._catalogues[world]
-                undoing.append(partial(staging.commit, catalogue, _in_use(catalogue, staged)))
+                undo_steps.append(partial(staging.commit, catalogue, _in_use(catalogue, staged)))
                 staging.commit(catalogue, staged)
         except BaseException as error:
-            take_back(error, undoing)
+            take_back(error, undo_steps)
             raise
 
     def stepper(self, timestep: float) -> PhysxStepper:

@@ -16,7 +16,7 @@ from simshift.spec.errors import ShiftError, warn
 
 
 class PhysxDiagnostics(Diagnostics):
-    """Judges shifts on the scenes that these catalogues describe."""
+    """Checks shifts on the scenes that these catalogues describe."""
 
     def __init__(self, catalogues: list[Catalogue]) -> None:
         self._catalogues = catalogues
@@ -26,9 +26,13 @@ class PhysxDiagnostics(Diagnostics):
         return [selecting.why_inert(value_range, driven) for value_range in value_ranges]
 
     def reserve(self, demands: Sequence[tuple[Selection, float, bool]]) -> None:
-        own = {material for catalogue in self._catalogues for material in catalogue.own_materials.values()}
-        ours = [demand for demand in demands if TABLE[demand[0].parameter.name].field == "material"]
-        materials.check_demand(ours, np.stack([it.nominal["material"] for it in self._catalogues]), len(own))
+        originals = {material for catalogue in self._catalogues for material in catalogue.own_materials.values()}
+        material_demands = [demand for demand in demands if TABLE[demand[0].parameter.name].field == "material"]
+        materials.check_demand(
+            material_demands,
+            np.stack([catalogue.nominal["material"] for catalogue in self._catalogues]),
+            len(originals),
+        )
 
     def rehearse(self, worlds: Ints, writes: Sequence[Write]) -> None:
         for world, staged in zip(worlds, staging.stage(self._catalogues, worlds, writes), strict=True):
@@ -46,7 +50,7 @@ class PhysxTaskHooks(TaskHooks):
 
 
 class PhysxDisturbances:
-    """Carries out the capabilities `Pushes`, `Kicks` and `StateNoise`.
+    """Implements the capabilities `Pushes`, `Kicks` and `StateNoise`.
 
     The scenes and catalogues are given as functions, because an environment may replace them.
     """
@@ -60,21 +64,22 @@ class PhysxDisturbances:
         self._select, self._scenes, self._catalogues = select, scenes, catalogues
 
     def apply_force(self, body: Any, force: Floats) -> None:
-        """Hold a force on some bodies in all worlds, for a call by hand."""
+        """Apply a lasting force, in N, to some bodies in all worlds. This is for direct calls by the user."""
         vector = np.asarray(force, dtype=np.float64)
         if vector.shape != (3,) or not np.isfinite(vector).all():
             raise ShiftError(f"a force is three finite numbers, in N; got {force!r}")
         bodies = self.select_bodies(body)
         for warning in bodies.warnings:
             warn(warning)
-        # Each body keeps its own force, so each is a source. Replacing one that was never felt is no mistake here.
+        # Each body keeps its own force, so each body is a separate source. The user may replace a force before any step
+        # has applied it, so `resumed` turns that warning off.
         for scene, catalogue in zip(self._scenes(), self._catalogues(), strict=True):
             for position, name in zip(bodies.entities, bodies.names, strict=True):
                 held = [catalogue.parts["body"][position]]
                 state.HeldForces.of(scene).hold(f"apply_force|{name}", held, vector, resumed=True)
 
     def inject_state_noise(self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0) -> None:
-        """Add noise from a generator to all worlds, for a call by hand."""
+        """Add noise from a generator to all worlds. This is for direct calls by the user."""
         for catalogue in self._catalogues():
             size = state.count_dofs(catalogue)
             state.perturb(catalogue, *(rng.normal(0.0, sigma * abs(scale), size) for sigma in (q_sigma, v_sigma)))

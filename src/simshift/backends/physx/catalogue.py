@@ -13,17 +13,17 @@ from simshift.spec.errors import ShiftError, import_extra
 
 physx = import_extra("sapien", "physx").physx
 
-_KEPT = "_simshift_catalogue"
-# More than single precision moves a joint's frame when the centre of mass changes.
+_ATTRIBUTE = "_simshift_catalogue"
+# Larger than the rounding error that single precision causes in a joint's frame when the centre of mass changes.
 _ROUNDING = 1e-5
 
 
 def catalogue_of(scene: Any) -> "Catalogue":
-    """Return the catalogue that all adapters on a scene share: a new one once entities have come or gone."""
-    notes, entities = attachments(scene), scene.entities
-    if _KEPT not in notes or notes[_KEPT].entities != entities:
-        notes[_KEPT] = Catalogue(scene, entities, notes.get(_KEPT))
-    return notes[_KEPT]
+    """Return the catalogue that all backends on a scene share. It is rebuilt if entities were added or removed."""
+    attached, entities = attachments(scene), scene.entities
+    if _ATTRIBUTE not in attached or attached[_ATTRIBUTE].entities != entities:
+        attached[_ATTRIBUTE] = Catalogue(scene, entities, attached.get(_ATTRIBUTE))
+    return attached[_ATTRIBUTE]
 
 
 def is_link(body: Any) -> bool:
@@ -45,12 +45,12 @@ def _is_same_pose(one: Any, other: Any) -> bool:
 
 
 class Catalogue:
-    """What shifts can reach in a scene. Parts that an `earlier` catalogue knew keep their nominal values.
+    """The parts of a scene that shifts can change. Parts that are in the `earlier` catalogue keep their nominals.
 
     Attributes:
-        parts: SAPIEN's objects, by the part names of the table.
-        names: What each answers to. Shapes have no names, and take their body's.
-        owners: The position of each one's body.
+        parts: SAPIEN's objects, by kind of part: "system", "body", "shape" or "joint".
+        names: The name of each part. A shape has no name, so it uses the name of its body.
+        owners: The position of each part's body.
         parents: The position of each body's parent link, or -1.
         nominal: (parts, width) values by field.
     """
@@ -64,7 +64,10 @@ class Catalogue:
             raise ShiftError("only PhysX on the CPU is supported; make the scene with sapien.physx.PhysxCpuSystem()")
         self.entities = entities
         bodies = [
-            it for entity in entities for it in entity.components if isinstance(it, physx.PhysxRigidBaseComponent)
+            component
+            for entity in entities
+            for component in entity.components
+            if isinstance(component, physx.PhysxRigidBaseComponent)
         ]
         shapes = [(shape, owner) for owner, body in enumerate(bodies) for shape in body.collision_shapes]
         joints = [(body.joint, owner) for owner, body in enumerate(bodies) if is_link(body) and body.joint.dof == 1]
@@ -93,9 +96,13 @@ class Catalogue:
         # For each field, the columns that have been written, by part.
         self._written: dict[str, dict[Any, set[int]]] = {}
         for field, columns_of in earlier._written.items() if earlier else ():
-            self._written[field] = {it: columns_of[it] for it in self.parts[FIELDS[field].part] if it in columns_of}
-        own = earlier.own_materials if earlier else {}
-        self.own_materials: dict[Any, Any] = {shape: own.get(shape) or shape.physical_material for shape, _ in shapes}
+            self._written[field] = {
+                part: columns_of[part] for part in self.parts[FIELDS[field].part] if part in columns_of
+            }
+        earlier_materials = earlier.own_materials if earlier else {}
+        self.own_materials: dict[Any, Any] = {
+            shape: earlier_materials.get(shape) or shape.physical_material for shape, _ in shapes
+        }
         materials.ORIGINALS.update(self.own_materials.values())
         frames = earlier.frames if earlier else {}
         self.frames: dict[Any, tuple[Any, Any]] = {
@@ -108,9 +115,9 @@ class Catalogue:
         self._sleepers = [body for body in bodies if (body.is_root if is_link(body) else is_dynamic(body))]
 
     def _first_values(self, field: str, earlier: "Catalogue | None") -> Floats:
-        part, width, get, _ = FIELDS[field]
-        known = dict(zip(earlier.parts[part], earlier.nominal[field], strict=True)) if earlier else {}
-        rows = [known[it] if it in known else get(it) for it in self.parts[part]]
+        kind, width, get, _ = FIELDS[field]
+        known = dict(zip(earlier.parts[kind], earlier.nominal[field], strict=True)) if earlier else {}
+        rows = [known[part] if part in known else get(part) for part in self.parts[kind]]
         return np.array(rows, dtype=np.float64).reshape(len(rows), width)
 
     def read(self, field: str, positions: Ints) -> Floats:
@@ -120,39 +127,41 @@ class Catalogue:
         return np.array(rows, dtype=np.float64).reshape(len(rows), width)
 
     def nominal_where_written(self) -> dict[str, Floats]:
-        """Return the nominal values of all that has been written, and NaN elsewhere."""
+        """Return the nominal values of the numbers that have been written, and NaN elsewhere."""
         found = {field: np.full_like(self.nominal[field], np.nan) for field in self._written}
         for field, columns_of in self._written.items():
-            for position, it in enumerate(self.parts[FIELDS[field].part]):
-                columns = list(columns_of.get(it, ()))
+            for position, part in enumerate(self.parts[FIELDS[field].part]):
+                columns = list(columns_of.get(part, ()))
                 found[field][position, columns] = self.nominal[field][position, columns]
         return found
 
     def write(self, field: str, position: int, row: list[float], changed: list[int]) -> None:
-        """Give one part single-precision values, of which the columns `changed` are new."""
-        part, _, _, setter = FIELDS[field]
-        it = self.parts[part][position]
-        self._written.setdefault(field, {}).setdefault(it, set()).update(changed)
+        """Write a row of single-precision values to one part. `changed` lists the columns that are new."""
+        kind, _, _, setter = FIELDS[field]
+        part = self.parts[kind][position]
+        self._written.setdefault(field, {}).setdefault(part, set()).update(changed)
         links = (
-            [link for link in (it, *it.children) if link in self.frames] if field == "centre" and is_link(it) else []
+            [link for link in (part, *part.children) if link in self.frames]
+            if field == "centre" and is_link(part)
+            else []
         )
         for link in links:
             now = link.joint.pose_in_parent, link.joint.pose_in_child
             if not all(map(_is_same_pose, now, self.frames[link])):
-                # The task has moved the joint since.
+                # The task has moved the joint since its frames were saved.
                 self.frames[link] = now
         if setter is None:
-            own = self.own_materials[it]
-            material = own if materials.values_of(own) == tuple(row) else materials.pooled(tuple(row))
-            it.physical_material = self._in_use[position] = material
+            original = self.own_materials[part]
+            material = original if materials.values_of(original) == tuple(row) else materials.pooled(tuple(row))
+            part.physical_material = self._in_use[position] = material
         else:
-            setter(it, row)
-        # PhysX keeps joint frames relative to the centres of mass, and their rounding would add up over resets.
+            setter(part, row)
+        # PhysX stores joint frames relative to the centres of mass. Set them again, so rounding errors do not add up.
         for link in links:
             link.joint.pose_in_parent, link.joint.pose_in_child = self.frames[link]
 
     def wake(self) -> None:
-        """Wake all bodies. One that sleeps would not notice a new value, its own or a neighbour's."""
+        """Wake all bodies. A sleeping body would not react to a change in its own values or in those of a neighbour."""
         for body in self._sleepers:
             if is_link(body) or not body.kinematic:
                 body.wake_up()

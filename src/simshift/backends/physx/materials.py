@@ -1,4 +1,4 @@
-"""The pool of materials. PhysX ends the process when it holds 65,536, so equal ones are shared and unused ones freed.
+"""The pool of materials. It shares equal materials and frees unused ones, because PhysX ends the process at 65,536.
 
 A scene's own materials are never edited, because any number of shapes in any scene may use them.
 """
@@ -15,15 +15,17 @@ from simshift.backends.selection import Selection
 from simshift.core.arrays import Floats
 from simshift.spec.errors import ShiftError, import_extra
 
-# What a declaration may need. The rest is room for materials that we cannot see.
+# The most materials that a list of shifts may need. The rest is left for materials that simshift cannot see.
 MOST_DECLARED = 64_000
 MOST_ALIVE = 65_000
 
 Values = tuple[float, ...]
 _POOL: WeakValueDictionary[Values, Any] = WeakValueDictionary()
-# The scenes' own materials, which we keep alive in order to put them back.
+# The scenes' original materials. The catalogues keep them alive in order to restore them.
 ORIGINALS: WeakSet[Any] = WeakSet()
-_REMEDY = "Give the shifts of friction and restitution 'buckets' (num_buckets in an IsaacGymEnvs file), or fewer"
+_REMEDY = (
+    "Give the shifts of friction and restitution 'buckets' (num_buckets in an IsaacGymEnvs file), or fewer buckets"
+)
 
 
 def values_of(material: Any) -> Values:
@@ -45,18 +47,18 @@ def check_demand(demands: Sequence[tuple[Selection, float, bool]], nominal: Floa
     """Refuse shifts that could need more materials at one time than PhysX holds.
 
     Args:
-        demands: The shifts of materials, as `DynamicsAdapter.reserve` gets them.
+        demands: The shifts of materials, as `Diagnostics.reserve` gets them.
         nominal: The (worlds, shapes, 3) values of the scenes' own materials.
-        own: How many of those there are.
+        own: The number of the scenes' own materials.
     """
-    deciders: dict[int, dict[str, int]] = {}
+    shifts_of_shape: dict[int, dict[str, int]] = {}
     for position, (selection, _, _) in enumerate(demands):
         for shape in selection.entities.tolist():
-            deciders.setdefault(shape, {})[selection.parameter.name] = position
-    # Shapes that start from equal values and follow the same shifts draw on the same materials.
+            shifts_of_shape.setdefault(shape, {})[selection.parameter.name] = position
+    # Shapes with equal nominal values and the same shifts can share materials.
     shapes: Counter[tuple[frozenset[int], bytes]] = Counter()
     worlds: dict[tuple[frozenset[int], bytes], set[int]] = {}
-    for shape, by_param in deciders.items():
+    for shape, by_param in shifts_of_shape.items():
         for world, values in enumerate(np.ascontiguousarray(nominal[:, shape])):
             group = (frozenset(by_param.values()), values.tobytes())
             shapes[group] += 1
@@ -67,6 +69,6 @@ def check_demand(demands: Sequence[tuple[Selection, float, bool]], nominal: Floa
         needed += min(draws, math.prod(demands[position][1] for position in group[0]))
     if needed and needed + own > MOST_DECLARED:
         raise ShiftError(
-            f"these shifts can need {needed:,.0f} materials at one time, beside the scenes' own {own:,}, "
+            f"these shifts can need {needed:,.0f} materials at one time, in addition to the scenes' own {own:,}, "
             f"and PhysX allows {MOST_DECLARED:,}. {_REMEDY}"
         )

@@ -1,4 +1,4 @@
-"""Resolves an address on some scenes to a `Selection`, and says where a shift of it cannot matter."""
+"""Resolves an address on some scenes to a `Selection`, and finds shifts that cannot have an effect."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,14 +17,14 @@ from simshift.spec.vocabulary import Parameter
 _IMMOVABLE = Exclusion(
     "inert", "is static, kinematic or welded to the world, so forces cannot move it. Name another body"
 )
-_UNLIMITED = Exclusion("absent", "has no limits; give the joint some when you build it")
+_UNLIMITED = Exclusion("absent", "has no limits; set them when you build the joint")
 _GAINS = ("actuator_kp", "actuator_kd", "dof_damping", "dof_kd", "joint_kp")
 
 
 def select(
     catalogues: Sequence[Catalogue], parameter: Parameter, index: Any, component: Any, *, for_writing: bool
 ) -> Selection:
-    """Resolve an address. For writing, the entities that the parameter does not suit are left out."""
+    """Resolve an address. With `for_writing`, leave out the entities that the parameter does not apply to."""
     first, part, binding = catalogues[0], PARTS[parameter.kind], TABLE[parameter.name]
     if part == "system":
         index, component = None, world_component(parameter, index, component)
@@ -58,7 +58,7 @@ def select(
 def _members(name: str) -> list[int]:
     if name != "free":
         raise UnsupportedError(f"index: PhysX has no class of entities {name!r}; name them instead")
-    # A floating base is no joint here.
+    # In PhysX, a floating base is not a joint.
     return []
 
 

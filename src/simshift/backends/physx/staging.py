@@ -1,4 +1,4 @@
-"""Gathers writes by field, checks them together, and hands SAPIEN what has changed."""
+"""Collects writes by field, checks them together, and passes the changed values to SAPIEN."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from simshift.backends.selection import Write
 from simshift.core.arrays import Bools, Floats, Ints
 from simshift.spec.errors import ShiftError
 
-# One scene's (parts, width) new values, by field. NaN stands where nothing is written.
+# One scene's (parts, width) new values, by field. NaN marks the numbers that are not written.
 Staged = dict[str, Floats]
 
 _SINGLE_PRECISION = 1e-6
@@ -25,7 +25,7 @@ _RULES: dict[str, tuple[Callable[[Floats], Bools], str]] = {
 
 
 def stage(catalogues: Sequence[Catalogue], worlds: Ints, writes: Sequence[Write]) -> list[Staged]:
-    """Return what the writes amount to in each of `worlds`. The later one wins."""
+    """Return the combined values of the writes in each of `worlds`. A later write overrides an earlier one."""
     staged: dict[str, Floats] = {}
 
     def put(field: str, entities: Ints, columns: Ints, values: Floats) -> None:
@@ -38,8 +38,10 @@ def stage(catalogues: Sequence[Catalogue], worlds: Ints, writes: Sequence[Write]
         put(binding.field, entities, np.array(binding.columns)[selection.components], binding.convert(values))
         if binding.follower:
             field, columns, rule = binding.follower
-            own = np.stack([catalogues[world].nominal[field][entities[:, None], columns] for world in worlds])
-            put(field, entities, np.array(columns), rule(own, selection.nominal_in(worlds), values))
+            follower_nominal = np.stack(
+                [catalogues[world].nominal[field][entities[:, None], columns] for world in worlds]
+            )
+            put(field, entities, np.array(columns), rule(follower_nominal, selection.nominal_in(worlds), values))
     return [{field: values[row] for field, values in staged.items()} for row in range(len(worlds))]
 
 
@@ -48,7 +50,10 @@ def _touched(values: Floats) -> Ints:
 
 
 def check(catalogue: Catalogue, staged: Staged, *, live: bool) -> None:
-    """Refuse values that are valid one by one, but not beside the `live` or nominal rest of their row."""
+    """Raise `ShiftError` if values are valid alone, but invalid together with the rest of their row.
+
+    The rest of the row has its current values if `live` is true, and its nominal values otherwise.
+    """
     for field, (is_valid, rule) in _RULES.items():
         if field in staged:
             parts = _touched(staged[field])
@@ -60,7 +65,10 @@ def check(catalogue: Catalogue, staged: Staged, *, live: bool) -> None:
 
 
 def commit(catalogue: Catalogue, staged: Staged) -> None:
-    """Write what differs from the values in use: setters have side effects, and a null shift must have none."""
+    """Write only the values that differ from the current ones.
+
+    SAPIEN's setters have side effects, and a shift that changes no value must have none.
+    """
     changed = False
     for field, values in staged.items():
         parts = _touched(values)

@@ -12,11 +12,11 @@ from simshift.backends.physx.catalogue import Catalogue, is_dynamic, is_link
 from simshift.core.arrays import Floats
 from simshift.spec.errors import NoEffectWarning, ShiftError, warn
 
-_KEPT = "_simshift_forces"
+_ATTRIBUTE = "_simshift_forces"
 
 
 class HeldForces:
-    """Stands in for a scene's `step`. PhysX forgets a force after each physics step, so this gives it again."""
+    """Replaces a scene's `step`, and applies the forces before each step. PhysX clears forces after every step."""
 
     def __init__(self, scene: Any) -> None:
         self._scene, self._shadowed = weakref.ref(scene), vars(scene).get("step")
@@ -25,17 +25,17 @@ class HeldForces:
 
     @classmethod
     def of(cls, scene: Any) -> "HeldForces":
-        """Return a scene's, and put it in place at the first call."""
+        """Return the `HeldForces` of a scene. The first call installs it as the scene's `step`."""
         if not hasattr(scene, "__dict__"):
             raise ShiftError("a push needs a scene that was made as sapien.Scene(...)")
-        if _KEPT not in vars(scene):
-            vars(scene)[_KEPT] = vars(scene)["step"] = cls(scene)
-        return vars(scene)[_KEPT]
+        if _ATTRIBUTE not in vars(scene):
+            vars(scene)[_ATTRIBUTE] = vars(scene)["step"] = cls(scene)
+        return vars(scene)[_ATTRIBUTE]
 
     def hold(self, source: str, bodies: list[Any], force: Floats, *, resumed: bool) -> None:
-        """Replace the force that `source` holds."""
+        """Replace the force of `source`. Unless `resumed`, warn if no step has applied its previous force."""
         if source in self._unfelt and not resumed:
-            warn(NoEffectWarning("a push was not felt. Step with scene.step(), not with scene.physx_system.step()."))
+            warn(NoEffectWarning("a push had no effect. Step with scene.step(), not with scene.physx_system.step()."))
         self._forces.pop(source, None)
         self._unfelt.discard(source)
         if force.any():
@@ -53,12 +53,12 @@ class HeldForces:
         return self._shadowed() if self._shadowed else type(scene).step(scene)
 
 
-def _floats(body: Any) -> bool:
+def _is_floating(body: Any) -> bool:
     return is_dynamic(body.articulation.root if is_link(body) else body)
 
 
 def _sliders(link: Any) -> list[Any]:
-    """The joints by which a link slides in the world: those before the first that turns."""
+    """Return the joints by which a link slides in the world. These are the joints before the first rotating one."""
     chain: list[Any] = []
     while link is not None:
         chain = ([link.joint] if link.joint.dof else []) + chain
@@ -69,18 +69,18 @@ def _sliders(link: Any) -> list[Any]:
 
 def gains_of(body: Any, name: str) -> Floats:
     """Return the (dofs, 3) matrix from a kick to the velocities by which a body floats or slides."""
-    if _floats(body):
+    if _is_floating(body):
         return np.eye(3)
     axes = [joint.global_pose.to_transformation_matrix()[:3, 0] for joint in (_sliders(body) if is_link(body) else ())]
     return kick_gains(np.array(axes, dtype=np.float64), name)
 
 
 def kick(bodies: list[Any], velocity: Floats) -> None:
-    """Add a velocity to the bodies. Links of one robot share its dofs, and it is kicked once."""
+    """Add a velocity to the bodies. The links of one robot share dofs, so the robot is kicked only once."""
     for body in {body.articulation if is_link(body) else body: body for body in bodies}.values():
         if not is_link(body):
             body.linear_velocity += velocity
-        elif _floats(body):
+        elif _is_floating(body):
             body.articulation.root_linear_velocity += velocity
         else:
             robot, speeds = body.articulation, body.articulation.qvel
@@ -88,7 +88,7 @@ def kick(bodies: list[Any], velocity: Floats) -> None:
             robot.qvel = speeds
 
 
-def _movers(catalogue: Catalogue) -> Iterator[tuple[Any, Any]]:
+def _moving_roots(catalogue: Catalogue) -> Iterator[tuple[Any, Any]]:
     """Yield each free body or articulation's root, with its articulation or `None`."""
     for body in catalogue.parts["body"]:
         if body.is_root if is_link(body) else is_dynamic(body):
@@ -97,14 +97,14 @@ def _movers(catalogue: Catalogue) -> Iterator[tuple[Any, Any]]:
 
 def count_dofs(catalogue: Catalogue) -> int:
     """Return how many numbers `perturb` takes for positions, and for velocities."""
-    return sum(6 * _floats(body) + (robot.dof if robot else 0) for body, robot in _movers(catalogue))
+    return sum(6 * _is_floating(body) + (robot.dof if robot else 0) for body, robot in _moving_roots(catalogue))
 
 
 def perturb(catalogue: Catalogue, positions: Floats, velocities: Floats) -> None:
-    """Add noise to the state. A floating body takes three numbers for its place and three for its turn."""
+    """Add noise to the state. A floating body takes three numbers for translation and three for rotation."""
     start = 0
-    for body, robot in _movers(catalogue):
-        free = 6 * _floats(body)
+    for body, robot in _moving_roots(catalogue):
+        free = 6 * _is_floating(body)
         end = start + free + (robot.dof if robot else 0)
         moves, speeds, start = positions[start:end], velocities[start:end], end
         if free and moves.any():

@@ -1,4 +1,4 @@
-"""Where each parameter lives in SAPIEN's objects. This imports no SAPIEN."""
+"""Where SAPIEN's objects store each parameter. This module does not import SAPIEN."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ PARTS = {"world": "system", "body": "body", "geom": "shape", "joint": "joint", "
 
 
 class Field(NamedTuple):
-    """Numbers of one part that SAPIEN takes in one call. The catalogue itself sets a material."""
+    """The numbers of one part that SAPIEN sets in one call. For a material, `set` is `None`: the catalogue sets it."""
 
     part: str
     width: int
@@ -24,7 +24,7 @@ class Field(NamedTuple):
 
 
 def _number(part: str, name: str) -> Field:
-    return Field(part, 1, lambda it: [getattr(it, name, 0.0)], lambda it, row: setattr(it, name, row[0]))
+    return Field(part, 1, lambda item: [getattr(item, name, 0.0)], lambda item, row: setattr(item, name, row[0]))
 
 
 def _centre(body: Any) -> Sequence[float]:
@@ -54,36 +54,43 @@ def _set_offsets(shape: Any, row: list[float]) -> None:
 FIELDS = {
     "timestep": _number("system", "timestep"),
     "mass": _number("body", "mass"),
-    "inertia": Field("body", 3, lambda it: getattr(it, "inertia", [0.0] * 3), lambda it, row: it.set_inertia(row)),
+    "inertia": Field(
+        "body", 3, lambda body: getattr(body, "inertia", [0.0] * 3), lambda body, row: body.set_inertia(row)
+    ),
     "centre": Field("body", 3, _centre, _set_centre),
-    "material": Field("shape", 3, lambda it: values_of(it.physical_material), None),
-    "offsets": Field("shape", 2, lambda it: (it.rest_offset, it.contact_offset), _set_offsets),
-    "armature": Field("joint", 1, lambda it: it.armature, lambda it, row: it.set_armature(row)),
+    "material": Field("shape", 3, lambda shape: values_of(shape.physical_material), None),
+    "offsets": Field("shape", 2, lambda shape: (shape.rest_offset, shape.contact_offset), _set_offsets),
+    "armature": Field("joint", 1, lambda joint: joint.armature, lambda joint, row: joint.set_armature(row)),
     "friction": _number("joint", "friction"),
     "max_velocity": _number("joint", "max_velocity"),
-    "limits": Field("joint", 2, lambda it: it.limit[0], lambda it, row: it.set_limits([row])),
+    "limits": Field("joint", 2, lambda joint: joint.limit[0], lambda joint, row: joint.set_limits([row])),
     "drive": Field("joint", 3, _drive, _set_drive),
 }
 
 
 class Follower(NamedTuple):
-    """Columns of a field that follow a parameter: `rule(their nominal, its nominal, its value)`."""
+    """Columns of a field that change together with a parameter.
+
+    `rule` takes the columns' nominal values, the parameter's nominal value and its new value.
+    """
 
     field: str
     columns: tuple[int, ...]
     rule: Callable[[Floats, Floats, Floats], Floats]
 
 
-def _by_the_same_amount(own: Floats, nominal: Floats, value: Floats) -> Floats:
-    return own + (value - nominal)
+def _by_the_same_amount(follower_nominal: Floats, nominal: Floats, value: Floats) -> Floats:
+    return follower_nominal + (value - nominal)
 
 
-def _in_proportion(own: Floats, nominal: Floats, value: Floats) -> Floats:
-    return np.where(nominal > 0, own * (value / np.where(nominal > 0, nominal, 1.0)), own + value)
+def _in_proportion(follower_nominal: Floats, nominal: Floats, value: Floats) -> Floats:
+    return np.where(
+        nominal > 0, follower_nominal * (value / np.where(nominal > 0, nominal, 1.0)), follower_nominal + value
+    )
 
 
-def _inversely(own: Floats, nominal: Floats, value: Floats) -> Floats:
-    return own * (nominal / value)
+def _inversely(follower_nominal: Floats, nominal: Floats, value: Floats) -> Floats:
+    return follower_nominal * (nominal / value)
 
 
 @dataclass(frozen=True)
