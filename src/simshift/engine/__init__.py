@@ -1,1 +1,1 @@
-"""Decides what shifts do: it checks them, plans them and computes their values. It changes no simulator."""
+"""Checks shifts, plans them and computes their values. This package does not write to a simulator."""

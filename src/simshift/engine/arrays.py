@@ -1,4 +1,4 @@
-"""Named arrays with a leading world axis. All that changes during a run is kept in these, and checkpoints save them."""
+"""Named arrays with a leading world axis. They hold all that changes during a run, and checkpoints save them."""
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,7 @@ class Arrays:
 
 
 class ShiftState(Arrays):
-    """The state of one shift. Its array `draws` has the draw that is in force in each world.
+    """The state of one shift. Its array `draws` has the current draw of each world.
 
     Attributes:
         growing: The arrays whose second axis may become longer during a run.

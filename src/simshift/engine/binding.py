@@ -1,4 +1,4 @@
-"""Binds each shift to a simulator, and deals with those that it cannot express."""
+"""Binds each shift to a simulator. A shift that the simulator does not support is skipped or rejected."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,44 +21,48 @@ from simshift.spec.signal_params import OnAction, OnObservation
 from simshift.spec.vocabulary import VOCABULARY
 
 Bound = TypeVar("Bound", bound=BoundShift)
-_WAY_OUT = "To go on without {0}, give {0} 'optional: true' in params, or use load_shifts(..., unsupported=\"skip\")."
+_HOW_TO_SKIP = (
+    "To go on without {0}, give {0} 'optional: true' in params, or use load_shifts(..., unsupported=\"skip\")."
+)
 
 
 def bind_all(shifts: Sequence[Shift], bind: Callable[[Shift], Bound]) -> tuple[list[Bound], list[ShiftWarning]]:
     """Return the bound shifts, and a warning for each optional one that is left out.
 
     Raises:
-        ShiftError: A shift is invalid, or some that are not optional cannot be expressed. It lists all of those.
+        ShiftError: A shift is invalid, or required shifts are not supported. The message lists all unsupported ones.
     """
     bound: list[Bound] = []
     skipped: list[ShiftWarning] = []
-    lacking: list[ShiftError] = []
+    unsupported: list[ShiftError] = []
     for shift in shifts:
         try:
             with located(shift.title):
                 bound.append(_bind_what_exists(shift, bind))
         except (NoEntityError, UnknownParameterError, UnsupportedError) as error:
             params = shift.params
-            # A name that no simulator has is a slip of the pen.
-            is_slip = isinstance(error, UnknownParameterError) and getattr(params, "param", "") not in VOCABULARY
-            if is_slip or not isinstance(params, ParameterParams | OnObservation | OnAction):
+            # A name that no simulator has is a typing error.
+            is_typo = isinstance(error, UnknownParameterError) and getattr(params, "param", "") not in VOCABULARY
+            if is_typo or not isinstance(params, ParameterParams | OnObservation | OnAction):
                 raise
             if params.optional:
                 skipped.append(NoEffectWarning(f"{_sentence(error)} The shift is left out."))
             else:
-                lacking.append(error)
-    if len(lacking) > 1:
-        lines = "".join(f"\n- {_sentence(error)}" for error in lacking)
-        lacking[0].args = (f"this simulator cannot express {len(lacking)} shifts:{lines}\n{_WAY_OUT.format('them')}",)
-    elif lacking:
-        lacking[0].args = (f"{_sentence(lacking[0])} {_WAY_OUT.format('it')}",)
-    if lacking:
-        raise lacking[0]
+                unsupported.append(error)
+    if len(unsupported) > 1:
+        lines = "".join(f"\n- {_sentence(error)}" for error in unsupported)
+        unsupported[0].args = (
+            f"this simulator cannot express {len(unsupported)} shifts:{lines}\n{_HOW_TO_SKIP.format('them')}",
+        )
+    elif unsupported:
+        unsupported[0].args = (f"{_sentence(unsupported[0])} {_HOW_TO_SKIP.format('it')}",)
+    if unsupported:
+        raise unsupported[0]
     return bound, skipped
 
 
 def _bind_what_exists(shift: Shift, bind: Callable[[Shift], Bound]) -> Bound:
-    """Bind a shift. An optional one goes on without the items of its index that the model lacks."""
+    """Bind a shift. If the shift is optional, drop the items of its index that the model does not have."""
     try:
         return bind(shift)
     except NoEntityError as error:
@@ -67,7 +71,7 @@ def _bind_what_exists(shift: Shift, bind: Callable[[Shift], Bound]) -> Bound:
             raise
         items = params.index if isinstance(params.index, list) else [params.index]
         rest = [other for other in items if other != item]
-        # Exclusions alone would stand for all other entities.
+        # An index that has only exclusions would select all other entities.
         if item not in items or (not is_exclusion(item) and all(map(is_exclusion, rest))):
             raise
         narrowed = replace(shift, params=params.model_copy(update={"index": rest or "all"}))

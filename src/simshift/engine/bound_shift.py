@@ -29,11 +29,11 @@ def draw_records(num_worlds: int) -> dict[str, np.ndarray]:
 
 
 class BoundShift(ABC):
-    """A checked shift that knows what it acts on. What changes during a run is in its `ShiftState`.
+    """A checked shift together with what it acts on. Everything that changes during a run is in its `ShiftState`.
 
     Attributes:
         draw_shape: The shape of one world's draw.
-        warnings: What was found at build. They are issued once all shifts are known to be valid.
+        warnings: The warnings found during the build. They are issued after all shifts are known to be valid.
     """
 
     def __init__(self, shift: Shift, draw_shape: tuple[int, ...] = ()) -> None:

@@ -14,12 +14,15 @@ FORMAT = 1
 
 def save_state(parts: Mapping[str, Arrays]) -> dict[str, Any]:
     """Return a checkpoint of some groups of arrays, each under its key."""
-    saved = {key: {name: _listed(getattr(part, name)) for name in part.names} for key, part in parts.items()}
+    saved = {key: {name: _to_json_list(getattr(part, name)) for name in part.names} for key, part in parts.items()}
     return {"format": FORMAT, "parts": saved}
 
 
-def _listed(array: np.ndarray) -> Any:
-    """JSON has neither NaN nor infinity. They become `None`, `"inf"` and `"-inf"`, which NumPy can read."""
+def _to_json_list(array: np.ndarray) -> Any:
+    """Convert an array to lists. JSON has no NaN or infinity, so these become `None`, `"inf"` and `"-inf"`.
+
+    NumPy converts all three back to floats.
+    """
     if np.isfinite(array).all():
         return array.tolist()
     listed = array.astype(object)
@@ -59,7 +62,11 @@ def check_state(parts: Mapping[str, Arrays], state: Any) -> list[tuple[Arrays, s
 
 
 def _with_external_samples(part: Arrays, saved: Any) -> Any:
-    """A shift has the array `supplied` only while a generator serves it. That may differ from the time of saving."""
+    """Reconcile the saved array `supplied` with the shift's current state.
+
+    A shift has that array only while a generator supplies its draws. A generator may have been added or removed since
+    the checkpoint was saved.
+    """
     if not isinstance(saved, Mapping):
         return saved
     if "supplied" in part.names:

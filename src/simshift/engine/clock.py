@@ -49,7 +49,7 @@ class Clock(Arrays):
         return future
 
     def separate_copy(self) -> None:
-        """Give a copied clock its own streams, if it has no seed and no episode yet. Gymnasium's tasks do the same."""
+        """Give a copied clock its own streams if it has no seed and no episode yet, as Gymnasium's tasks do."""
         if (self.episodes < 0).all():
             self._renew_entropy()
 
@@ -81,7 +81,7 @@ class Clock(Arrays):
         return seed
 
     def start_episodes(self, worlds: Ints, seeds: Sequence[int | None] | None = None) -> None:
-        """Begin a new episode in each world. A seed starts that world's streams anew."""
+        """Begin a new episode in each world. A seed restarts that world's streams."""
         chosen = worlds.item() if len(worlds) == 1 else worlds
         self.episodes[chosen] += 1
         self.steps[chosen] = 0
@@ -110,7 +110,7 @@ class Clock(Arrays):
         return schedule((self.steps if schedule.clock == "episode" else self.total_steps)[worlds])
 
     def renew_draws(self, resample: str | int, worlds: Ints, state: ShiftState) -> Bools:
-        """Return in which of `worlds` a new draw is due at this reset. Record the episode and the step of those."""
+        """Return a mask of the `worlds` that draw again at this reset, and record their episode and step."""
         waited = self.total_steps[worlds] - state.drawn_at_step[worlds]
         due = is_draw_due(self.episodes[worlds], waited, resample_interval(resample))
         renewed = worlds[due]

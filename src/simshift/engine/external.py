@@ -1,4 +1,4 @@
-"""External samples: a user's generator takes the place of some shifts' distributions."""
+"""External samples: a user's generator replaces the distributions of some shifts."""
 
 import inspect
 import math
@@ -17,26 +17,31 @@ from simshift.engine.sources import DrawRequest
 from simshift.engine.state import State
 from simshift.spec.errors import ShiftError
 
-_MOST_TRIES = 100
+_MAX_TRIES = 100
 _STREAM = text_key("external samples")
 
 
 def stream_argument(sample: Callable[..., Any]) -> str | None:
-    """Return the name under which a function takes the random stream: `""` for by position, `None` for not at all.
+    """Return the name of the argument through which a function takes the random stream.
 
-    An optional argument gets it only if its name says so, since it may as well be a size or a bound variable.
+    The result is `""` for a positional-only argument, and `None` if the function takes no stream. An optional argument
+    gets the stream only if it has a usual name for one, because it could also be a size or a bound variable.
     """
     try:
         parameters = list(inspect.signature(sample).parameters.values())
     except (TypeError, ValueError):
         return None
-    named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
-    required = [it for it in named if it.default is it.empty]
+    named = [
+        argument for argument in parameters if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+    ]
+    required = [argument for argument in named if argument.default is argument.empty]
     if len(required) > 1:
-        names = [it.name for it in required]
+        names = [argument.name for argument in required]
         raise ShiftError(f"the generator must take no argument, or one for the random stream; it needs {names}")
     optional = [
-        it for it in named if it.name == "random" or (it.name in ("rng", "random_state") and it.default is None)
+        argument
+        for argument in named
+        if argument.name == "random" or (argument.name in ("rng", "random_state") and argument.default is None)
     ]
     for parameter in required or optional:
         return "" if parameter.kind == parameter.POSITIONAL_ONLY else parameter.name
@@ -46,11 +51,11 @@ def stream_argument(sample: Callable[..., Any]) -> str | None:
 class Sampler(NamedTuple):
     """The `DrawSource` for a user's generator.
 
-    The samples are kept in each served shift's array `supplied`, because a shift may hold a draw for many episodes.
+    Each shift in `labels` stores its samples in its array `supplied`, because it may keep a draw for many episodes.
 
     Attributes:
         sample: Returns one world's flat vector.
-        labels: The shifts that the vector serves, in its order.
+        labels: The shifts that take their draws from the vector, in the vector's order.
         argument: How `sample` takes the world's random stream; see `stream_argument`.
     """
 
@@ -59,7 +64,7 @@ class Sampler(NamedTuple):
     argument: str | None = None
 
     def attach(self, state: State) -> None:
-        """Give each served shift its array of samples."""
+        """Add the array `supplied` to each shift in `labels`."""
         for _, shift_state in self._served(state):
             shift_state.add(supplied=np.full_like(shift_state.draws, np.nan))
 
@@ -69,7 +74,7 @@ class Sampler(NamedTuple):
             shift_state.remove("supplied")
 
     def supply(self, request: DrawRequest) -> dict[str, Floats]:
-        """Call the generator for each world in which a draw is due, and return the draws in force."""
+        """Call the generator for each world in which a draw is due, and return the current draws."""
         self._sample_where_due(*request)
         return self.current_draws(request)
 
@@ -84,31 +89,31 @@ class Sampler(NamedTuple):
         return [(by_label[label], state.shifts[by_label[label]]) for label in self.labels]
 
     def _sample_where_due(self, state: State, worlds: Ints) -> None:
-        """A vector with a physically invalid value is replaced by a new one."""
+        """Sample a vector for each world whose draw is due. Sample again if it gives a physically invalid value."""
         served, clock = self._served(state), state.clock
         due = np.array([bound.renew_draws(shift_state, clock, worlds) for bound, shift_state in served])
         edges = np.cumsum([0, *(math.prod(bound.draw_shape) for bound, _ in served)]).tolist()
         waiting = np.flatnonzero(due.any(axis=0))
         keys = clock.stream(served[0][0].shift, worlds).at(_STREAM).keys
         calls = {row: self._call_with(Stream(keys[row : row + 1])) for row in waiting.tolist()}
-        for _ in range(_MOST_TRIES):
+        for _ in range(_MAX_TRIES):
             if not len(waiting):
                 return
             vectors = np.array([self._vector(calls[row](), edges[-1]) for row in waiting.tolist()])
-            refused = np.zeros(len(waiting), dtype=bool)
+            rejected = np.zeros(len(waiting), dtype=bool)
             columns = np.split(vectors, edges[1:-1], 1)
             for (bound, shift_state), is_due, samples in zip(served, due[:, waiting], columns, strict=True):
                 chosen = worlds[waiting[is_due]]
                 shift_state.supplied[chosen] = samples[is_due].reshape(len(chosen), *bound.draw_shape)
                 invalid = ~bound.accepts(bound.from_samples(shift_state, chosen), chosen)
-                refused[is_due] |= invalid
+                rejected[is_due] |= invalid
                 if invalid.any():
-                    culprit = bound
-            waiting = waiting[refused]
+                    invalid_shift = bound
+            waiting = waiting[rejected]
         if len(waiting):
             raise ShiftError(
-                f"{culprit.shift.title}: {_MOST_TRIES} of the generator's samples in a row were not physical. "
-                f"They are draws for the operation {culprit.operation!r}; centre factors on 1, and offsets on 0"
+                f"{invalid_shift.shift.title}: {_MAX_TRIES} of the generator's samples in a row were not physical. "
+                f"They are draws for the operation {invalid_shift.operation!r}; centre factors on 1, and offsets on 0"
             )
 
     def _call_with(self, stream: Stream) -> Callable[[], ArrayLike]:

@@ -1,7 +1,7 @@
-"""Notices when forked processes go on with the same random streams.
+"""Detects forked processes that continue with the same random streams.
 
-A fork copies each clock. Before the fork, a clock gets a few bytes of memory that all of the children share. A child
-writes there where its streams stand, so that a sibling that stands at the same place can tell.
+A fork copies each clock. Before the fork, each clock gets a few bytes of memory that all children share. A child writes
+a hash of its stream position there. Another child at the same position then finds its own hash.
 """
 
 import hashlib
@@ -11,17 +11,17 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 _SLOT_BYTES = 8
-# Each clock's shared memory and its offset in that, or `None` until the first fork.
+# Each clock's shared memory and its offset in that memory, or `None` until the first fork.
 _slots: WeakKeyDictionary[Any, tuple[mmap.mmap, int] | None] = WeakKeyDictionary()
 
 
 def watch(clock: Any) -> None:
-    """Have a clock's attribute `is_inherited` set in each forked child."""
+    """Register a clock, so that its attribute `is_inherited` is set in each forked child."""
     _slots[clock] = None
 
 
 def is_taken(clock: Any, position: bytes) -> bool:
-    """Return whether another child has gone on from this position of an inherited clock, and note that we do."""
+    """Record that this child continues an inherited clock from `position`. Return whether another child did so."""
     slot = _slots[clock]
     assert slot is not None
     memory, start = slot

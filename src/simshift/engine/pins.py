@@ -15,7 +15,8 @@ def resolve_pins(
 ) -> dict[str, Floats]:
     """Check pins, and return them as (worlds, *draw_shape) arrays by label.
 
-    A pin is one draw for all worlds, or one for each of `all_worlds`, of which ours start at `first_world`.
+    A pin is one draw for all worlds, or one draw for each of the `all_worlds` worlds of a vector environment.
+    `first_world` is the position of the caller's world 0 in that environment.
     """
     if pins is None:
         return {}
@@ -24,7 +25,7 @@ def resolve_pins(
     by_label = {bound.shift.label: bound for bound in shifts}
     resolved = {}
     for label, value in pins.items():
-        # A vector environment's info["shifts"] can be passed back as it is, masks and all.
+        # A vector environment's info["shifts"] can be passed back unchanged, so skip its "_label" masks.
         if isinstance(label, str) and label.startswith("_") and label[1:] in by_label:
             continue
         if label not in by_label:

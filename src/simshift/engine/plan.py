@@ -1,4 +1,4 @@
-"""The plan: checked shifts, bound to one simulator and checked as a list. Making it writes no value."""
+"""The plan: checked shifts, bound to one simulator and checked as a list. Building a plan writes no value."""
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import product
@@ -34,8 +34,8 @@ _KINDS: dict[type, Callable[[Shift, Backend], BoundShift]] = {
 # The least distance that draws leave between a lower and an upper limit.
 _LIMIT_GAP = 1e-9
 # Overlapping shifts are tried at every combination of their extremes, up to this many shifts.
-_MOST_COMBINED = 8
-# By parameter and entity: a shift, and the entity's row in its selection.
+_MAX_COMBINED = 8
+# Maps (parameter name, entity name) to a shift and to the entity's row in that shift's selection.
 _Rows = dict[tuple[str, str], tuple[ParameterShift, int]]
 
 
@@ -43,13 +43,13 @@ class Plan:
     """The shifts of one pipeline on one simulator, sorted by what an executor does with them. It never changes.
 
     Attributes:
-        shifts: The shifts that the simulator can express, in the order of the declaration.
-        skipped: A warning for each optional shift that it cannot express.
+        shifts: The shifts that the simulator supports, in the order of the declaration.
+        skipped: A warning for each optional shift that the simulator does not support.
         parameters: The shifts that write parameters. `model_parameters` and `state_parameters` divide them.
         acts_in_steps: Whether any shift has something to do between resets.
         scheduled: The shifts whose values follow a schedule during an episode.
-        rewritten: The shifts to write again when a schedule changes. They are the scheduled ones and all that
-            overlap them, so that the later shift wins at every step.
+        rewritten: The shifts to write again when a schedule changes. These are the scheduled shifts and all
+            shifts that overlap them, so that the later shift overrides the earlier one at every step.
     """
 
     def __init__(self, backend: Backend, shifts: Sequence[Shift]) -> None:
@@ -81,7 +81,7 @@ class Plan:
                 self._footprints[bound] = backend.footprint(bound.selection)
         groups = self._overlapping_groups()
         for group in groups:
-            self._rehearse(group)
+            self._check_extremes(group)
         during_episodes = [
             bound
             for bound in self.parameters
@@ -89,9 +89,11 @@ class Plan:
         ]
         self.scheduled = [bound for bound in during_episodes if bound.schedule]
         scheduled = set(self.scheduled)
-        moving = {bound for group in groups if not scheduled.isdisjoint(group) for bound in group}
+        in_scheduled_group = {bound for group in groups if not scheduled.isdisjoint(group) for bound in group}
         # If the backend does not know which parameters overlap, all of them are written again.
-        self.rewritten = [bound for bound in during_episodes if bound in moving or not backend.knows_overlaps]
+        self.rewritten = [
+            bound for bound in during_episodes if bound in in_scheduled_group or not backend.knows_overlaps
+        ]
 
         self.acts_in_steps = bool(self.scheduled or self.pushes or self.kicks or self.noises or self.substep)
 
@@ -114,20 +116,20 @@ class Plan:
 
     @property
     def warnings(self) -> list[ShiftWarning]:
-        """What the user should be told about these shifts."""
+        """All warnings about these shifts."""
         kinds = {"parameters": self.parameters, "pushes": self.pushes, "state_noise": self.noises}
         of_backend = self._backend.warnings_for([kind for kind, shifts in kinds.items() if shifts])
         return [*self.skipped, *of_backend, *(warning for bound in self.shifts for warning in bound.titled_warnings())]
 
     def _keep_limits_apart(self, bound: ParameterShift, limits: _Rows) -> None:
-        """Bound a lower limit by the least upper limit that any shift gives, and the other way round."""
+        """Keep a lower limit below every upper limit that a shift can give. Treat an upper limit likewise."""
         selection, domain = bound.selection, bound.selection.parameter.domain
         partner, sign = (domain.below, 1.0) if domain.below else (domain.above, -1.0)
         if partner is None or partner not in self._backend.list_params():
             return
         nominal = np.reshape(self._backend.nominal_of(partner, bound.params.index), (-1, len(selection.kept)))
         # The sign turns an upper limit into a lower one, so that one piece of code serves both.
-        room = (sign * nominal[:, selection.kept]).min(axis=0)
+        opposite_limit = (sign * nominal[:, selection.kept]).min(axis=0)
         farthest = np.max(sign * np.array(bound.value_range(declared=True)[1:]), axis=0)[:, 0]
         nearest: dict[ParameterShift, Floats] = {}
         for row, name in enumerate(selection.names):
@@ -136,9 +138,11 @@ class Plan:
                 if other not in nearest:
                     nearest[other] = np.min(sign * np.array(other.value_range(declared=True)[1:]), axis=0)[:, 0]
                 value = nearest[other][other_row]
-                # If both shifts clamp to their limits, they share the room between their centres.
-                room[row] = (value + farthest[row]) / 2 if bound.clamps_to_limits and other.clamps_to_limits else value
-        limit = sign * (room[:, None] - _LIMIT_GAP)
+                # If both shifts clamp to their limits, the boundary is halfway between their centres.
+                opposite_limit[row] = (
+                    (value + farthest[row]) / 2 if bound.clamps_to_limits and other.clamps_to_limits else value
+                )
+        limit = sign * (opposite_limit[:, None] - _LIMIT_GAP)
         bound.keep_within(**{"high" if domain.below else "low": limit})
 
     def _overlapping_groups(self) -> list[list[WritingShift]]:
@@ -153,9 +157,9 @@ class Plan:
             footprints.append(cells)
         return [[self.parameters[at] for at in group] for group in overlapping_groups(footprints)]
 
-    def _rehearse(self, group: list[WritingShift]) -> None:
-        """Try a group at its extremes. Constraints are linear, so all values between them are valid too."""
-        coupled = len(group) <= _MOST_COMBINED and any(bound.selection.parameter.domain.triangle for bound in group)
+    def _check_extremes(self, group: list[WritingShift]) -> None:
+        """Check a group at its extremes. Constraints are linear, so all values between valid extremes are valid too."""
+        coupled = len(group) <= _MAX_COMBINED and any(bound.selection.parameter.domain.triangle for bound in group)
         value_ranges = [bound.value_range() for bound in group]
         corners = product((1, 2), repeat=len(group)) if coupled else [(1,) * len(group), (2,) * len(group)]
         titles = group[0].shift.title if len(group) == 1 else f"shifts {listing(a.shift.label for a in group)}"
@@ -171,7 +175,7 @@ class Plan:
                 raise ShiftError(f"{titles}: {error}.{remedy}") from None
 
     def _find_inert(self, value_ranges: Sequence[ValueRange]) -> set[WritingShift]:
-        """Warn of the shifts that cannot act, and return them."""
+        """Add a warning to each shift that can have no effect, and return those shifts."""
         footprints = [self._footprints[bound] for bound in self.parameters]
         later = overriders(footprints, [bool(bound.stacked_on) for bound in self.parameters])
         inert = set()
@@ -202,7 +206,7 @@ def _limit_shifts(parameters: Sequence[WritingShift]) -> _Rows:
 
 
 def _schedule_cautions(review: Review, bound: WritingShift) -> list[str]:
-    """Say why a schedule cannot act within episodes, if it is meant to."""
+    """If a schedule should act within episodes but cannot, say why."""
     schedule, selection = bound.schedule, bound.selection
     if schedule is None or not schedule.varies_by_episode_step or selection.parameter.is_state:
         return []

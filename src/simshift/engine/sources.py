@@ -21,7 +21,7 @@ class DrawSource(Protocol):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """The labels of the shifts that it serves. An executor drops a source that has none left."""
+        """The labels of the shifts that this source supplies. An executor drops a source that has no labels left."""
 
     def supply(self, request: DrawRequest) -> Mapping[str, Floats]:
         """Return (worlds, *draw_shape) values by label. Where a value is NaN, the shift keeps its own draw."""

@@ -13,10 +13,10 @@ from simshift.engine.shifts.parameters import ParameterShift
 from simshift.engine.shifts.writing import WritingShift, writes_for
 from simshift.spec.errors import ShiftError, StartStateWarning
 
-# Beside all draws at their least and all at their greatest, so many mixtures of the two are tried.
-_MIXTURES = 6
-# Among more shifts than this, none is singled out.
-_MOST_BLAMED = 8
+# The number of corners to try that mix low and high draws. The all-low and all-high corners are tried too.
+_NUM_MIXED_CORNERS = 6
+# With more shifts than this, they are not tried one by one to find the cause.
+_MAX_TESTED_ALONE = 8
 _ONLY_WORLD = np.arange(1)
 START_REMEDY = (
     "The solver then throws the robot out of that pose. Narrow the range, or change the start to match. To raise a "
@@ -25,45 +25,51 @@ START_REMEDY = (
 
 
 def extreme_draws(shifts: Sequence[ParameterShift]) -> Iterator[list[Floats | None]]:
-    """Yield a draw for each shift at corners of their ranges; `None` stands for a shift that draws nothing."""
+    """For some corners of the shifts' ranges, yield one draw per shift. A shift that draws nothing gets `None`."""
     ends = [
-        own.quantiles(np.array([0.0, 1.0])) if own.drawn and not own.is_frozen_at_nominal else None for own in shifts
+        bound.quantiles(np.array([0.0, 1.0])) if bound.drawn and not bound.is_frozen_at_nominal else None
+        for bound in shifts
     ]
-    count = sum(own[0].size for own in ends if own is not None)
-    for trial in range({0: 1, 1: 2}.get(count, 2 + _MIXTURES)):
+    count = sum(pair[0].size for pair in ends if pair is not None)
+    for trial in range({0: 1, 1: 2}.get(count, 2 + _NUM_MIXED_CORNERS)):
         draws: list[Floats | None] = []
-        for bound, own in zip(shifts, ends, strict=True):
-            if own is None:
+        for bound, pair in zip(shifts, ends, strict=True):
+            if pair is None:
                 draws.append(None)
                 continue
             key = np.array([text_key(f"{bound.shift.stream}|{trial}")], dtype=np.uint64)
-            is_high = to_unit_interval(derive_key(key, np.arange(own[0].size, dtype=np.uint64))) < 0.5
-            draws.append(own[trial] if trial < 2 else np.where(is_high.reshape(own[0].shape), own[1], own[0]))
+            is_high = to_unit_interval(derive_key(key, np.arange(pair[0].size, dtype=np.uint64))) < 0.5
+            draws.append(pair[trial] if trial < 2 else np.where(is_high.reshape(pair[0].shape), pair[1], pair[0]))
         yield draws
 
 
 def warn_of_start_state(review: Review, parameters: Sequence[WritingShift]) -> None:
-    """Try the shifts that move geometry at the corners of their ranges, and give a warning to those to blame."""
-    shifts = [own for own in parameters if isinstance(own, ParameterShift) and review.moves_geometry(own.selection)]
-    if not any(own.value_range().changed.any() for own in shifts) or (pose := review.start_pose()) is None:
+    """Try the shifts that move geometry at the corners of their ranges. Warn of those that cause a bad pose."""
+    shifts = [
+        bound for bound in parameters if isinstance(bound, ParameterShift) and review.moves_geometry(bound.selection)
+    ]
+    if not any(bound.value_range().changed.any() for bound in shifts) or (pose := review.start_pose()) is None:
         return
-    # A schedule on the training clock has each of its ends in force at some episode's start.
-    is_scheduled = any(own.schedule and own.schedule.clock == "training" for own in shifts)
+    # With a schedule on the training clock, an episode can start at either extreme of the schedule.
+    is_scheduled = any(bound.schedule and bound.schedule.clock == "training" for bound in shifts)
     for draws in extreme_draws(shifts):
         for end in (0, -1) if is_scheduled else (0,):
             drawn = dict(zip(shifts, draws, strict=True))
             if problem := _problem(pose, drawn, end):
-                suspects = shifts if len(shifts) <= _MOST_BLAMED else []
-                blamed = [own for own in suspects if _problem(pose, {own: drawn[own]}, end)]
-                when = "at an end of its range, " if any(own is not None for own in draws) else ""
-                when += "" if blamed or len(shifts) == 1 else "together with the other shifts, "
-                for bound in blamed or shifts[:1]:
+                suspects = shifts if len(shifts) <= _MAX_TESTED_ALONE else []
+                causes = [bound for bound in suspects if _problem(pose, {bound: drawn[bound]}, end)]
+                when = "at an end of its range, " if any(draw is not None for draw in draws) else ""
+                when += "" if causes or len(shifts) == 1 else "together with the other shifts, "
+                for bound in causes or shifts[:1]:
                     bound.warnings.append(StartStateWarning(f"{when}{problem}. {START_REMEDY}"))
                 return
 
 
 def _problem(pose: StartPose, draws: dict[ParameterShift, Floats | None], end: int) -> str | None:
-    """Judge the start under these draws. `end` picks the extreme of each schedule on the training clock."""
+    """Say what is wrong with the start pose under these draws, or return `None`.
+
+    `end` is 0 or -1. It picks the extreme of each schedule on the training clock.
+    """
     shifts = [bound for bound, draw in draws.items() if draw is not None or not bound.drawn]
     states: dict[BoundShift, ShiftState] = {}
     for bound in shifts:
@@ -74,5 +80,5 @@ def _problem(pose: StartPose, draws: dict[ParameterShift, Floats | None], end: i
     try:
         return pose.problem(writes_for(shifts, states, _ONLY_WORLD))
     except ShiftError:
-        # These values are valid only beside another shift.
+        # These values are valid only together with another shift.
         return None

@@ -11,7 +11,7 @@ from simshift.engine.clock import Clock
 
 
 class State(Arrays):
-    """All that changes while a list of shifts runs. Its array `running` marks the worlds whose episode has begun.
+    """Everything that changes while shifts run. The array `running` marks the worlds whose episode has begun.
 
     Attributes:
         shifts: The state of each shift, in the order of the declaration.
@@ -23,7 +23,7 @@ class State(Arrays):
         self.shifts: dict[BoundShift, ShiftState] = {bound: bound.new_state(len(clock.seeds)) for bound in shifts}
 
     def draws(self) -> dict[str, Floats]:
-        """Return copies of the draws in force, by label."""
+        """Return copies of the current draws, by label."""
         return {bound.shift.label: state.draws.copy() for bound, state in self.shifts.items()}
 
     def parts(self) -> dict[str, Arrays]:

@@ -18,9 +18,9 @@ from simshift.spec.errors import ShiftError, listing, unknown
 from simshift.spec.params import Hue, Recolour, Swap, Tint
 from simshift.spec.schedule import extremes_of
 
-_OPAQUE = 0.9
-# Colours are kept in single precision.
-_SAME = 1e-6
+_OPAQUE_ALPHA = 0.9
+# Colours are stored in single precision, so smaller differences do not count.
+_COLOUR_TOLERANCE = 1e-6
 
 
 class ColourShift(WritingShift):
@@ -39,7 +39,7 @@ class ColourShift(WritingShift):
         self._hsv = np.array([colorsys.rgb_to_hsv(*colour[:3]) for colour in self._colours])
         whole_turns = isinstance(params, Hue) and params.degrees % 360 == 0
         change = self._recoloured(np.array([[[self._declared]]]), np.ones((1, 1, 1))) - self._colours
-        if np.abs(change[..., :3]).max() < _SAME and not whole_turns and any(extremes_of(self.schedule)):
+        if np.abs(change[..., :3]).max() < _COLOUR_TOLERANCE and not whole_turns and any(extremes_of(self.schedule)):
             remedy = "grey has no hue, so use 'tint'" if isinstance(params, Hue) else "choose other geoms or colours"
             raise ShiftError(f"this leaves the colour of {listing(selection.names)} as it is; {remedy}")
         self.warn_if_never_on()
@@ -58,7 +58,7 @@ class ColourShift(WritingShift):
 
     def _values(self, draws: Floats, multipliers: Floats, worlds: Ints) -> Floats:
         colours = self._recoloured(draws[:, None, None], multipliers[:, None, None]).clip(0.0, None)
-        unchanged = (np.abs(colours - self._colours) < _SAME).all(axis=-1, keepdims=True)
+        unchanged = (np.abs(colours - self._colours) < _COLOUR_TOLERANCE).all(axis=-1, keepdims=True)
         return np.where(unchanged, self.selection.nominal_in(worlds), colours)
 
     def _recoloured(self, draws: Floats, multipliers: Floats) -> Floats:
@@ -82,9 +82,9 @@ def _picked_geoms(params: Recolour, backend: Backend) -> Any:
         return params.geom if params.geoms is None else params.geoms
     given = params.geom_prefix if isinstance(params.geom_prefix, list) else [params.geom_prefix]
     everything = backend.select("geom_rgba", "all")
-    opaque = backend.diagnostics.shown_colours(everything)[:, 3] > _OPAQUE
+    opaque = backend.diagnostics.shown_colours(everything)[:, 3] > _OPAQUE_ALPHA
     names = [name for name, is_opaque in zip(everything.names, opaque, strict=True) if is_opaque]
     for prefix in map(str, given):
         if not any(name.startswith(prefix) for name in names):
-            raise ShiftError(f"params.geom_prefix: no opaque geom's name starts so; {unknown('geom', prefix, names)}")
+            raise ShiftError(f"params.geom_prefix: no opaque geom has this prefix; {unknown('geom', prefix, names)}")
     return [name for name in names if name.startswith(tuple(map(str, given)))]

@@ -24,10 +24,10 @@ class Disturbance(BoundShift):
     """Acts on some bodies at regular intervals. The draw is the step at which it first acts in the episode.
 
     Attributes:
-        interval: The steps from the start of one disturbance to the start of the next.
-        duration: The steps that each one lasts.
-        size: The length of its vector.
-        axes: The (n, 3) vectors that span its directions.
+        interval: The number of steps from the start of one disturbance to the start of the next.
+        duration: The number of steps that each disturbance lasts.
+        size: The magnitude of the force or of the velocity change.
+        axes: The (n, 3) vectors that span the possible directions.
     """
 
     bodies: Selection
@@ -60,7 +60,7 @@ class Disturbance(BoundShift):
         return [(step, self._directions(stream.at(count))[0]) for count, step in enumerate(starts)]
 
     def due(self, state: ShiftState, clock: Clock, worlds: Ints) -> tuple[Bools, Floats]:
-        """Return in which of `worlds` it acts in the coming step, and its vectors in those worlds."""
+        """Return a mask of the `worlds` that are disturbed in the coming step, and their (n, 3) vectors."""
         since_first = clock.steps[worlds] - state.draws[worlds].astype(np.int64)
         is_due = formulas.is_disturbed(since_first, self.interval, self.duration)
         if not is_due.any():
@@ -75,10 +75,10 @@ class Disturbance(BoundShift):
 
 
 class PushShift(Disturbance):
-    """A force that lasts some steps. The state's array `forces` has the force that each world holds.
+    """A force that lasts some steps. The state's array `forces` has the current force in each world.
 
     Attributes:
-        source: The name under which the simulator knows this push, so that it can add up several.
+        source: The name that identifies this push in the backend, so that the forces of several pushes add up.
     """
 
     def __init__(self, shift: Shift, backend: Backend) -> None:

@@ -33,7 +33,10 @@ def draw_layout(params: Drawn, selection: Selection) -> tuple[np.ndarray, tuple[
 def valid_draws(
     limits: Limits, at_zero: list[Floats], at_one: list[Floats], grid: tuple[int, ...], distribution: Distribution
 ) -> Interval:
-    """Return the draws that keep every margin at least 0. Margins are linear in the draw."""
+    """Return the interval of draws for which every margin (the distance from a value to its limit) is at least 0.
+
+    Margins are linear in the draw. `at_zero` and `at_one` are the values that the draws 0 and 1 give.
+    """
     start = np.concatenate([limits.margins(values) for values in at_zero])
     with np.errstate(invalid="ignore", divide="ignore"):
         slope = np.concatenate([limits.margins(values) for values in at_one]) - start

@@ -28,7 +28,7 @@ _OPERATIONS = {mode: operation for operation, mode in FIXED_MODES.items()}
 class ParameterValues(WritingShift):
     """The part of `ParameterShift` that runs during episodes.
 
-    The state's array `bases` has the values that the draws start from. It is empty while those are the nominal ones.
+    The state's array `bases` has the values that the draws start from. It is empty if they are the nominal values.
 
     Attributes:
         drawn: The keys of a drawn mode, or `None` for a fixed mode.
@@ -36,12 +36,12 @@ class ParameterValues(WritingShift):
         draw_keys: For a drawn mode, the key of each independent draw of one world.
         fixed: For a fixed mode, the declared numbers.
         grid: The shape of a draw as (entities or 1, components or 1). Users see it without the axes of length 1.
-        centre: The value from which a schedule scales the distance, or `None` if that is the nominal value.
+        centre: A schedule scales the distance from this value. `None` means the nominal value.
         range_schedule: The schedule that is read when a value is drawn, if any. `schedule` is then `None`.
         follows_task: Whether the draws always start from the values that the task's reset has set.
-        adopts_placements: Whether they start from such values once the reset has been seen to set any.
+        adopts_placements: Whether the draws start from such values after a reset has been seen to set some.
         saturates: Whether invalid values are moved to the nearest valid one.
-        projects_inertia: Whether moments of inertia are moved until they obey the triangle inequality.
+        projects_inertia: Whether moments of inertia are adjusted to satisfy the triangle inequality.
     """
 
     rule: DrawRule
@@ -78,7 +78,7 @@ class ParameterValues(WritingShift):
 
         self.limits = backend.limits(selection, outright=shift.spec.mode == "set")
         self.saturates = bool(self.drawn and self.drawn.saturate)
-        # Bounds on each moment of inertia cannot keep moments valid that are drawn independently.
+        # If the moments of inertia are drawn independently, bounds on each one cannot ensure the triangle inequality.
         is_per_moment = bool(self.drawn) and self.grid[1] > 1
         self.projects_inertia = selection.parameter.domain.triangle and (is_per_moment or self.saturates)
         if self.projects_inertia:
@@ -123,7 +123,7 @@ class ParameterValues(WritingShift):
         return self.rule.draw(u, self._strength(state, worlds)).reshape(len(worlds), *self.draw_shape)
 
     def renew_draws(self, state: ShiftState, clock: Clock, worlds: Ints) -> Bools:
-        """Return in which of `worlds` a new draw is due at this reset, and record that it is made."""
+        """Return a mask of the `worlds` that draw again at this reset, and record their episode and step."""
         assert self.drawn
         return clock.renew_draws(self.drawn.resample, worlds, state)
 
@@ -168,7 +168,7 @@ class ParameterValues(WritingShift):
         return formulas.scheduled_drawn_value(values, base if self.centre is None else self.centre, multiplier)
 
     def _project_to_valid(self, values: Floats, worlds: Ints) -> Floats:
-        """Move values into the physical domain, for the shifts whose declaration does not keep them there."""
+        """Make values physically valid, for the shifts whose declaration does not guarantee this."""
         if self.saturates:
             bounds = (self.limits.low, self.limits.high)
             values = np.clip(values, *(end[worlds] if end.ndim == 3 and len(end) > 1 else end for end in bounds))

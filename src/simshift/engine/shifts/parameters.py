@@ -27,10 +27,10 @@ class ParameterShift(ParameterValues):
         self._warn_of_ignored_keys()
 
     def stack_on(self, latest: Mapping[tuple[str, str], tuple["ParameterShift", int]]) -> None:
-        """With `stack`, start from what the earlier shifts of the same parameter give.
+        """With `stack`, start from the values of the earlier shifts of the same parameter.
 
         Args:
-            latest: By parameter and entity, the last of the earlier shifts, and the entity's row in that one.
+            latest: Maps (parameter name, entity name) to the last earlier shift and the entity's row in that shift.
         """
         selection = self.selection
         if not (self.drawn and self.drawn.stack):
@@ -44,7 +44,9 @@ class ParameterShift(ParameterValues):
         low, high = selection.nominal.copy(), selection.nominal.copy()
         for other, (rows, other_rows) in shared.items():
             if other.selection.components.tolist() != selection.components.tolist():
-                raise ShiftError(f"params.stack: {other.shift.label!r} has other components; give both the same")
+                raise ShiftError(
+                    f"params.stack: {other.shift.label!r} has other components; give both the same components"
+                )
             low[:, rows], high[:, rows] = (ends[other_rows] for ends in other.value_range()[1:])
         self.stacked_on = [(other, *rows) for other, rows in shared.items()]
         self._num_stacked_values = math.prod(other.num_values for other in shared)
@@ -88,9 +90,9 @@ class ParameterShift(ParameterValues):
         return [(f"params.{self.drawn.key_of(draw, key)} = {draw:g}", draw) for key, draw in draws.items()]
 
     def quantiles(self, shares: Floats) -> Floats:
-        """Return the (shares, *draw_shape) draws below which these shares of all draws lie.
+        """Return the quantiles of the draws at the probabilities `shares`, with shape (shares, *draw_shape).
 
-        An unbounded distribution is cut off at 0.5% and 99.5%. The values of a discrete one all count the same.
+        An unbounded distribution is cut off at 0.5% and 99.5%. All values of a discrete one get equal weight.
         """
         inset, distribution = 0.005 if self.unbounded else 0.0, self.rule.distribution
         u = np.broadcast_to((inset + (1 - 2 * inset) * shares)[:, None, None], (len(shares), *self.grid))
@@ -102,15 +104,15 @@ class ParameterShift(ParameterValues):
 
     @property
     def is_frozen_at_nominal(self) -> bool:
-        """Whether its range schedule is read only while it is still 0, so that every draw is neutral."""
+        """Whether the range schedule is read only while it is still 0, so that every draw is neutral."""
         schedule = self.range_schedule
         only_at_first = self.drawn and schedule and (schedule.clock == "episode" or self.drawn.resample == "once")
         return bool(schedule and only_at_first and not schedule(0))
 
     def value_range(self, *, declared: bool = False, draws: Sequence[Floats] | None = None) -> ValueRange:
-        """Return the least and the greatest values that it can write, or those that some `draws` give.
+        """Return the least and the greatest values that this shift can write, or that the given `draws` produce.
 
-        With `declared`, a distribution that clamps to its limits counts as its centre.
+        With `declared`, a distribution that clamps to its limits is represented by its centre alone.
         """
         ends = [draw for _, draw in self._declared_draws()]
         if draws is not None:
@@ -134,7 +136,7 @@ class ParameterShift(ParameterValues):
         )
 
     def check_limits(self) -> None:
-        """Refuse declared numbers that leave the physical domain, and truncate an unbounded distribution."""
+        """Reject declared numbers that give physically invalid values, and truncate an unbounded distribution."""
         for field, draws in self._declared_draws():
             try:
                 self._check_draws(draws, field)
@@ -160,13 +162,13 @@ class ParameterShift(ParameterValues):
             self._check_draws(self._in_all_worlds(pins, worlds), "the pinned value")
 
     def accepts(self, draws: Floats, worlds: Ints) -> Bools:
-        """Return in which of `worlds` finite draws give valid values."""
+        """Return a mask of the `worlds` in which these finite draws give valid values."""
         margins = [self.limits.margins(values) for values in self._at_extremes(self._in_all_worlds(draws, worlds))]
         valid = np.asarray((np.concatenate(margins) >= 0).all(axis=(0, 2, 3)))
         return valid[worlds] | self.saturates
 
     def _in_all_worlds(self, draws: Floats, worlds: Ints) -> Floats:
-        """Limits may differ by world, so all worlds are checked. The others get a draw that is known to be valid."""
+        """Expand `draws` to all worlds, because limits may differ by world. Other worlds get a known valid draw."""
         everywhere = np.broadcast_to(self._declared_draws()[0][1], (self.num_worlds, *self.grid)).copy()
         everywhere[worlds] = draws.reshape(len(worlds), *self.grid)
         return everywhere

@@ -19,7 +19,7 @@ class SubstepShift(BoundShift):
 
     Attributes:
         nominal_count: The number of physics steps in a control step without this shift.
-        timestep: Selects the length of a physics step, which another shift may change.
+        timestep: The selection of the physics timestep, which another shift may change.
     """
 
     def __init__(self, shift: Shift, backend: Backend) -> None:
@@ -46,5 +46,5 @@ class SubstepShift(BoundShift):
 
     def counts(self, state: ShiftState, clock: Clock, worlds: Ints, timesteps: Floats) -> Ints:
         """Return the number of physics steps in the coming control step."""
-        least = self.nominal_count * timesteps if self._params.dt0 is None else self._params.dt0
-        return np.maximum(1, np.rint((least + self.added_time(state, clock, worlds)) / timesteps)).astype(np.intp)
+        base_time = self.nominal_count * timesteps if self._params.dt0 is None else self._params.dt0
+        return np.maximum(1, np.rint((base_time + self.added_time(state, clock, worlds)) / timesteps)).astype(np.intp)

@@ -21,9 +21,9 @@ class WritingShift(BoundShift):
 
     Attributes:
         schedule: The schedule that the values follow, if any.
-        stacked_on: The earlier shifts whose values this one starts from. Each comes with the rows that the two share,
-            first in this shift's selection and then in the earlier one's.
-        cautions: How its effect differs from what it declares. These are among its warnings too.
+        stacked_on: The earlier shifts whose values this shift starts from. Each entry is the earlier shift, the rows
+            of the shared entities in this shift's selection, and their rows in the earlier shift's selection.
+        cautions: Texts that say how the shift's effect differs from its declaration. They are also in `warnings`.
     """
 
     stacked_on: Sequence[tuple["WritingShift", list[int], list[int]]] = ()
@@ -45,11 +45,11 @@ class WritingShift(BoundShift):
 
     @abstractmethod
     def values(self, state: ShiftState, worlds: Ints, earlier: Mapping["WritingShift", Write]) -> Floats:
-        """Return the values that are due in `worlds`. `earlier` has the writes of the shifts that it is stacked on."""
+        """Return the values to write in `worlds`. `earlier` has the writes of the shifts in `stacked_on`."""
 
     @abstractmethod
     def value_range(self) -> ValueRange:
-        """Return the least and the greatest values that it can write."""
+        """Return the least and the greatest values that this shift can write."""
 
     @property
     def per_entity(self) -> bool | str:
@@ -72,7 +72,7 @@ class WritingShift(BoundShift):
 
 
 def writes_for(shifts: Sequence[WritingShift], states: Mapping[BoundShift, ShiftState], worlds: Ints) -> list[Write]:
-    """Return the write that is due from each shift. A shift that has no entry in `states` is not stacked on."""
+    """Return the current write of each shift. An earlier shift that has no entry in `states` is ignored in stacking."""
     done: dict[WritingShift, Write] = {}
     pending = list(reversed(shifts))
     while pending:

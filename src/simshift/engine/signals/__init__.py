@@ -1,1 +1,1 @@
-"""Shifts of what passes between task and policy: observations, actions, rewards, costs and their timing."""
+"""Shifts of signals (observations, actions, rewards and costs) and of their timing."""

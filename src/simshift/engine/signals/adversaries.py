@@ -1,4 +1,4 @@
-"""Shifts that work against the policy: on its actions, and on what it observes."""
+"""Adversarial shifts of the policy's actions and observations."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def _unit(vectors: Floats) -> Floats:
 
 
 class ActionAdversary(SignalShift):
-    """`oppose`, `rotate` or `oppose_goal`. The draw is `eps` or `degrees`."""
+    """The modes `oppose`, `rotate` and `oppose_goal`. The draw is `eps` or `degrees`."""
 
     def __init__(self, shift: Shift, task: Task) -> None:
         params = shift.params.resolved() if isinstance(shift.params, modes.ActionAdversary) else shift.params
@@ -55,7 +55,7 @@ class ActionAdversary(SignalShift):
 
 
 class ObservationAttack(SignalShift):
-    """Projected gradient ascent on how far the actor's action moves, within `eps` of the observation."""
+    """Perturbs the observation by at most `eps` to change the actor's action most, by projected gradient ascent."""
 
     def __init__(self, shift: Shift, task: Task) -> None:
         assert isinstance(shift.params, modes.Attack)
@@ -75,7 +75,8 @@ class ObservationAttack(SignalShift):
         radius = np.maximum(self._params.eps * self.strength(moment), 0.0)
         start = (2 * self.noise(state, moment).uniform(self.view.size) - 1) * radius
         attacked = (radius[:, 0] > 0).nonzero()[0]
-        # One by one unless told otherwise: an actor need not take batches, and its rounding may depend on them.
+        # Attack one world at a time unless the actor is `batched`. An actor may not accept batches, and its rounding
+        # may depend on the batch.
         for rows in [attacked] if getattr(self.actor, "batched", False) else attacked[:, None]:
             if len(rows):
                 start[rows] = self._ascend(values[rows], start[rows], radius[rows])

@@ -1,4 +1,4 @@
-"""What every signal shift has, and what it may ask of the task."""
+"""The base class of signal shifts, and the interface through which they query the task."""
 
 from abc import abstractmethod
 from typing import Any, Literal, NamedTuple, Protocol
@@ -21,14 +21,17 @@ _SCALAR = spaces.Box(-np.inf, np.inf, (), np.float64)
 
 
 class Task(Protocol):
-    """One environment or many, as signal shifts see them. The spaces are one world's."""
+    """One environment or many, as signal shifts see them. The spaces are those of one world."""
 
     num_worlds: int
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
 
     def control_steps(self, *, infer: bool) -> Floats | None:
-        """Return the seconds of a control step in each world: the task's `dt`, or with `infer` a well-known task's."""
+        """Return the length of a control step in each world, in seconds, or `None` if it is unknown.
+
+        This is the task's `dt`. With `infer`, well-known tasks that have no `dt` are recognised too.
+        """
 
     def goal_offsets(self) -> Floats | None:
         """Return (worlds, 2) vectors from the agent to its goal, if the task is a maze."""
@@ -38,7 +41,7 @@ class Task(Protocol):
 
 
 class Moment(NamedTuple):
-    """When a signal passes: in which worlds, and for a reward, which of their episodes end with it."""
+    """The time and the worlds of a signal. For a reward, `ended` marks the worlds whose episode ends in this step."""
 
     clock: Clock
     worlds: Ints
@@ -46,15 +49,15 @@ class Moment(NamedTuple):
 
     @property
     def steps(self) -> Ints:
-        """The steps taken so far: 0 for an episode's first action, and for the observation of its reset."""
+        """The number of steps so far. It is 0 for an episode's first action and for the observation from `reset`."""
         return self.clock.steps[self.worlds]
 
 
 class SignalShift(BoundShift):
     """A function from a signal's (worlds, size) values to new ones.
 
-    Unless `declared` holds a number or a subclass draws something else, the draw is the number of the
-    episode's noise sequence.
+    By default, the draw is the number of the episode's noise sequence. If `declared` is given, it is the draw.
+    A subclass may draw something else.
     """
 
     def __init__(
@@ -68,7 +71,7 @@ class SignalShift(BoundShift):
         """Return the shifted values."""
 
     def before_step(self) -> None:
-        """Note whatever must be known of the task as it is before the step."""
+        """Record what the shift needs to know about the task's state before the step."""
         return
 
     def draw(self, state: ShiftState, clock: Clock, worlds: Ints) -> Floats:
@@ -89,13 +92,13 @@ class SignalShift(BoundShift):
         return moment.clock.multiplier(self.shift.schedule, moment.worlds)[:, None]
 
     def warn_of_ignored_schedule(self) -> None:
-        """Note a schedule on a mode that has no use for one."""
+        """Warn if the shift has a schedule. Call this for a mode that does not use one."""
         if self.shift.schedule is not None:
             self.warnings.append(ShiftWarning(f"mode {self.shift.spec.mode!r} ignores its schedule; remove it"))
 
 
 def view_for(shift: Shift, task: Task, channel: Channel) -> View:
-    """Return the numbers of a channel to which noise can be added."""
+    """Return a view of the numbers in a channel to which noise can be added."""
     if channel in ("reward", "cost"):
         return View(list(leaves_of(_SCALAR)))
     if channel == "action":
@@ -122,7 +125,7 @@ def _observation_view(task: Task, keys: Any) -> View:
         parts = task.observation_parts() if leaves[0].is_numeric and not known else {}
         if not (known or parts):
             raise NoEntityError(
-                f"params.keys: the observation is no dict but {space}; leave 'keys' out, or give the task "
+                f"params.keys: the observation space is {space}, not a dict; leave 'keys' out, or give the task "
                 "an attribute 'observation_parts' that maps each name to its positions"
             )
         for key in keys:

@@ -1,6 +1,6 @@
 """Delays of actions, observations and rewards.
 
-Each world has its own history, indexed by the step within its episode, so none reaches across an episode's end.
+Each world has its own history, indexed by the step within its episode. So no value passes into the next episode.
 """
 
 from abc import abstractmethod
@@ -22,7 +22,7 @@ from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning
 from simshift.spec.schedule import extremes_of
 
-# A delay that rounding errors leave this far above a whole number of steps is that number.
+# A delay that exceeds a whole number of steps by less than this counts as that number. The excess is a rounding error.
 _ROUNDING = 1e-9
 
 
@@ -33,13 +33,13 @@ def _whole_view(space: spaces.Space[object]) -> View:
     return View(leaves)
 
 
-def _check_room(task: Task, numbers: float) -> None:
-    """Refuse a history of so many numbers for each world, if it would not fit."""
+def _check_history_memory(task: Task, numbers: float) -> None:
+    """Raise `ShiftError` if a history of `numbers` floats for each world would not fit in memory."""
     check_memory(f"the histories of {task.num_worlds:,} worlds", 8 * task.num_worlds * numbers, "shorten the delay")
 
 
 class DrawnDelay(SignalShift):
-    """The draw is the episode's delay; with `resample: step`, the number of a sequence of delays."""
+    """A random delay. The draw is the episode's delay, or with `resample: step` the number of a sequence of delays."""
 
     _each_step: bool
 
@@ -48,7 +48,7 @@ class DrawnDelay(SignalShift):
         """Turn (worlds, 1) uniform numbers into delays."""
 
     def quantiles(self, shares: Floats) -> Floats:
-        """Return the episodes' delays below which those shares lie; none if there is one for each step."""
+        """Return the quantiles of the delay at the probabilities `shares`. With `resample: step`, return none."""
         return np.zeros(0) if self._each_step else self.delay_for(shares[:, None] * (1 - 1e-12))
 
     def draw(self, state: ShiftState, clock: Clock, worlds: Ints) -> Floats:
@@ -60,7 +60,7 @@ class DrawnDelay(SignalShift):
 
 
 class ActionDelay(DrawnDelay):
-    """`fixed` and `buffer`. Delays are in steps."""
+    """The modes `fixed` and `buffer`, which delay actions. Delays are in steps."""
 
     def __init__(self, shift: Shift, task: Task) -> None:
         params = shift.params
@@ -69,7 +69,7 @@ class ActionDelay(DrawnDelay):
         fixed = isinstance(params, modes.FixedDelay)
         self._least, self._most = (params.steps, params.steps) if fixed else (params.low, params.high)  # type: ignore[union-attr]
         self._each_step = isinstance(params, modes.Buffer) and params.resample == "step"
-        _check_room(task, (self._most + 1) * self.view.size)
+        _check_history_memory(task, (self._most + 1) * self.view.size)
         self.warn_of_ignored_schedule()
 
     def new_state(self, num_worlds: int) -> ShiftState:
@@ -98,7 +98,7 @@ class ActionDelay(DrawnDelay):
 
 
 class ObservationDelay(DrawnDelay):
-    """`interp`. Delays are in seconds."""
+    """The mode `interp`, which delays observations. Delays are in seconds."""
 
     def __init__(self, shift: Shift, task: Task) -> None:
         assert isinstance(shift.params, modes.Interp)
@@ -144,14 +144,16 @@ class ObservationDelay(DrawnDelay):
         return np.full(self._task.num_worlds, self._params.control_dt) if lengths is None else lengths
 
     def before_step(self) -> None:
-        # Now, because a same-step autoreset may bring another episode's length before the last observation.
+        # Read the lengths now. A same-step autoreset may change them before the last observation is shifted.
         self._lengths = self._step_lengths()
 
     def _check_length(self, seconds: float) -> None:
         if seconds * self._most_strength > MOST_DELAY * self._step_lengths().min():
             raise ShiftError(f"a delay of {seconds:g} s is more than {MOST_DELAY:,} control steps; shorten it")
-        # Each step makes two copies.
-        _check_room(self._task, 3 * seconds * self._most_strength / self._step_lengths().min() * self.view.size)
+        # Each step makes two copies of the history.
+        _check_history_memory(
+            self._task, 3 * seconds * self._most_strength / self._step_lengths().min() * self.view.size
+        )
 
     def delay_for(self, u: Floats) -> Floats:
         return interpolate(self._params.low, self._params.high, u[:, 0])
@@ -181,10 +183,10 @@ class ObservationDelay(DrawnDelay):
         share = (age - whole)[:, None]
         with np.errstate(invalid="ignore", over="ignore"):
             blended = interpolate(newer, older, share)
-        # Categories, infinities and NaN have no values in between, and keep the last one that had arrived.
+        # Categories, infinities and NaN cannot be interpolated. They keep the last value that has arrived.
         delayed = np.where(self.view.numeric & np.isfinite(blended), blended, np.where(share > _ROUNDING, older, newer))
 
-        # The next step's delay, drawn now: like an action, it follows the schedule as it stands before that step.
+        # Draw the next step's delay now. Like an action shift, it uses the schedule's value from before that step.
         drawn = self.delay_for(self.noise(state, moment).uniform(1)) if self._each_step else state.draws[worlds]
         state.delays[worlds] = np.where(
             starting | self._each_step, drawn * self.strength(moment)[:, 0], state.delays[worlds]
@@ -193,21 +195,21 @@ class ObservationDelay(DrawnDelay):
 
 
 class RewardDelay(SignalShift):
-    """Pays rewards late, and all that is owed when the episode ends. The draw is the delay in steps."""
+    """Delays rewards. The last step of an episode gets all remaining rewards. The draw is the delay in steps."""
 
     def __init__(self, shift: Shift, task: Task) -> None:
         assert isinstance(shift.params, modes.RewardDelay)
         self._params = shift.params
         super().__init__(shift, task, "reward", view_for(shift, task, "reward"), float(self._params.steps))
         self._num_slots = self._params.steps if self._params.release == "shift" else 1
-        _check_room(task, self._num_slots)
+        _check_history_memory(task, self._num_slots)
         if self._params.release == "interval" and self._params.steps == 1:
             self.warnings.append(NoEffectWarning("every step is paid at once. Raise 'steps', or use release: shift"))
         self.warn_of_ignored_schedule()
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
         if (pins != self._params.steps).any():
-            raise ShiftError(f"this delay is always {self._params.steps}, and cannot be pinned to another")
+            raise ShiftError(f"this delay is always {self._params.steps}, and cannot be pinned to another value")
 
     def new_state(self, num_worlds: int) -> ShiftState:
         return super().new_state(num_worlds).add(owed=np.zeros((num_worlds, self._num_slots)))

@@ -24,7 +24,7 @@ class Additive(SignalShift):
         super().__init__(shift, task, channel, view_for(shift, task, channel), declared)
 
     def warn_if_rounded_away(self, largest: Floats | float) -> None:
-        """Note a term that cannot move an integer observation, such as an image."""
+        """Warn if the term is too small to change an integer observation, such as an image."""
         extremes = extremes_of(self.shift.schedule)
         if self.view.is_integer and 0 < np.max(np.abs(largest)) * np.max(np.abs(extremes)) < 0.5:
             self.warnings.append(
@@ -35,7 +35,7 @@ class Additive(SignalShift):
 
 
 class Offset(Additive):
-    """The draw is the offset."""
+    """A constant offset. The draw is that offset."""
 
     def __init__(self, shift: Shift, task: Task) -> None:
         assert isinstance(shift.params, modes.Offset)
@@ -73,7 +73,10 @@ class Bias(Additive):
 
 
 class RelativeNoise(Additive):
-    """Noise in proportion to each feature's spread: a given one, or that of all the world has observed."""
+    """Noise in proportion to each feature's standard deviation.
+
+    The deviation is `ref_std` if that is given. Otherwise it is estimated from all observations of the world so far.
+    """
 
     def __init__(self, shift: Shift, task: Task) -> None:
         super().__init__(shift, task)
@@ -84,7 +87,7 @@ class RelativeNoise(Additive):
 
     def new_state(self, num_worlds: int) -> ShiftState:
         state, shape = super().new_state(num_worlds), (num_worlds, self.view.size if self._spread is None else 0)
-        # One count serves all features, until one of them has been infinite or NaN.
+        # All features share one count until a feature is infinite or NaN.
         state.growing = ("counts",)
         return state.add(counts=np.zeros((num_worlds, 1)), means=np.zeros(shape), squares=np.zeros(shape))
 
@@ -93,7 +96,7 @@ class RelativeNoise(Additive):
         return values + self.noise(state, moment).normal(self.view.size) * self._share * spread * self.strength(moment)
 
     def _running_spread(self, state: ShiftState, values: Floats, worlds: Ints) -> Floats:
-        """Welford's update, over each feature's finite values."""
+        """Update and return each feature's standard deviation, by Welford's method. Only finite values count."""
         finite = np.isfinite(values)
         if finite.all():
             state.counts[worlds] += 1
@@ -102,7 +105,7 @@ class RelativeNoise(Additive):
                 state.counts = state.counts.repeat(self.view.size, axis=1)
             state.counts[worlds] += finite
             values = np.where(finite, values, state.means[worlds])
-        surprise = values - state.means[worlds]
-        state.means[worlds] += surprise / np.maximum(state.counts[worlds], 1)
-        state.squares[worlds] += surprise * (values - state.means[worlds])
+        deviation = values - state.means[worlds]
+        state.means[worlds] += deviation / np.maximum(state.counts[worlds], 1)
+        state.squares[worlds] += deviation * (values - state.means[worlds])
         return np.sqrt(state.squares[worlds] / np.maximum(state.counts[worlds] - 1, 1))

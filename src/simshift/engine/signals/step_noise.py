@@ -27,9 +27,10 @@ class Term(NamedTuple):
 
 
 class Noise(Additive):
-    """Noise that is new at each step. It may also have a correlated part, which is held for whole episodes.
+    """Noise that is new at each step. It may also have a correlated part, which is constant for whole episodes.
 
-    With a correlated part, the draw is the numbers of two noise sequences: that of the steps, and that of the part.
+    With a correlated part, the draw is a pair of noise sequence numbers. The first is for the noise of the steps,
+    and the second is for the correlated part.
     """
 
     # The standard random number that is used in a step without noise.
@@ -55,7 +56,7 @@ class Noise(Additive):
 
     @abstractmethod
     def _term(self, keys: Any) -> Term:
-        """Read the keys of the noise of the steps, or of the correlated part."""
+        """Return the term that `keys` declares, for the noise of the steps or for the correlated part."""
 
     @abstractmethod
     def _numbers(self, stream: Stream) -> Floats:

@@ -13,24 +13,24 @@ _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.Multi
 
 
 class Leaf(NamedTuple):
-    """One array of a dict or tuple, or the whole value where the path is empty."""
+    """One array of a dict or tuple, or the whole value if `path` is empty."""
 
     path: tuple[Any, ...]
     space: spaces.Space[Any]
 
     @property
     def is_numeric(self) -> bool:
-        """Whether its values can be added to and lie between each other."""
+        """Whether its values can be added and interpolated."""
         return isinstance(self.space, spaces.Box) and self.space.dtype != bool
 
     @property
     def is_array(self) -> bool:
-        """Whether its values can be kept as numbers."""
+        """Whether its values can be stored as numbers."""
         return isinstance(self.space, _ARRAY_SPACES)
 
 
 def leaves_of(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
-    """Yield what is neither dict nor tuple in a space."""
+    """Yield the parts of a space that are neither dicts nor tuples."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             yield from leaves_of(part, (*path, key))
@@ -39,9 +39,9 @@ def leaves_of(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[
 
 
 class View:
-    """Some leaves of a space, side by side.
+    """Some leaves of a space, flattened and concatenated into one row.
 
-    `rows` picks worlds from a batch; `None` means that the value is a single environment's.
+    In `read` and `write`, `rows` selects worlds from a batch. `None` means that the value is from a single environment.
     """
 
     def __init__(self, leaves: Sequence[Leaf]) -> None:
@@ -57,7 +57,7 @@ class View:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape in which users see a row: the leaf's own, if there is only one."""
+        """The shape in which users see a row. With only one leaf, this is the shape of that leaf."""
         return self._shapes[0] if len(self._shapes) == 1 else (self.size,)
 
     @property
@@ -70,7 +70,7 @@ class View:
         return np.concatenate(parts, dtype=np.float64)
 
     def fit(self, value: Any, field: str) -> Floats:
-        """Spread a user's number, or one for each feature, over a row."""
+        """Broadcast a user's value to a row. The value is one number, or one number for each feature."""
         if np.shape(value) == (self.size,):
             return np.array(value, dtype=np.float64)
         try:
@@ -95,7 +95,7 @@ class View:
         """Return a copy of `tree` with new values, each leaf in the type that it had."""
         for leaf, shape, start, end in zip(self.leaves, self._shapes, self._edges, self._edges[1:], strict=False):
             old = np.asarray(_get(tree, leaf.path))
-            # Whole numbers given for a continuous action must not make it whole.
+            # A continuous action must stay a float, even if the caller has passed integers.
             dtype = old.dtype if old.dtype.kind == np.dtype(leaf.space.dtype).kind else leaf.space.dtype
             block = values[:, start:end].reshape(len(values), *shape)
             block = block if np.issubdtype(dtype, np.floating) else np.rint(block)
