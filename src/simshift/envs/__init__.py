@@ -1,1 +1,1 @@
-"""Gymnasium: the wrapper, the vector environment and the batched tasks."""
+"""Gymnasium wrappers and vector environments with shifts, and the functions that build them."""

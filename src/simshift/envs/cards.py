@@ -18,15 +18,15 @@ _LUMINANCE = np.array([0.299, 0.587, 0.114])
 
 
 def make_from_card(card: Card, shifts: Any, seed: int | None, env_kwargs: Mapping[str, Any] | None) -> Env:
-    """Make the card's task, with the shifts inside its view of the observation."""
+    """Make the card's task. The shifts act on the observation before the card's `observation` view transforms it."""
     env = make_robust(card.env_id, shifts, seed, **card.arguments(env_kwargs))
     view: ObservationView | None = card.observation
     if view is not None and (view.keys or view.relative_goal):
-        env = _joined(env, view)
-    return _framed(env, view) if view is not None and (view.frames or view.gray) else env
+        env = _with_joined_keys(env, view)
+    return _with_stacked_frames(env, view) if view is not None and (view.frames or view.gray) else env
 
 
-def _joined(env: Env, view: ObservationView) -> Env:
+def _with_joined_keys(env: Env, view: ObservationView) -> Env:
     space, keys = env.observation_space, view.keys or ["observation"]
     if not isinstance(space, spaces.Dict):
         raise ShiftError(
@@ -35,7 +35,7 @@ def _joined(env: Env, view: ObservationView) -> Env:
     for key in [*keys, *(["observation", "desired_goal"] if view.relative_goal else [])]:
         if key not in space.spaces:
             raise ShiftError(f"task card.observation: {unknown('observation key', key, space.spaces)}")
-    # The offset takes the goal's place, or comes last if `keys` leaves the goal out.
+    # The offset to the goal replaces the goal. If `keys` does not list the goal, the offset comes last.
     is_listed = "desired_goal" in keys
     join = partial(_join, keys, view.relative_goal and not is_listed, replaces_goal=view.relative_goal and is_listed)
     size = len(join({key: np.zeros(part.shape or ()) for key, part in space.items()}))
@@ -53,12 +53,12 @@ def _join(
 
 
 def _goal_offset(observation: Mapping[str, Any]) -> np.ndarray:
-    """The goal less the first features of the observation, which on Fetch are the gripper's position."""
+    """Return the goal minus the first features of the observation. On Fetch, those are the gripper's position."""
     goal = observation["desired_goal"][:3]
     return goal - observation["observation"][: len(goal)]
 
 
-def _framed(env: Env, view: ObservationView) -> Env:
+def _with_stacked_frames(env: Env, view: ObservationView) -> Env:
     shape, frames = env.observation_space.shape or (), view.frames or 1
     if len(shape) != 3 or shape[2] != 3:
         raise ShiftError(
@@ -69,6 +69,6 @@ def _framed(env: Env, view: ObservationView) -> Env:
 
 
 def _channels_first(gray: bool, frames: np.ndarray) -> np.ndarray:
-    # The cast truncates grey levels, as RobustRLlib's does.
+    # The cast truncates grey levels, as RobustRLlib does.
     planes = frames @ _LUMINANCE if gray else np.concatenate(np.moveaxis(frames, -1, 1))
     return planes.astype(np.uint8)

@@ -1,4 +1,4 @@
-"""Finds the numbers that show a world to have diverged. These run at every step, so they are written for speed."""
+"""Detects NaN and infinity, which show that a world has diverged. Speed matters, because this runs at every step."""
 
 import math
 from collections.abc import Callable
@@ -11,36 +11,38 @@ from simshift.core.arrays import Bools
 
 # The key in `info`. It is there only on a step in which a world diverges.
 DIVERGED = "diverged"
-# Python goes through so many numbers sooner than a NumPy call starts.
-_FEW = 64
+# Up to this length, summing an array in Python is faster than the overhead of a NumPy call.
+_SHORT_ARRAY = 64
 
 
-def _holds(tree: Any, test: Callable[[Any], Any], outcome: bytes) -> bool:
-    """Whether `test` has that outcome on any float in an array, or in dicts, tuples and lists of them."""
+def _any_float_gives(tree: Any, test: Callable[[Any], Any], outcome: bytes) -> bool:
+    """Whether `test` gives `outcome` for any float in an array, or in dicts, tuples and lists of arrays."""
     if isinstance(tree, np.ndarray | np.generic):
         # On a short array, searching its bytes takes a fraction of the time of any().
         return tree.dtype.kind == "f" and outcome in test(tree).tobytes()
     if isinstance(tree, dict | tuple | list):
-        return any(_holds(part, test, outcome) for part in (tree.values() if isinstance(tree, dict) else tree))
+        return any(
+            _any_float_gives(part, test, outcome) for part in (tree.values() if isinstance(tree, dict) else tree)
+        )
     return isinstance(tree, float) and outcome in test(tree).tobytes()
 
 
 def has_nan(action: Any) -> bool:
-    """Whether an action holds a NaN. An infinite one may yet be clipped, and is judged by what it does."""
-    if type(action) is np.ndarray and action.ndim == 1 and len(action) <= _FEW and action.dtype.kind == "f":
+    """Whether an action holds a NaN. Infinity is allowed here, because the task may still clip it."""
+    if type(action) is np.ndarray and action.ndim == 1 and len(action) <= _SHORT_ARRAY and action.dtype.kind == "f":
         # Two infinities may add up to NaN too.
-        return math.isnan(sum(action.tolist())) and _holds(action, np.isnan, b"\1")
-    return _holds(action, np.isnan, b"\1")
+        return math.isnan(sum(action.tolist())) and _any_float_gives(action, np.isnan, b"\1")
+    return _any_float_gives(action, np.isnan, b"\1")
 
 
 def is_finite(value: Any) -> bool:
     """Whether an observation or a reward is free of NaN and infinity."""
     if isinstance(value, float):
         return math.isfinite(value)
-    if type(value) is np.ndarray and value.ndim == 1 and len(value) <= _FEW and value.dtype.kind == "f":
+    if type(value) is np.ndarray and value.ndim == 1 and len(value) <= _SHORT_ARRAY and value.dtype.kind == "f":
         # A sum of finite numbers may overflow.
-        return math.isfinite(sum(value.tolist())) or not _holds(value, np.isfinite, b"\0")
-    return not _holds(value, np.isfinite, b"\0")
+        return math.isfinite(sum(value.tolist())) or not _any_float_gives(value, np.isfinite, b"\0")
+    return not _any_float_gives(value, np.isfinite, b"\0")
 
 
 def is_sound(observation: Any, space: spaces.Space[Any]) -> bool:
@@ -55,15 +57,15 @@ def is_sound(observation: Any, space: spaces.Space[Any]) -> bool:
 
 
 def unsound_worlds(observations: np.ndarray, space: spaces.Space[Any]) -> Bools:
-    """Return in which worlds (first axis) an observation is not sound. `space` is one world's."""
-    sound = np.isfinite(observations)
+    """Return a mask of the worlds (first axis) whose observation fails `is_sound`. `space` is that of one world."""
+    valid = np.isfinite(observations)
     if isinstance(space, spaces.Box) and space.shape == observations.shape[1:]:
-        sound |= (observations == space.low) | (observations == space.high)
-    return in_any(~sound)
+        valid |= (observations == space.low) | (observations == space.high)
+    return in_any(~valid)
 
 
 def has_any(flags: Bools) -> bool:
-    """As `flags.any()`, in a fraction of its time."""
+    """Like `flags.any()`, but much faster."""
     return b"\1" in flags.tobytes()
 
 
@@ -73,7 +75,7 @@ def in_any(flags: Bools) -> Bools:
 
 
 def copied(tree: Any) -> Any:
-    """Copy the arrays of an observation or an `info`: a task may write its next values into the same ones."""
+    """Copy the arrays of an observation or an `info`. A task may write its next values into the same arrays."""
     if isinstance(tree, np.ndarray):
         return tree.copy()
     if isinstance(tree, dict):

@@ -1,4 +1,4 @@
-"""`ExternalSamples`: your own generator's values in place of independent draws."""
+"""`ExternalSamples`: replaces independent draws with values from your own generator."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,25 +17,25 @@ from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, list
 
 
 class ExternalSamples:
-    """Lays out the draws of some shifts as one flat vector, which a generator of yours then supplies.
+    """Lays out the draws of some shifts as one flat vector, which your generator then supplies.
 
-    The order is that of the shifts, within a shift that of its entities, and within an entity that of its components.
+    The vector is ordered by shift, then by entity, and then by component.
 
     Args:
-        target: An environment with shifts, single or vector, or a `Randomizer`; each with or without ADR.
-        labels: The shifts to serve, in the order wanted. By default all drawn shifts of the target `dynamics`.
+        target: A single or vector environment with shifts, or a `Randomizer`. It may use ADR.
+        labels: The shifts in the vector, in order. The default is all drawn shifts of the target `dynamics`.
 
     Attributes:
-        names: One for each number, such as `"hand.dof_properties.damping[wrist]"`.
-        nominal: The nominal value of what each number acts on; of the first entity, where several share it.
-        low: The least draw that each shift declares; it is infinite for an unbounded distribution.
-        high: The greatest.
+        names: The name of each number, such as `"hand.dof_properties.damping[wrist]"`.
+        nominal: The nominal value of what each number acts on. If entities share a number, the first entity is used.
+        low: The least draw that each shift declares. It is infinite for an unbounded distribution.
+        high: The greatest draw that each shift declares.
     """
 
     def __init__(self, target: Any, labels: Sequence[str] | None = None) -> None:
         self._target = target
         shifts = _executors_of(target)[0].shifts
-        drawn = {a.shift.label: a for a in shifts if isinstance(a, ParameterShift) and a.drawn}
+        drawn = {bound.shift.label: bound for bound in shifts if isinstance(bound, ParameterShift) and bound.drawn}
         if labels is None:
             labels = [label for label, bound in drawn.items() if bound.shift.spec.target == "dynamics"]
         self._labels = tuple(dict.fromkeys([labels] if isinstance(labels, str) else labels))
@@ -52,12 +52,12 @@ class ExternalSamples:
         self.nominal, self.low, self.high = np.array([numbers for _, numbers in entries]).reshape(-1, 3).T
 
     def use(self, generator: Any) -> None:
-        """From now on, call `generator` whenever a world's draw is due. `None` returns to the shifts' own draws.
+        """From now on, call `generator` whenever a world's draw is due. `None` restores the shifts' own draws.
 
         Args:
-            generator: A function, or an object with the method `sample`, that returns one number for each name: a
-                factor or an offset, as the shift's operation says. If it needs an argument, or has one named
-                `random`, it gets a NumPy generator that the world's seed and episode decide.
+            generator: A function, or an object with the method `sample`, that returns one number for each name.
+                A number is a factor or an offset, depending on the shift's operation. If the function requires an
+                argument, or has one named `random`, it gets a NumPy generator seeded by the world's seed and episode.
         """
         sample = getattr(generator, "sample", generator)
         if generator is not None and not callable(sample):
@@ -86,7 +86,7 @@ class ExternalSamples:
 
 
 def warn_of_overruled_samples(sampled: Sequence[str], curriculum_labels: Sequence[str]) -> None:
-    """Warn if a generator of external samples serves shifts for which a curriculum draws."""
+    """Warn if a generator of external samples supplies shifts for which a curriculum draws."""
     taken = set(curriculum_labels)
     if both := [label for label in sampled if label in taken]:
         warn(

@@ -1,4 +1,4 @@
-"""The vector environment for tasks that are not on the fast path: single environments, stepped in turn."""
+"""The vector environment for tasks that cannot run on `mujoco.batch`. It steps single environments in turn."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,7 @@ from simshift.spec.errors import ShiftError
 
 
 class FallbackVectorEnv(WholeStack, SyncVectorEnv):
-    """A `SyncVectorEnv` that has the fast path's members, and checks a call before any world has moved."""
+    """A `SyncVectorEnv` with the members of `RobustVectorEnv`. It checks each call before it changes any world."""
 
     envs: list[Any]
 
@@ -54,7 +54,7 @@ class FallbackVectorEnv(WholeStack, SyncVectorEnv):
         return copy.copy(self._mujoco_of(world).model)
 
     def get_data(self, world: int) -> Any:
-        """Return a copy of one world's MuJoCo state, with all that follows from it."""
+        """Return a copy of one world's MuJoCo state, with all derived quantities computed."""
         import mujoco
 
         owner = self._mujoco_of(world)
@@ -75,7 +75,7 @@ class FallbackVectorEnv(WholeStack, SyncVectorEnv):
         """Reset all worlds, or those of `options["reset_mask"]`. `options["shifts"]` pins draws."""
         check_open(self)
         mask, seeds = reset_mask(options, self.num_envs), world_seeds(seed, self.num_envs)
-        # SyncVectorEnv takes the mask out of the dict that it is given.
+        # SyncVectorEnv removes the mask from the dict that it is given, so pass a copy.
         options = {**(options or {}), "reset_mask": mask} if options else None
         if options and isinstance(pins := options.get("shifts"), Mapping):
             options["shifts"] = {label: _as_array(values) for label, values in pins.items()}
@@ -97,7 +97,7 @@ class FallbackVectorEnv(WholeStack, SyncVectorEnv):
 
 
 def _as_array(pin: Any) -> Any:
-    """Convert a pin once, so that each world only picks its row. What is no number is left for the worlds to refuse."""
+    """Convert a pin once, so that each world only picks its row. The worlds reject a pin that is not numeric."""
     with suppress(TypeError, ValueError):
         return np.asarray(pin, dtype=np.float64)
     return pin

@@ -1,4 +1,4 @@
-"""What it takes to make tasks that were written for other libraries, or for an older MuJoCo."""
+"""Support for tasks that were written for other libraries, or for an older MuJoCo."""
 
 import inspect
 import re
@@ -16,7 +16,7 @@ from simshift.envs.layer import stack_of
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
 from simshift.spec.shift import ShiftSpec
 
-# Packages that register their tasks when they are imported, by how those tasks' names begin.
+# Packages that register their tasks when they are imported, each with the prefixes of its task names.
 _PROVIDERS = {
     "gymnasium_robotics": ("Fetch", "Hand", "Adroit", "PointMaze", "AntMaze", "FrankaKitchen"),
     "shimmy": ("dm_control/",),
@@ -27,7 +27,7 @@ _CAR_SCALES: dict[str, dict[str, Any]] = {
     "morphology_scale": {"param": "body_scale"},
     "mass_scale": {"param": "geom_density", "index": "all"},
 }
-# The attributes that RobustRLlib's tasks have and Gymnasium's lack, by how the task's name begins.
+# The attributes that RobustRLlib's tasks have and Gymnasium's lack, by the prefix of the task's name.
 _ATTRIBUTES = {
     "CarRacing": _CAR_SCALES,
     "LunarLander": {name: {"param": name, "operation": "set"} for name in ("main_engine_power", "side_engine_power")},
@@ -36,7 +36,7 @@ _OLD_FETCH = re.compile(r"Fetch(Reach|Push|Slide|PickAndPlace)(Dense)?-v3")
 
 
 def load_provider(env_id: Any) -> None:
-    """Import the installed package that provides a task, and mend it for this MuJoCo."""
+    """Import the installed package that provides a task, and patch it for this version of MuJoCo."""
     name = str(getattr(env_id, "id", env_id)).rpartition(":")[2]
     for package, prefixes in _PROVIDERS.items():
         if name.startswith(prefixes) and find_spec(package):
@@ -48,19 +48,19 @@ def load_provider(env_id: Any) -> None:
 def mend_gymnasium_robotics() -> None:
     """Let Gymnasium-Robotics 1.4.2 run on MuJoCo 4.2. `make_robust` calls this itself.
 
-    It asserts `joint_type in (mjJNT_HINGE, mjJNT_SLIDE)`, which fails since MuJoCo's enums no longer equal NumPy
-    integers. This gives the one module that does so plain integers, and changes nothing else.
+    One of its modules asserts `joint_type in (mjJNT_HINGE, mjJNT_SLIDE)`. That fails, because MuJoCo's enums do not
+    equal NumPy integers. This function gives that module plain integers instead, and changes nothing else.
     """
     import mujoco
 
-    stand_in = ModuleType("mujoco")
+    patched = ModuleType("mujoco")
     kinds = SimpleNamespace(**{kind: int(value) for kind, value in mujoco.mjtJoint.__members__.items()})
-    vars(stand_in).update(vars(mujoco), mjtJoint=kinds)
-    vars(import_module("gymnasium_robotics.utils.mujoco_utils"))["mujoco"] = stand_in
+    vars(patched).update(vars(mujoco), mjtJoint=kinds)
+    vars(import_module("gymnasium_robotics.utils.mujoco_utils"))["mujoco"] = patched
 
 
-def _stand_in(env_id: Any, make_kwargs: Mapping[str, Any]) -> Any:
-    """Return the task that takes the place of one from RobustRLlib's fork of Gymnasium, or else `env_id` itself."""
+def _replacement_task(env_id: Any, make_kwargs: Mapping[str, Any]) -> Any:
+    """Return the task that replaces a task from RobustRLlib's fork of Gymnasium, or else `env_id` itself."""
     if not isinstance(env_id, str):
         return env_id
     lacks_model = env_id.startswith("Pusher") and make_kwargs.get("xml_file") == "pusher_r.xml"
@@ -90,8 +90,11 @@ def _has_pusher_model() -> bool:
 
 
 def attribute_shifts(env_id: str, ranges: Mapping[str, tuple[float, float]]) -> list[ShiftSpec]:
-    """Return a shift, named after it, for each attribute in `ranges` that only RobustRLlib's version of a task has."""
-    addresses = next((own for task, own in _ATTRIBUTES.items() if env_id.startswith(task)), {})
+    """Return a shift for each attribute in `ranges` that only RobustRLlib's version of a task has.
+
+    Each shift has the name of its attribute.
+    """
+    addresses = next((by_name for task, by_name in _ATTRIBUTES.items() if env_id.startswith(task)), {})
     return [
         ShiftSpec("dynamics", "uniform", {**addresses[name], "low": low, "high": high}, name=name)
         for name, (low, high) in ranges.items()
@@ -100,8 +103,8 @@ def attribute_shifts(env_id: str, ranges: Mapping[str, tuple[float, float]]) -> 
 
 
 def car_scales(env_id: Any, make_kwargs: dict[str, Any]) -> tuple[Any, list[ShiftSpec], dict[str, Any]]:
-    """Translate a task of RobustRLlib's. Return the task to make, shifts for CarRacing's scales, and the rest."""
-    env_id = _stand_in(env_id, make_kwargs)
+    """Translate a RobustRLlib task. Return the task to make, shifts for CarRacing's scales, and the other arguments."""
+    env_id = _replacement_task(env_id, make_kwargs)
     if not (isinstance(env_id, str) and env_id.startswith("CarRacing")):
         return env_id, [], make_kwargs
     scales = [

@@ -1,4 +1,4 @@
-"""Steps in right after a method of another object, for the length of one call into it."""
+"""Temporarily adds a callback after a method of another object."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from typing import Any
 
 @contextmanager
 def after(owner: Any, name: str, then: Callable[[Any], Any]) -> Iterator[None]:
-    """While inside, `owner.name(...)` returns `then(its result)`."""
+    """Inside this context, `owner.name(...)` passes its result to `then` and returns what `then` returns."""
     method, shadowed = getattr(owner, name), vars(owner).get(name)
 
     @wraps(method)

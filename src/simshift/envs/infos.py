@@ -10,26 +10,26 @@ from simshift.envs.divergence import DIVERGED, has_any
 
 
 def add_info(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools) -> dict[str, Any]:
-    """Add the worlds of `mask` from each array or nested mapping. `_key` marks who has `key`."""
+    """Add the rows that `mask` selects from each array or nested mapping. `_key` marks the worlds that have `key`."""
     others = (~mask).nonzero()[0]
     for key, values in entries.items():
         if isinstance(values, dict):
             add_info(info.setdefault(key, {}), values, mask)
         else:
-            own = np.array(values)
+            array = np.array(values)
             if len(others):
-                own[others] = info[key][others] if key in info else 0
-            info[key] = own
+                array[others] = info[key][others] if key in info else 0
+            info[key] = array
         flag = f"_{key}"
         info[flag] = info[flag] | mask if flag in info else mask.copy()
     return info
 
 
 def add_outcome(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools, diverged: Bools | None) -> None:
-    """Add a step's entries for the worlds of `mask`. Those that have diverged get that said in place of them."""
-    if diverged is not None and (lost := mask & diverged).any():
-        add_info(info, {DIVERGED: lost}, lost)
-        mask = mask & ~lost
+    """Add a step's entries for the worlds of `mask`. A diverged world gets only the entry `diverged`."""
+    if diverged is not None and (diverged_in_mask := mask & diverged).any():
+        add_info(info, {DIVERGED: diverged_in_mask}, diverged_in_mask)
+        mask = mask & ~diverged_in_mask
     if has_any(mask):
         add_info(info, entries, mask)
 

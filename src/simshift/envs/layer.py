@@ -27,7 +27,7 @@ Options = dict[str, Any] | None
 
 
 def stack_of(env: Any) -> Iterator[Any]:
-    """Yield an environment and all that it wraps, from the outside in."""
+    """Yield an environment and every environment that it wraps, from the outside in."""
     yield env
     while isinstance(env, gymnasium.Wrapper | VectorWrapper):
         env = env.env
@@ -61,7 +61,7 @@ def resets_itself(env: Any) -> bool:
 
 
 def inherited_seed(env: Any, seed: int | None) -> int | None:
-    """Return the seed for a first reset through a new layer: its own, or else that of the pipeline inside."""
+    """Return the seed for the first reset through a new layer: `seed` if given, or else the inner pipeline's seed."""
     inner = layers_of(env)
     return inner[-1]._executor.state.clock.seed if inner and seed is None else check_seed(seed)
 
@@ -69,16 +69,16 @@ def inherited_seed(env: Any, seed: int | None) -> int | None:
 class Layer:
     """A mixin for each environment and wrapper that holds shifts.
 
-    A vector environment of single environments reaches its members only through attribute names, because they may be in
-    other processes. Several private members exist for that.
+    The members of a vector environment are the single environments inside it. They may be in other processes, so it
+    can reach them only through attribute names. Several private attributes of this class exist for that purpose.
     """
 
-    # The shifts that were declared on this layer, and what runs them.
+    # The shifts that were declared on this layer, and the executor that runs them.
     _declared_shifts: list[Shift]
     _executor: EpisodeStarter
     # The checkpoint that a vector environment has handed to this member, for `_load_offered`.
     _offered: Any = None
-    # Whether an `Autoreset` inside would reset the task at the next step. The shifts then begin that episode.
+    # Whether an `Autoreset` inside would reset the task at the next step. If so, this layer does that reset.
     _resets_next = False
 
     @property
@@ -93,7 +93,7 @@ class Layer:
 
     @property
     def _draws(self) -> dict[str, Floats]:
-        """The draws in force in the whole stack."""
+        """The current draws of the whole stack."""
         return {label: draws for layer in layers_of(self) for label, draws in layer._executor.state.draws().items()}
 
     @property
@@ -107,7 +107,7 @@ class Layer:
 
     @property
     def _curriculum_labels(self) -> tuple[str, ...]:
-        """The labels of the shifts that a curriculum has taken over."""
+        """The labels of the shifts for which a curriculum draws."""
         return self._executor.curriculum_labels
 
     @_curriculum_labels.setter
@@ -129,17 +129,20 @@ class Layer:
         return save_state(parts_of(self))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from the state of an environment with the same shifts, seed and number of worlds."""
+        """Resume from the state of an environment with the same shifts, seed and number of worlds."""
         load_state(parts_of(self), state)
         for layer in layers_of(self):
             layer._resume()
 
     def _resume(self) -> None:
-        """Bring the simulator in line with a checkpoint that has just been loaded."""
+        """Update the simulator to match a checkpoint that has just been loaded."""
         self._executor.resume()
 
     def _load_offered(self, *, commit: bool) -> str | None:
-        """Check or load the offered checkpoint. A refusal is returned, since an error would end a worker process."""
+        """Check the checkpoint in `_offered`, or load it if `commit` is true.
+
+        Return the error message, if any. An exception would end a worker process.
+        """
         try:
             if commit:
                 self.load_state_dict(vars(self).pop("_offered"))
@@ -150,31 +153,33 @@ class Layer:
         return None
 
     def _take_pins(self, options: Options, worlds: Ints) -> tuple[dict[str, Any] | None, Options]:
-        """Check the pins for the whole stack. Return this layer's, and the options to pass inwards."""
+        """Check the pins for the whole stack. Return this layer's pins, and the options for the inner layers."""
         if options is None or "shifts" not in options:
             return None, options
-        pins, everything = (
+        pins, by_label = (
             options["shifts"],
-            {a.shift.label: a for layer in layers_of(self) for a in layer._executor.shifts},
+            {bound.shift.label: bound for layer in layers_of(self) for bound in layer._executor.shifts},
         )
         foreign = self._foreign_labels()
-        ours = (
+        visible_pins = (
             {key: value for key, value in pins.items() if str(key).lstrip("_") not in foreign}
             if isinstance(pins, Mapping)
             else pins
         )
-        checked = resolve_pins(ours, list(everything.values()), worlds, *self._executor.place)
-        own = {bound.shift.label for bound in self._executor.shifts}
+        checked = resolve_pins(visible_pins, list(by_label.values()), worlds, *self._executor.place)
+        layer_labels = {bound.shift.label for bound in self._executor.shifts}
         inner = {
-            label: pins[label] for label in pins or () if label in foreign or (label in checked and label not in own)
+            label: pins[label]
+            for label in pins or ()
+            if label in foreign or (label in checked and label not in layer_labels)
         }
-        others = {key: value for key, value in options.items() if key != "shifts"} | (
+        inner_options = {key: value for key, value in options.items() if key != "shifts"} | (
             {"shifts": inner} if inner else {}
         )
-        return {label: pins[label] for label in checked if label in own}, others or None
+        return {label: pins[label] for label in checked if label in layer_labels}, inner_options or None
 
     def _foreign_labels(self) -> set[str]:
-        """The labels of shifts further in that this stack cannot see, which check their own pins."""
+        """The labels of the shifts inside a vector environment's members. The members check those pins themselves."""
         return set()
 
     def _with_draws(self, info: dict[str, Any]) -> dict[str, Any]:

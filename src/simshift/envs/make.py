@@ -28,18 +28,18 @@ from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed, check_whole
 from simshift.tasks.batched_task import BatchedTask
 
-# What even a small task takes, with its wrappers.
-_LEAST_BYTES = 30_000
+# The memory that even a small task needs, with its wrappers.
+_MIN_ENV_BYTES = 30_000
 
 
 def build_pipeline(env: Any, shifts: ShiftsLike | FilePath, seed: int | None = None) -> Any:
     """Wrap an environment in shifts. Nothing is written before the first `reset`.
 
     Args:
-        env: A Gymnasium environment, which may be wrapped, in shifts too. Shifts of the simulator need an
-            adapter that knows it. Or any vector environment, for the shifts that need no simulator.
+        env: A Gymnasium environment. It may already have wrappers and shifts. Shifts of the simulator need an
+            adapter for that simulator. A vector environment is also accepted, but only with shifts of signals.
         shifts: `ShiftSpec` objects, their dict form, or the path of a shift file.
-        seed: Enters every draw, and seeds a first `reset` that has no seed.
+        seed: Every draw depends on it. It also seeds the first `reset` if that call has no seed.
 
     Raises:
         ShiftError: A shift is invalid, or does not suit the environment.
@@ -55,8 +55,8 @@ def build_pipeline(env: Any, shifts: ShiftsLike | FilePath, seed: int | None = N
     for shift in checked:
         if not shift.is_signal:
             raise ShiftError(
-                f"{shift.title} acts on the simulator, out of reach of a wrapper around a vector environment. "
-                "Give it to make_robust_vec, or to each member through make_robust."
+                f"{shift.title} acts on the simulator, which a wrapper around a vector environment cannot access. "
+                "Give it to make_robust_vec, or to each single environment through make_robust."
             )
     return SignalVectorWrapper(env, [shift.spec for shift in checked], seed)
 
@@ -65,8 +65,8 @@ def bind_actor(env: Any, actor: Any) -> int:
     """Give `actor` to each adversarial observation shift in an environment, and return their number.
 
     Args:
-        actor: Maps a float32 Torch tensor of shape (1, observation) to an action tensor, differentiably.
-            With the attribute `batched = True`, it gets many worlds' observations at once.
+        actor: Maps a float32 Torch tensor of shape (1, observation) to an action tensor. It must be differentiable.
+            If it has the attribute `batched = True`, it gets the observations of many worlds at once.
     """
     if not callable(actor):
         raise ShiftError(f"the actor must be a function of observation tensors, got {actor!r}")
@@ -105,16 +105,16 @@ def make_robust_vec(
 ) -> VectorEnv[Any, Any, Any]:
     """Make a vector environment in which each world has its own draws.
 
-    Gymnasium's eleven v5 MuJoCo tasks and any `BatchedTask` run on `mujoco.batch`. Any other task gets a
-    `SyncVectorEnv` over `make_robust`. Either way, world `i` after `reset(seed=s)` is the single
+    Gymnasium's eleven v5 MuJoCo tasks and any `BatchedTask` run on `mujoco.batch` (the fast path). Any other task
+    gets a `SyncVectorEnv` over `make_robust`. In both cases, world `i` after `reset(seed=s)` equals the single
     environment after `reset(seed=s + i)`.
 
     Args:
         env_id: A registered task's name, or a `BatchedTask`.
         num_envs: The number of worlds.
         shifts: `ShiftSpec` objects, their dict form, or the path of a shift file.
-        seed: Enters every draw, and seeds a first `reset` that has no seed.
-        num_threads: For the fast path; by default one for each core. Results do not depend on it.
+        seed: Every draw depends on it. It also seeds the first `reset` if that call has no seed.
+        num_threads: The number of threads on the fast path. The default is one per core. Results do not depend on it.
         autoreset_mode: Gymnasium's `NEXT_STEP`, `SAME_STEP` or `DISABLED`.
         **make_kwargs: For `gymnasium.make`: the task's constructor arguments and `max_episode_steps`.
     """
@@ -128,11 +128,11 @@ def make_robust_vec(
         task, limit = env_id, make_kwargs.pop("max_episode_steps", env_id.max_episode_steps)
         limit = None if limit is None else check_whole("max_episode_steps", limit, least=1)
         if make_kwargs:
-            raise ShiftError(f"{sorted(make_kwargs)} cannot reach a task that is built; give them to its constructor")
+            raise ShiftError(f"{sorted(make_kwargs)} cannot be passed to a built task; give them to its constructor")
     else:
         found = _batched_task_for(env_id, make_kwargs)
         if found is None:
-            check_memory(f"{num_envs:,} environments", num_envs * _LEAST_BYTES, "use fewer")
+            check_memory(f"{num_envs:,} environments", num_envs * _MIN_ENV_BYTES, "use fewer")
             places = [(world, num_envs) for world in range(num_envs)]
             members = [partial(_make_member, env_id, checked, seed, place, make_kwargs) for place in places]
             fallback = FallbackVectorEnv(members, mode)
@@ -207,7 +207,7 @@ def _wrap(
 ) -> gymnasium.Env[Any, Any]:
     physical, signals = _split(shifts)
     env = as_gymnasium(env)
-    # Even without shifts of its own, the innermost layer is what carries a task's state into a copy.
+    # The innermost layer saves the task's state for copies, so it is added even if it has no shifts.
     if physical or not layers_of(env) or not signals:
         env = RobustWrapper(env, physical, seed, place)
     return SignalWrapper(env, signals, seed, place) if signals else env
@@ -223,8 +223,8 @@ def _batched_task_for(env_id: str, make_kwargs: dict[str, Any]) -> BatchedTask |
     if type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco."):
         from simshift.tasks.gymnasium import batched_task_for
 
-        if twin := batched_task_for(env):
-            return twin
+        if batched_task := batched_task_for(env):
+            return batched_task
     env.close()
     return None
 

@@ -8,7 +8,10 @@ from simshift.core.arrays import Ints
 
 
 def observation_parts(task: Any) -> dict[str, Ints]:
-    """Return the positions of each named part: a task's own `observation_parts`, or those of Gymnasium's robots."""
+    """Return the positions of each named part of the observation.
+
+    They come from the task's attribute `observation_parts`. For Gymnasium's robots, they are derived from the model.
+    """
     if (declared := getattr(task, "observation_parts", None)) is not None:
         return {name: np.array(positions, dtype=np.intp) for name, positions in declared.items()}
     sizes = getattr(task, "observation_structure", {})

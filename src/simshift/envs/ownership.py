@@ -1,4 +1,4 @@
-"""Which pipeline's shifts are in force on a task, so that the next pipeline on that task can take them back."""
+"""Records which pipeline's shifts are active on a task, so that the next pipeline on that task can undo them."""
 
 from typing import Any, NamedTuple
 
@@ -13,25 +13,28 @@ OWNER = "_simshift_owner"
 
 
 class Owner(NamedTuple):
-    """The wrapper that last wrote to a task. The declarations outlive it, and copies of the task take them along."""
+    """The wrapper that last wrote to a task, and its shifts.
+
+    The shifts stay here after the wrapper is deleted, and they are copied with the task.
+    """
 
     wrapper: WeakLink
     shifts: list[Shift]
 
 
 def owner_of(task: Any) -> Any:
-    """Return the wrapper whose shifts are in force on a task, or `None` if there is none or it is gone."""
+    """Return the wrapper whose shifts are active on a task, or `None` if there is none or it has been deleted."""
     owner = attachments(task).get(OWNER)
     return owner and owner.wrapper()
 
 
 def mark_owner(task: Any, wrapper: Any, executor: HostExecutor) -> None:
-    """Note that a wrapper's shifts are in force on a task."""
+    """Record that a wrapper's shifts are active on a task."""
     attachments(task)[OWNER] = Owner(WeakLink(wrapper), [bound.shift for bound in executor.shifts])
 
 
 def take_over(task: Any, wrapper: Any, executor: HostExecutor) -> None:
-    """Make a wrapper the owner. An earlier owner's episode ends, and what it has written returns to nominal."""
+    """Make a wrapper the owner. An earlier owner's episode ends, and its values are reset to nominal."""
     owner = attachments(task).get(OWNER)
     earlier = owner and owner.wrapper()
     if earlier is wrapper:

@@ -1,4 +1,4 @@
-"""Hands a curriculum's draws to the shifts of a vector environment, wherever in it those shifts run."""
+"""Passes a curriculum's draws to the shifts of a vector environment, in its wrappers or in its single environments."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from simshift.spec.checked import Shift
 
 
 def shifts_by_member(envs: VectorEnv[Any, Any, Any]) -> list[list[Shift]]:
-    """Return all shifts that act on each single environment inside. Without such members, return one list."""
+    """Return all shifts that act on each single environment inside. If `envs` has no such members, return one list."""
     members: Sequence[list[Shift]] = VectorTask(envs).of_members("_all_shifts") or [[]]
     return [[*inside, *shifts_of(envs)] for inside in members]
 
@@ -23,7 +23,7 @@ def member_draw_shapes(envs: VectorEnv[Any, Any, Any]) -> dict[str, tuple[int, .
 
 
 def draw_shapes(envs: VectorEnv[Any, Any, Any]) -> dict[str, tuple[int, ...]]:
-    """As `member_draw_shapes`, for all shifts."""
+    """Like `member_draw_shapes`, but for all shifts."""
     outside = {label: draws.shape[1:] for layer in layers_of(envs)[-1:] for label, draws in layer._draws.items()}
     return member_draw_shapes(envs) | outside
 
@@ -35,7 +35,7 @@ def sampled_labels(envs: VectorEnv[Any, Any, Any]) -> list[str]:
 
 
 def claim_labels(envs: Any, labels: tuple[str, ...], in_members: Sequence[str]) -> None:
-    """Record that a curriculum draws for these labels. `in_members` are those that run inside single environments."""
+    """Record that a curriculum draws for these labels. `in_members` are the labels inside single environments."""
     for layer in layers_of(envs)[-1:]:
         layer._curriculum_labels = labels
     if in_members:

@@ -12,13 +12,13 @@ from simshift.spec.validation import check_seed
 
 
 def world_seeds(seed: Any, num_envs: int) -> list[int | None]:
-    """Return each world's seed, given none, the first, or a list."""
+    """Return each world's seed. `seed` is `None`, the seed of world 0, or a list with one seed per world."""
     if not isinstance(seed, Sequence | np.ndarray):
         first = check_seed(seed)
         return [None if first is None else first + world for world in range(num_envs)]
     if len(seed) != num_envs:
         raise ShiftError(f"a list of seeds needs {num_envs} entries, one for each world; got {len(seed)}")
-    return [check_seed(own) for own in seed]
+    return [check_seed(world_seed) for world_seed in seed]
 
 
 def reset_mask(options: Mapping[str, Any] | None, num_envs: int) -> Bools:

@@ -11,20 +11,20 @@ from simshift.envs.layer import stack_of
 from simshift.envs.observation_parts import observation_parts
 from simshift.envs.step_length import known_step_length, step_length
 
-_MOVERS = ("point_env", "ant_env")
+_MAZE_AGENTS = ("point_env", "ant_env")
 
 
 def _goal_offset(task: Any) -> Floats | None:
-    mover = next((getattr(task, name) for name in _MOVERS if hasattr(task, name)), None)
-    return None if mover is None else np.asarray(getattr(task, "goal", (0.0, 0.0)))[:2] - mover.data.qpos[:2]
+    agent = next((getattr(task, name) for name in _MAZE_AGENTS if hasattr(task, name)), None)
+    return None if agent is None else np.asarray(getattr(task, "goal", (0.0, 0.0)))[:2] - agent.data.qpos[:2]
 
 
 def _parts(env: Any) -> dict[str, Ints]:
-    """A wrapper that reshapes the observation hides the parts of what it wraps."""
+    """Return the named parts of the observation. The search stops at a wrapper that changes the observation's shape."""
     for layer in stack_of(env):
         if layer.observation_space.shape != env.observation_space.shape:
             break
-        # The fast path's task, the original of that, or a member of a vector of single environments.
+        # Look in the first member of a vector environment, or else in the layer, its `BatchedTask` and its template.
         if members := vars(layer).get("envs"):
             return _parts(members[0])
         for holder in (layer, vars(layer).get("task"), vars(layer).get("template")):
@@ -54,16 +54,16 @@ class SingleTask:
 
 
 class VectorTask:
-    """A vector environment. What it does not have itself is asked of its members."""
+    """A vector environment. If it lacks an attribute, its members (the single environments inside) are asked."""
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         self._envs, self.num_worlds = envs, envs.num_envs
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
 
     def members_have(self, name: str) -> Any:
-        """Return the vector environment that can `call` its members if they all have `name`, or else `None`."""
+        """Return the unwrapped vector environment if it has `call` and all its members have `name`, or else `None`."""
         base: Any = self._envs.unwrapped
-        # Asked first, because a missing attribute is an error that ends an AsyncVectorEnv's workers.
+        # Check first, because reading a missing attribute ends the workers of an AsyncVectorEnv.
         return base if hasattr(base, "call") and all(base.call("has_wrapper_attr", name)) else None
 
     def observation_parts(self) -> dict[str, Ints]:
@@ -89,7 +89,7 @@ class VectorTask:
         return np.broadcast_to(np.array(lengths, dtype=np.float64), self.num_worlds)
 
     def goal_offsets(self) -> Floats | None:
-        if not any(self.members_have(name) for name in _MOVERS):
+        if not any(self.members_have(name) for name in _MAZE_AGENTS):
             return None
         goals = self.of_members("goal") or np.zeros((self.num_worlds, 2))
         return np.array(

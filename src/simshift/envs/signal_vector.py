@@ -28,7 +28,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
     """Shifts the signals of any vector environment. Build it with `build_pipeline` or `make_robust_vec`."""
 
     _executor: SignalExecutor
-    # Whether the spec of the environment inside has this wrapper's shifts too, as after `make_robust_vec`.
+    # Whether the inner environment's spec includes this wrapper's shifts, as it does after `make_robust_vec`.
     _is_in_spec = False
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], shifts: Any, seed: int | None = None) -> None:
@@ -62,7 +62,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """What `gymnasium.make_vec` rebuilds this environment from, or `None` if it cannot."""
+        """The spec from which `gymnasium.make_vec` rebuilds this environment, or `None` if that is not possible."""
         return self.env.spec if self._is_in_spec else None
 
     def reset(
@@ -78,7 +78,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
             signals.state.clock.seed_for(world, given) for world, given in enumerate(world_seeds(seed, self.num_envs))
         ]
         pins, options = self._take_pins(options, worlds)
-        observations, info = self.env.reset(seed=_in_short(seeds), options=options and dict(options))
+        observations, info = self.env.reset(seed=_compact_seeds(seeds), options=options and dict(options))
         signals.begin(worlds, [seeds[world] for world in worlds], pins)
         self._tracker.note_reset(mask)
         self._link()
@@ -90,7 +90,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
         return self._step(self.env.step, actions)
 
     def step_running(self, actions: Any) -> Step:
-        """As the fast path's `step_running`."""
+        """Like `RobustVectorEnv.step_running`, with the signal shifts applied."""
         return self._step(self.env.step_running, actions)  # type: ignore[attr-defined]
 
     def _step(self, step: Any, actions: Any) -> Step:
@@ -118,7 +118,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
         return self._observe(observations, ~waiting | restarting), rewards, terminated, truncated, info
 
     def _shift_costs(self, info: dict[str, Any], stepped: Bools, final: Bools) -> None:
-        """Shift the costs of the worlds that have stepped. Those of the `final` worlds are under `final_info`."""
+        """Shift the costs of the worlds that have stepped. The costs of the `final` worlds are under `final_info`."""
         places = [(info, stepped & ~final), (info.get("final_info", {}), final)]
         places = [(entries, mask) for entries, mask in places if mask.any()]
         worlds, costs = stepped.nonzero()[0], np.zeros(self.num_envs)
@@ -135,7 +135,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
                 entries[f"_{key}"] = entries.get(f"_{key}", False) | mask
 
     def _observe(self, observations: Any, fresh: Bools) -> Any:
-        """Shift the `fresh` worlds' observations. The others show what they showed before."""
+        """Shift the `fresh` worlds' observations. The other worlds keep their last shifted observation."""
         signals, worlds = self._executor, fresh.nonzero()[0]
         observations = signals.observe(observations, worlds, worlds)
         view = signals.observed
@@ -161,7 +161,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
         return self._members_labels
 
 
-def _in_short(seeds: list[int | None]) -> Any:
-    """Return seeds as `None` or one number where that says the same: not every vector environment takes a list."""
+def _compact_seeds(seeds: list[int | None]) -> Any:
+    """Return the seeds as `None` or as one number if that is equivalent. Not every vector environment takes a list."""
     first = seeds[0]
     return first if seeds == [None if first is None else first + world for world in range(len(seeds))] else seeds

@@ -52,7 +52,10 @@ class SignalWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         return self.env.get_wrapper_attr("push_log")
 
     def _bind_actor(self, actor: Any) -> int:
-        """Bind here and further in. A method, so that a vector environment can call it in its workers."""
+        """Give `actor` to the shifts of this wrapper and of the wrappers inside it. Return their number.
+
+        This is a method so that a vector environment can call it in its workers.
+        """
         inner = self.env.get_wrapper_attr("_bind_actor")(actor) if self.env.has_wrapper_attr("_bind_actor") else 0
         return inner + self._executor.bind_actor(actor)
 

@@ -9,14 +9,14 @@ from gymnasium.wrappers import MaxAndSkipObservation, RepeatAction
 
 from simshift.backends.private_code import stock_class
 
-# Gymnasium-Robotics' mazes and its kitchen hold the task that moves under one of these names.
+# Gymnasium-Robotics' mazes and its kitchen hold the simulated task under one of these names.
 _INNER_TASKS = ("point_env", "ant_env", "robot_env")
 
 
 def step_length(env: Any, *, infer: bool) -> float | None:
     """Return the length of a step of a single environment, or `None` if it is unknown.
 
-    That is the outermost attribute `dt`, times the repeats of Gymnasium's frame-skipping wrappers around it.
+    The length is the outermost attribute `dt`, times the repeats of Gymnasium's frame-skipping wrappers around it.
     With `infer`, the well-known tasks that have no `dt` are recognised too.
     """
     repeats = 1
@@ -40,7 +40,7 @@ def known_step_length(task: Any) -> float | None:
     for name in _INNER_TASKS:
         if hasattr(task, name):
             return _number(getattr(getattr(task, name), "dt", None))
-    # robosuite's name for it.
+    # This is robosuite's name for `dt`.
     return _number(getattr(task, "control_timestep", None))
 
 

@@ -1,4 +1,4 @@
-"""`TaskFactory`: builds a task again and again under different shifts. `check` and all studies run on one."""
+"""`TaskFactory`: builds a task many times with different shifts. `check` and all studies use one."""
 
 import copy
 import os
@@ -23,7 +23,7 @@ from simshift.spec.shift import ShiftSpec
 from simshift.tasks.batched_task import BatchedTask
 from simshift.tasks.model_task import ModelTask, is_mjcf
 
-_OUR_ARGUMENTS = ("env_id", "num_envs", "shifts", "seed", "num_threads", "autoreset_mode")
+_RESERVED_ARGUMENTS = ("env_id", "num_envs", "shifts", "seed", "num_threads", "autoreset_mode")
 
 
 class TaskFactory(ABC):
@@ -60,7 +60,7 @@ def task_factory(task: Any) -> TaskFactory | None:
 
 
 class CardFactory(TaskFactory):
-    """A registered task, as a task card describes it.
+    """Builds a registered task, as a task card describes it.
 
     Attributes:
         arguments: The arguments of `gymnasium.make`: the card's, and then `env_kwargs`.
@@ -68,7 +68,7 @@ class CardFactory(TaskFactory):
 
     def __init__(self, card: Card, env_kwargs: Mapping[str, Any] | None = None) -> None:
         self.card, self.arguments = card, card.arguments(env_kwargs)
-        if taken := [key for key in _OUR_ARGUMENTS if key in self.arguments]:
+        if taken := [key for key in _RESERVED_ARGUMENTS if key in self.arguments]:
             raise ShiftError(f"env_kwargs: {taken} are not arguments of the task; remove them")
 
     @cached_property
@@ -88,7 +88,7 @@ class CardFactory(TaskFactory):
 
 
 class BatchedFactory(TaskFactory):
-    """A `BatchedTask`, which `new_task` returns."""
+    """Builds the `BatchedTask` that `new_task` returns."""
 
     def __init__(self, new_task: Callable[[], BatchedTask]) -> None:
         self._new_task = new_task
@@ -102,7 +102,7 @@ class BatchedFactory(TaskFactory):
 
 
 class EnvFactory(TaskFactory):
-    """A Gymnasium environment without shifts, which `new_env` returns."""
+    """Builds the Gymnasium environment that `new_env` returns. That environment must have no shifts."""
 
     def __init__(self, new_env: Callable[[], Any]) -> None:
         self._new_env = new_env
@@ -117,7 +117,7 @@ class EnvFactory(TaskFactory):
             raise ShiftError(f"the function must return a Gymnasium environment, got {type(env).__name__}")
         if shifts_of(env):
             raise ShiftError(
-                "the environment has shifts already; give it without them, and them as the second argument"
+                "the environment has shifts already; give it without shifts, and the shifts as the second argument"
             )
         return build_pipeline(env, shifts, seed)
 

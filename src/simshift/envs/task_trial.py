@@ -1,4 +1,4 @@
-"""Runs a `BatchedTask` once at build, and keeps what its `observe` remembers apart for each world."""
+"""Runs a `BatchedTask` once during the build, and keeps a reset of some worlds from affecting `observe` in others."""
 
 import copy
 from typing import Any
@@ -14,7 +14,7 @@ _PROBED_STEPS = 3
 
 
 def try_methods(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> np.ndarray:
-    """Run the methods of a step once, and return the observations. This binds the fields that they read."""
+    """Run the methods of a step once, and return the observations. This binds the fields that the methods read."""
     task.act(sim, actions)
     task.reset_info(sim)
     observations, rewards = np.array(task.observe(sim)), task.reward(sim, actions)
@@ -30,10 +30,10 @@ def try_methods(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> n
 
 
 def try_users_task(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Reset and try a copy of the task, so that the task's own counters and generators do not move.
+    """Reset and try a copy of the task, so that the task's own counters and generators do not advance.
 
     Returns:
-        The observations, and whether a further call of `observe` changes the task's later observations.
+        The observations, and whether an extra call of `observe` changes the task's later observations.
     """
     worlds = np.arange(len(actions))
     try:
@@ -62,8 +62,8 @@ def _try_in_place(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) ->
 def observe_some(task: BatchedTask, sim: ManagedWorlds, others: Bools) -> np.ndarray:
     """Call `observe` for worlds that have been reset between two steps of the `others`.
 
-    The call covers all worlds. So in each of the task's arrays that has a row for each world, the rows of the `others`
-    get their earlier values back.
+    `observe` runs on all worlds, and may update the task's arrays. So this function restores the rows of the `others`
+    in each array that has one row per world.
     """
     attributes = vars(task)
     before = {name: (array, array[others]) for name, array in attributes.items() if _has_rows(array, len(others))}
@@ -82,14 +82,14 @@ def _has_rows(value: Any, count: int) -> bool:
 
 
 def _shares_memory(task: BatchedTask, sim: ManagedWorlds) -> bool:
-    """Whether `observe` remembers something that `observe_some` cannot put back, such as a queue or a generator."""
+    """Whether `observe` keeps state that `observe_some` cannot restore, such as a queue or a generator."""
     other, everyone = _copy_of(task), np.ones(len(sim.qpos), dtype=bool)
     for step in range(_PROBED_STEPS):
         sim.qpos[...] += 1e-3
         sim.qvel[...] += 1e-3
         sim.start(everyone.nonzero()[0])
         if np.array(task.observe(sim)).tobytes() != np.array(other.observe(sim)).tobytes():
-            # Copies that differ before any further call use a global generator, which tells us nothing.
+            # Copies that differ before any extra call use a global generator. The test then shows nothing.
             return step > 0
         observe_some(other, sim, everyone)
     return False

@@ -40,11 +40,11 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
     Attributes:
         batch: The `mujoco.batch.Batch` that holds the worlds.
         frame_skip: The number of physics steps in each world's control step.
-        template: For one of Gymnasium's tasks, an instance of the original.
+        template: For one of Gymnasium's tasks, an instance of the original single environment.
     """
 
     _executor: HostExecutor
-    # Whether the user has yet to be told that a further call of the task's `observe` changes its later results.
+    # True if an extra call of the task's `observe` changes its later results, and no warning has been given yet.
     _shares_memory = False
 
     def __init__(
@@ -65,7 +65,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         self._was_reset = np.zeros(num_envs, dtype=bool)
         self._tracker = AutoresetTracker.for_new(autoreset_mode, num_envs)
         self._diverged = np.zeros(num_envs, dtype=bool)
-        # False where an episode's first observation has NaN, or infinity outside the space. Such values are normal.
+        # False where an episode's first observation has NaN, or infinity outside the space. Such values are allowed.
         self._observes_finite = np.ones(num_envs, dtype=bool)
         self._build()
         for warning in self._executor.warnings:
@@ -88,7 +88,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         # Gymnasium's own tasks need none of the precautions that a user's task gets.
         self._is_bundled = isinstance(task, GymnasiumTask)
         if self.template is not None:
-            # Some shifts need the model compiled another way, which must come before the batch copies it.
+            # Some shifts need the model to be compiled differently. That must happen before the batch copies the model.
             Plan(MujocoBackend(find_simulation(self.template, None, None)), self._declared_shifts)
         self._sim = ManagedWorlds(
             task.model, self.num_envs, self._num_threads, task.frame_skip, task.needs_contact_forces
@@ -125,18 +125,18 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         return self.step_running(actions)
 
     def step_running(self, actions: np.ndarray) -> Step:
-        """As `step`, but with autoreset disabled, worlds that have ended stand still and earn 0."""
+        """Like `step`, but if autoreset is disabled, worlds that have ended do not move and get a reward of 0."""
         actions = self._check_actions(actions)
         task, sim, executor, tracker = self.task, self._sim, self._executor, self._tracker
         stepping = ~tracker.waiting
-        worlds = sound = stepping.nonzero()[0]
-        refused = None
+        worlds = simulated = stepping.nonzero()[0]
+        has_nan_action = None
         if has_nan(actions):
-            refused, actions = in_any(np.isnan(actions)), np.where(np.isnan(actions), 0, actions)
-            sound = worlds[~refused[worlds]]
+            has_nan_action, actions = in_any(np.isnan(actions)), np.where(np.isnan(actions), 0, actions)
+            simulated = worlds[~has_nan_action[worlds]]
         executor.before_step(worlds)
         task.act(sim, actions)
-        lost = sim.step(sound) if refused is None else sim.step(sound) | refused
+        failed = sim.step(simulated) if has_nan_action is None else sim.step(simulated) | has_nan_action
 
         rewards, entries = self._reward(actions)
         executor.finish_step(worlds)
@@ -145,20 +145,20 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         truncated = (executor.state.clock.steps >= (self.max_episode_steps or np.inf)) & stepping
         restarting = mask if len(worlds) < self.num_envs and has_any(mask := tracker.restarting) else None
         if restarting is not None:
-            # A user's task may write its arrays anew in `reset`. Gymnasium's touch only the rows that restart.
+            # A user's task may overwrite these arrays in `reset`. Gymnasium's tasks change only the rows that restart.
             entries = entries if self._is_bundled else copied(entries)
             self._reset_worlds(restarting.nonzero()[0])
         observations = np.asarray(task.observe(sim))
         if restarting is not None:
-            self._note_first(observations[restarting], restarting)
+            self._record_first_observations(observations[restarting], restarting)
         if not (is_finite(observations) and is_finite(rewards)):
-            unsound = unsound_worlds(observations, self.single_observation_space)
-            lost = lost | ~np.isfinite(rewards) | (unsound & self._observes_finite)
-        diverged = lost & stepping if has_any(lost) else None
+            invalid = unsound_worlds(observations, self.single_observation_space)
+            failed = failed | ~np.isfinite(rewards) | (invalid & self._observes_finite)
+        diverged = failed & stepping if has_any(failed) else None
         if diverged is not None:
             self._diverged |= diverged
             rewards[diverged], terminated[diverged], truncated[diverged] = 0.0, True, False
-        self._show(observations)
+        self._store_observations(observations)
 
         ended, _ = tracker.note_step(terminated | truncated)
         info: dict[str, Any] = {}
@@ -170,11 +170,11 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
             self._observe_after_reset(ended)
             add_info(info, self._reset_info(), ended)
         else:
-            # A world's draws are shown with its last step and with its reset, and those are never the same step.
-            if has_any(shown := ended if restarting is None else ended | restarting):
+            # A world's draws are reported with its last step and with its reset, and those are never the same step.
+            if has_any(reported := ended if restarting is None else ended | restarting):
                 executor.end_pushes(ended.nonzero()[0])
                 draws = {bound.shift.label: state.draws for bound, state in executor.state.shifts.items()}
-                add_info(info, {"shifts": draws}, shown)
+                add_info(info, {"shifts": draws}, reported)
             add_outcome(info, entries, stepping, diverged)
             if restarting is not None:
                 add_info(info, task.reset_info(sim), restarting)
@@ -183,16 +183,16 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         return self._observations.copy(), rewards, terminated, truncated, info
 
     def _observe_after_reset(self, begun: Bools) -> None:
-        """Take the first observations of worlds that have been reset outside a step. The others keep theirs."""
+        """Store the first observations of worlds that were reset outside a step. Other worlds do not change."""
         if self._is_bundled or begun.all():
             observations = np.asarray(self.task.observe(self._sim))
         else:
             self._warn_of_shared_memory()
             observations = observe_some(self.task, self._sim, ~begun)
         self._observations[begun] = first = observations[begun]
-        self._note_first(first, begun)
+        self._record_first_observations(first, begun)
 
-    def _note_first(self, first: np.ndarray, begun: Bools) -> None:
+    def _record_first_observations(self, first: np.ndarray, begun: Bools) -> None:
         self._observes_finite[begun] = is_finite(first) or ~unsound_worlds(first, self.single_observation_space)
 
     def _warn_of_shared_memory(self) -> None:
@@ -206,10 +206,10 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
                 )
             )
 
-    def _show(self, observations: np.ndarray) -> None:
-        """Take new observations, except in worlds that have diverged, which keep their last valid one."""
-        shown = ~self._diverged if has_any(self._diverged) else ...
-        self._observations[shown] = observations[shown]
+    def _store_observations(self, observations: np.ndarray) -> None:
+        """Store new observations. A world that has diverged keeps its last valid observation."""
+        updated = ~self._diverged if has_any(self._diverged) else ...
+        self._observations[updated] = observations[updated]
 
     def get_model(self, world: int) -> mujoco.MjModel:
         """Return a copy of one world's model, with its shifted values."""
@@ -217,7 +217,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         return self.batch.get_model(world)
 
     def get_data(self, world: int) -> mujoco.MjData:
-        """Return a copy of one world's state, with all that follows from it."""
+        """Return a copy of one world's state, with all derived quantities computed."""
         world = self._check_world(world)
         data = self.batch.get_data(world)
         mujoco.mj_forward(self.get_model(world), data)
@@ -228,7 +228,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         return self.render_worlds(range(self.num_envs))
 
     def render_worlds(self, worlds: Sequence[int]) -> tuple[Any, ...]:
-        """As `render`, for some worlds."""
+        """Like `render`, but only for some worlds."""
         template = self.template
         if template is None or self.render_mode is None:
             raise ShiftError("pass render_mode='rgb_array' to make_robust_vec, or render get_model and get_data")
@@ -274,7 +274,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         return result if isinstance(result, tuple) else (result, {})
 
     def _check_open(self) -> None:
-        """Refuse a closed environment. In a forked child, move the worlds to threads of its own."""
+        """Refuse a closed environment. In a forked child, rebuild the worlds with new threads."""
         if self.closed:
             raise closed_error()
         if forks.has_lost_threads(self.batch):
@@ -301,7 +301,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         return super().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from the state of an environment with the same shifts, seed and number of worlds."""
+        """Resume from the state of an environment with the same shifts, seed and number of worlds."""
         self._check_open()
         super().load_state_dict(state)
 

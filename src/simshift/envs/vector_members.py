@@ -1,4 +1,4 @@
-"""The members that every vector environment with shifts has, whichever way it was built."""
+"""The methods and attributes that every vector environment with shifts has, however it was built."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +21,7 @@ _FORWARDED = (
 
 
 def forwarded(wrapper: Any, name: str) -> Any:
-    """Return a member of the environments inside one of our wrappers. Gymnasium's own wrappers forward nothing."""
+    """Return an attribute of the environments inside a simshift wrapper. Gymnasium's wrappers forward nothing."""
     for inner in stack_of(wrapper.env) if name in _FORWARDED else ():
         if hasattr(inner, name):
             return getattr(inner, name)
@@ -29,9 +29,9 @@ def forwarded(wrapper: Any, name: str) -> Any:
 
 
 class WholeStack:
-    """Gives a vector environment the labels and checkpoints of its whole stack, the wrappers around it included.
+    """Gives a vector environment the labels and checkpoints of its whole stack, including the wrappers around it.
 
-    Behind one of Gymnasium's vector wrappers, `unwrapped` is the only way to reach these.
+    If one of Gymnasium's vector wrappers is outermost, users can reach these methods only through `unwrapped`.
     """
 
     # On the innermost environment: the wrapper with shifts that was last built or reset around it.
@@ -62,22 +62,23 @@ class WholeStack:
         return {**state, "format": _FORMAT_WITH_MEMBERS, "members": list(members.call("state_dict"))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from the state of an environment with the same shifts, seed and number of worlds."""
+        """Resume from the state of an environment with the same shifts, seed and number of worlds."""
         loaded = whole = self._whole()
-        members, of_members = VectorTask(whole).members_have("_load_offered"), None
+        members, member_states = VectorTask(whole).members_have("_load_offered"), None
         if isinstance(state, Mapping):
             if state.get("format") == _FORMAT_WITH_MEMBERS:
-                of_members, state = state.get("members", []), {**state, "format": FORMAT}
+                member_states, state = state.get("members", []), {**state, "format": FORMAT}
             if isinstance(saved := state.get("parts"), Mapping) and saved.keys() == parts_of(self).keys():
                 loaded = self
         parts = parts_of(loaded)
         check_state(parts, state)
-        if of_members is not None:
-            _load_members(members, of_members)
+        if member_states is not None:
+            _load_members(members, member_states)
         load_state(parts, state)
         for layer in layers_of(loaded):
             layer._resume()
-        # A wrapper that the state lacks counts on from the loaded episodes. At its first reset it would seed them anew.
+        # A wrapper that is not in the checkpoint continues from the loaded clock. Otherwise its first reset would seed
+        # the episodes again.
         loaded_clock = layers_of(loaded)[-1]._executor.state.clock if parts else None
         for layer in layers_of(whole)[len(layers_of(loaded)) :] if loaded_clock else ():
             clock = layer._executor.state.clock
@@ -85,12 +86,12 @@ class WholeStack:
                 setattr(clock, name, getattr(loaded_clock, name).copy())
 
         lacking = [shift.label for shift in shifts_of(whole)[len(shifts_of(loaded)) :]]
-        if members is not None and of_members is None:
+        if members is not None and member_states is None:
             lacking += [shift.label for shift in members.get_attr("_all_shifts")[0]]
         if lacking:
             warn(
                 ShiftWarning(
-                    f"the state holds nothing for the shifts {listing(lacking)}, so they may not go on exactly. "
+                    f"the state holds nothing for the shifts {listing(lacking)}, so they may not resume exactly. "
                     "It was saved without them; save a new one with state_dict()."
                 )
             )
@@ -103,8 +104,8 @@ def _load_members(members: Any, states: Any) -> None:
         raise ShiftError(f"the state was saved with other worlds: it is not one of {count} single environments")
     members.set_attr("_offered", states)
     for commit in (False, True):
-        if refusal := next(filter(None, members.call("_load_offered", commit=commit)), None):
-            raise ShiftError(refusal)
+        if message := next(filter(None, members.call("_load_offered", commit=commit)), None):
+            raise ShiftError(message)
 
 
 def pause_worlds(envs: Any, paused: Bools) -> None:

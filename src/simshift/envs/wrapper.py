@@ -25,21 +25,21 @@ from simshift.tasks.stock_wrappers import TRANSPARENT
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 ONLY_WORLD = np.arange(1)
-_CARRIED = ("_np_random", "_np_random_seed", "goal", ownership.OWNER)
+_SAVED_TASK_ATTRIBUTES = ("_np_random", "_np_random_seed", "goal", ownership.OWNER)
 
 
 class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs, Layer):
     """Applies shifts to the simulator. Build it with `build_pipeline` or `make_robust`.
 
     Around another `RobustWrapper`, it runs the shifts of both as one list, with the inner ones first. So the later
-    shift wins, and constants are refreshed once.
+    shift overrides the earlier one, and constants are refreshed once.
     """
 
     _executor: HostExecutor
     _last_observation: Any = None
-    # False if the episode's first observation holds NaN, or infinity outside the space. Such values are then normal.
+    # False if the episode's first observation holds NaN, or infinity outside the space. Such values are then allowed.
     _observes_finite = True
-    # The external samples that this wrapper has taken over from one inside it.
+    # The external samples that this wrapper has taken over from an inner wrapper.
     _inner_sampler: Sampler | None = None
 
     def __init__(
@@ -91,7 +91,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         executor = self._executor
         seed = executor.state.clock.seed_for(0, check_seed(seed))
         pins, options = self._take_pins(options, ONLY_WORLD)
-        # A pipeline whose episode runs is the owner already.
+        # If this pipeline's episode is running, the pipeline already owns the task.
         if not executor.state.running.item():
             ownership.take_over(self._task, self, executor)
         if self._inner:
@@ -110,7 +110,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
                     stack.enter_context(hooks.after(*rebuilder, lambda result: (executor.follow_rebuild(), result)[1]))
                 observation, info = self.env.reset(seed=seed, options=options)
         self._last_observation = copied(observation)
-        self._observes_finite = is_finite(observation) or self._is_sound(observation)
+        self._observes_finite = is_finite(observation) or self._is_valid_observation(observation)
         return observation, self._with_draws(info)
 
     def step(self, action: Any) -> Step:
@@ -152,7 +152,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
                 )
 
     def _follow_inner_sampler(self) -> None:
-        """This wrapper draws for those inside it, so it must also take the external samples that they were given."""
+        """Take over the external samples of the inner wrappers, because this wrapper draws for their shifts."""
         sampler = next(filter(None, (wrapper._executor.sampler for wrapper in reversed(self._inner))), None)
         if sampler != self._inner_sampler and self._executor.sampler is self._inner_sampler:
             self._executor.use_sampler(sampler)
@@ -164,26 +164,26 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         self._executor.resume()
 
     def _checked_step(self, action: Any) -> Step:
-        """Return the task's step, or the end of the episode if the world has diverged."""
+        """Step the task and return the result. If the world has diverged, return a step that ends the episode."""
         task, result = self._executor.task, None
         try:
             if not has_nan(action):
                 result = self._step_bypassing_inner(action) if self._inner else self.env.step(action)
         except Exception:
-            # dm_control raises where MuJoCo only warns.
+            # On divergence, dm_control raises an exception, while MuJoCo only warns.
             if not task.has_diverged():
                 raise
         if (
             result is None
             or task.has_diverged()
             or not is_finite(result[1])
-            or (self._observes_finite and not is_finite(result[0]) and not self._is_sound(result[0]))
+            or (self._observes_finite and not is_finite(result[0]) and not self._is_valid_observation(result[0]))
         ):
             return copied(self._last_observation), 0.0, True, False, {DIVERGED: True}
         self._last_observation = copied(result[0])
         return result
 
-    def _is_sound(self, observation: Any) -> bool:
+    def _is_valid_observation(self, observation: Any) -> bool:
         return is_sound(observation, self.env.observation_space) and not self._executor.task.has_overflowed()
 
     def _step_bypassing_inner(self, action: Any) -> Step:
@@ -218,7 +218,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         saved = {
             "executor": executor.save(),
             "snapshot": executor.backend.snapshots.snapshot(),
-            "task_attributes": {name: vars(task)[name] for name in _CARRIED if name in vars(task)},
+            "task_attributes": {name: vars(task)[name] for name in _SAVED_TASK_ATTRIBUTES if name in vars(task)},
             "has_inner_sampler": executor.sampler is not None and executor.sampler is self._inner_sampler,
         }
         state = {
