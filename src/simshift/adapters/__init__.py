@@ -30,14 +30,14 @@ if not (find_spec("Box2D") and find_spec("pygame")):
     # `import *` must work without the extra. Asking for the adapter by name says how to install it.
     __all__.remove("Box2DDynamicsAdapter")
 
-_HOMES = {"Box2DDynamicsAdapter": "box2d", "MujocoDynamicsAdapter": "mujoco"}
-# These need an extra, and `import *` must not: each with its module and the extra's name.
+_MODULE_OF = {"Box2DDynamicsAdapter": "box2d", "MujocoDynamicsAdapter": "mujoco"}
+# These adapters need an extra, so `import *` leaves them out. Each has its module and the name of its extra.
 _EXTRAS = {"MujocoWarpAdapter": ("mujoco_warp", "warp"), "NewtonAdapter": ("newton", "newton")}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _MODULE_OF:
+        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
     if name in _EXTRAS:
         import_extra(*_EXTRAS[name])
         return getattr(import_module(f"{__name__}.{_EXTRAS[name][0]}"), name)

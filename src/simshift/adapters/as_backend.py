@@ -26,7 +26,7 @@ def as_backend(adapter: DynamicsAdapter) -> Backend:
 
 
 class _AdapterBackend(Backend):
-    """An adapter's methods have the names that the capabilities use, so the adapter itself serves as each of them."""
+    """A backend that calls an adapter. The adapter itself serves as each capability, since the method names match."""
 
     def __init__(self, adapter: DynamicsAdapter) -> None:
         self._adapter, self.num_worlds = adapter, adapter.num_worlds

@@ -20,26 +20,26 @@ from simshift.core.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnsupportedError, warn
 from simshift.spec.vocabulary import Parameter
 
-# The engine's own call that an adapter may override in place of a simpler optional method.
+# Maps a simple optional method to the method that the engine calls. An adapter may override either of the two.
 _ALTERNATIVES = {"apply_force": "push", "inject_state_noise": "add_state_noise"}
-# The optional methods that are of use only together with another.
+# Optional methods that work only together with other methods.
 _COMPANIONS = {"set_substeps": ("substeps",)}
 
 
 class DynamicsAdapter(ABC):
     """Reads and writes the parameters of one simulator.
 
-    `list_params`, `get_nominal` and `set_param` are enough for the parameter modes. The methods from
-    `select` on are what the engine calls. They are built on those three for a simulator with one
-    world; one with many overrides them.
+    `list_params`, `get_nominal` and `set_param` are enough for the parameter modes. The engine calls
+    `select` and the methods below it. Their default versions use those three methods and support one world.
+    An adapter for many worlds overrides them.
     """
 
     num_worlds: int = 1
     # Whether draws and writes run as Warp kernels.
     on_warp = False
-    # Parameters that act only in some situations, from which check_adapter demands no change of motion.
+    # Parameters that act only in some situations. check_adapter does not require them to change the motion.
     situational: frozenset[str] = frozenset()
-    # Whether a call of `apply` is under way, so that its writes must not go through `apply` again.
+    # Whether a call of `apply` is in progress. Its writes must not go through `apply` again.
     _is_applying = False
 
     @abstractmethod
@@ -55,11 +55,11 @@ class DynamicsAdapter(ABC):
         """Write an absolute value, and refresh whatever the simulator derives from it."""
 
     def apply(self, param: str, *, factor: Any = None, value: Any = None, index: Any = None) -> None:
-        """Write `value`, or else the nominal times `factor`. Repeated factors do not compound."""
+        """Write `value`, or else the nominal value times `factor`. Repeated factors do not compound."""
         if value is None and factor is None:
             raise ShiftError("apply needs 'factor' or 'value'")
         if self._is_applying and value is not None:
-            # A shift's value, which has been checked, has come through a subclass's `apply`.
+            # A subclass's `apply` has passed on a shift's value. That value has already been checked.
             self.set_param(param, value, index)
             return
         selection = self.select(param, index, "all")
@@ -76,7 +76,7 @@ class DynamicsAdapter(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no 'read'")
 
     def reset_all(self) -> None:
-        """Return every parameter that was written to its nominal value."""
+        """Reset every written parameter to its nominal value."""
         raise NotImplementedError(f"{type(self).__name__} has no 'reset_all'")
 
     def inject_state_noise(self, rng: np.random.Generator, q_sigma: float, v_sigma: float, scale: float = 1.0) -> None:
@@ -84,18 +84,18 @@ class DynamicsAdapter(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no 'inject_state_noise'")
 
     def apply_force(self, body: Any, force: Floats) -> None:
-        """Hold a force (x, y, z, in N) on a body, by name or position, in place of the one held before."""
+        """Set the constant force (x, y, z, in N) on a body, given by name or position. It replaces the last one."""
         raise NotImplementedError(f"{type(self).__name__} has no 'apply_force'")
 
     def entity_names(self, param: str) -> list[str]:
-        """Return the names of a parameter's entities, in the order of their positions; none for a global one.
+        """Return the names of a parameter's entities, in the order of their positions. A global parameter has none.
 
-        With this, names, globs and lists are resolved for you, and shifts call your methods with positions.
+        If you implement this, names, globs and lists are resolved for you, and shifts call your methods with positions.
         """
         raise NotImplementedError(f"{type(self).__name__} has no 'entity_names'")
 
     def default_index(self, param: str) -> Any:
-        """Return what a shift without `index` addresses."""
+        """Return the index to use for a shift that has no `index`."""
         return 0
 
     def implements(self, method: str) -> bool:
@@ -129,11 +129,11 @@ class DynamicsAdapter(ABC):
         return selection
 
     def select_for(self, value: Any, param: str, index: Any = None, component: Any = None) -> Selection:
-        """As `select`, but a whole vector as `value` addresses all components of a single entity."""
+        """Like `select`, but if `value` is a whole vector, it addresses all components of a single entity."""
         return select_for_value(self.select, value, param, index, component)
 
     def limits(self, selection: Selection, *, outright: bool = False) -> Limits:
-        """Return the valid values of a selection. `outright` values owe nothing to the nominal."""
+        """Return the valid values of a selection. With `outright`, the values do not derive from the nominal ones."""
         return Limits.of(selection)
 
     def footprint(self, selection: Selection) -> set[Hashable]:
@@ -145,40 +145,41 @@ class DynamicsAdapter(ABC):
         return [None] * len(reaches)
 
     def caution(self, reaches: Sequence[ValueRange], independent: Sequence[bool] = ()) -> list[list[str]]:
-        """For each shift of a list, say how it acts otherwise than it reads. `independent` ones draw per entity."""
+        """For each shift, say how its effect differs from its declaration. `independent` ones draw per entity."""
         return [[] for _ in reaches]
 
     def write_ahead(self, worlds: Ints, writes: Sequence[Write]) -> Prepared | None:
-        """Prepare the writes of coming episodes, if that saves time. `worlds` names all in order, again and again."""
+        """Prepare the writes of coming episodes, if that saves time. `worlds` lists all worlds, once per episode."""
         return None
 
     def reserve(self, demands: Sequence[tuple[Selection, float, bool]]) -> None:
         """Raise `ShiftError` if the simulator cannot hold so many different values.
 
-        Each shift gives its selection, how many values one entity can get, and whether entities draw on their own.
+        `demands` has one entry per shift: its selection, the number of values that one entity can get, and whether
+        the entities draw independently.
         """
         return
 
     def prepare(self, reaches: Sequence[ValueRange]) -> None:
-        """Make the simulator ready for these values, or raise `ShiftError`. Called last at build."""
+        """Make the simulator ready for these values, or raise `ShiftError`. This is the last call of a build."""
         return
 
     def rehearse(self, worlds: Ints, writes: Sequence[Write]) -> None:
-        """Raise `ShiftError` if the writes are invalid together. Changes nothing."""
+        """Raise `ShiftError` if the writes are invalid together. This changes nothing."""
         return
 
     def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
-        """Carry out the writes in order, then refresh what is derived. If one fails, none may remain."""
+        """Carry out the writes in order, then refresh derived values. If one write fails, undo all of them."""
         with self._in_one_call(), single_world.all_or_nothing(self, [selection for selection, _ in writes]):
             for selection, values in writes:
                 single_world.write(self, selection, values)
 
     def _in_one_call(self) -> AbstractContextManager[object]:
-        """Enclose the calls for the entities of one selection or write, between which the task does not run."""
+        """Return a context around all calls for one selection or write. The task does not run inside it."""
         return nullcontext()
 
     def _undoing(self) -> list[Callable[[], object]]:
-        """Return the steps that bring back whatever a write changes and `read` does not show."""
+        """Return functions that undo the effects of a write that `read` does not show."""
         return []
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
@@ -191,15 +192,15 @@ class DynamicsAdapter(ABC):
         TaskHooks().check_state(state)
 
     def refresh_state(self) -> None:
-        """Recompute what follows from the state, after a write to the model."""
+        """Recompute the quantities that derive from the state, after a write to the model."""
         return
 
     def has_diverged(self) -> bool:
-        """Whether a single world's simulator has failed since `clear_divergence`, even if its numbers look sound."""
+        """Whether a single world's simulator has failed since `clear_divergence`, even if its numbers look valid."""
         return False
 
     def has_overflowed(self) -> bool:
-        """Whether the simulator's own state is infinite. Asked only when an observation is."""
+        """Whether the simulator's own state is infinite. This is called only for a non-finite observation."""
         return False
 
     def clear_divergence(self) -> None:
@@ -207,15 +208,15 @@ class DynamicsAdapter(ABC):
         return
 
     def current_model(self) -> object:
-        """Return an object that is another one after the task has compiled a new model."""
+        """Return an object whose identity changes when the task compiles a new model."""
         return None
 
     def rebuilder(self) -> tuple[Any, str] | None:
-        """Return the object and the method that compile a new model during a reset, if any do."""
+        """Return the object and the name of the method that compile a new model during a reset, if any do."""
         return None
 
     def observe(self) -> Any:
-        """Return the task's observation of its present state, or `None` to leave that to its `_get_obs`."""
+        """Return the task's observation of its current state, or `None` to have the task's `_get_obs` called."""
         return None
 
     def shown_colours(self, selection: Selection) -> Floats:
@@ -227,7 +228,7 @@ class DynamicsAdapter(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no 'substeps'")
 
     def set_substeps(self, worlds: Ints, counts: Ints) -> None:
-        """Set that number in some worlds."""
+        """Set the number of physics steps in a control step, in some worlds."""
         raise NotImplementedError(f"{type(self).__name__} has no 'set_substeps'")
 
     def select_bodies(self, index: Any) -> Selection:
@@ -239,7 +240,7 @@ class DynamicsAdapter(ABC):
         return None
 
     def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
-        """Hold `forces` (worlds, 3) on the bodies, in place of those that `source` gave before.
+        """Set constant `forces` (worlds, 3) on the bodies. They replace the earlier forces from `source`.
 
         Forces from different sources add up. With `applied`, the simulator's restored state may
         hold these forces already, and they are only recorded.
@@ -254,7 +255,7 @@ class DynamicsAdapter(ABC):
         return self.select_bodies(index)
 
     def diagnose_kick(self, bodies: Selection, directions: Floats) -> str | None:
-        """As `diagnose_push`, for a kick."""
+        """Like `diagnose_push`, but for a kick."""
         return None
 
     def kick(self, worlds: Ints, bodies: Selection, velocities: Floats) -> None:
@@ -262,12 +263,12 @@ class DynamicsAdapter(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no 'kick'")
 
     def add_state_noise(self, worlds: Ints, noise: Noise, q_sigma: Floats, v_sigma: Floats) -> None:
-        """Add Gaussian noise to the state of some worlds, each with its own deviations."""
+        """Add Gaussian noise to the state of some worlds. Each world has its own standard deviations."""
         scale = {"scale": 1.0} if _requires_scale(type(self)) else {}
         self.inject_state_noise(noise.generator(), float(q_sigma[0]), float(v_sigma[0]), **scale)
 
     def motion(self, timestep: float) -> Stepper:
-        """Return what steps this simulator where no task does. `timestep` is for one that has none of its own."""
+        """Return a `Stepper` that steps the simulator without a task. `timestep` is used if the simulator has none."""
         raise UnsupportedError(
             f"{type(self).__name__} cannot step its simulator; give a Gymnasium environment with it instead"
         )
@@ -276,15 +277,21 @@ class DynamicsAdapter(ABC):
         """Return what a copy of the environment needs beyond what the environment itself pickles."""
         readable, worlds = self.implements("read"), np.arange(1)
         selections = vars(self).get("_selected", {}).values()
-        return [Write(own, self.read_selection(worlds, own) if readable else own.nominal) for own in selections]
+        return [
+            Write(selection, self.read_selection(worlds, selection) if readable else selection.nominal)
+            for selection in selections
+        ]
 
     def unshift(self, snapshot: Any) -> None:
-        """Write a snapshot's nominal values, lest the adapter of a copy take shifted ones for nominal."""
+        """Restore nominal values in a copied environment.
+
+        Otherwise the copy's new adapter would record shifted values as nominal.
+        """
         if not self.implements("snapshot"):
             self.write(np.arange(1), [Write(selection, selection.nominal) for selection, _ in snapshot])
 
     def load_snapshot(self, snapshot: Any) -> None:
-        """Take over the `snapshot` of an adapter on an equal simulator."""
+        """Load the `snapshot` of another adapter on an identical simulator."""
         for selection, _ in snapshot:
             for part in selection.handle:
                 self.select(selection.parameter.name, part.key)

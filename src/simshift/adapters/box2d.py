@@ -19,63 +19,63 @@ from simshift.adapters import box2d_parts as parts  # noqa: E402
 _WIND = ("wind_power", "turbulence_power")
 
 
-def _specimen(task: Any) -> Any:
+def _nominal_task(task: Any) -> Any:
     return parts.specimen(stock_class(task, parts.MODULE))
 
 
-def _as_asked(live: float | None, asked: float) -> float:
-    """Return the simulator's value; but what was asked for, if it is that in single precision or has none yet."""
-    return asked if live is None or math.isclose(live, asked, rel_tol=1e-6) else live
+def _live_or_requested(live: float | None, requested: float) -> float:
+    """Return `live`, or `requested` if there is no live value yet or the two are equal in single precision."""
+    return requested if live is None or math.isclose(live, requested, rel_tol=1e-6) else live
 
 
 def _by_name(find: Callable[[Any], dict[str, Any]]) -> Callable[[Any], dict[str, tuple[Any, str]]]:
-    """Entities that outlive the bodies which they stand for."""
-    return lambda task: {name: (task, name) for name in find(_specimen(task))}
+    """Represent each entity as (task, name), which stays valid when a reset rebuilds the bodies."""
+    return lambda task: {name: (task, name) for name in find(_nominal_task(task))}
 
 
-def _weight(measure: Callable[[Any], float], *, moves_inertia: bool, is_mass: bool) -> Row:
+def _mass_row(measure: Callable[[Any], float], *, moves_inertia: bool, is_mass: bool) -> Row:
     def read(entity: tuple[Any, str]) -> float:
         task, name = entity
-        wishes, body = parts.wishes_of(task), parts.bodies(task).get(name)
-        specimen, weight = (
-            parts.bodies(_specimen(task))[name],
-            (wishes.masses if is_mass else wishes.densities).get(name),
+        body_overrides, body = parts.wishes_of(task), parts.bodies(task).get(name)
+        nominal_body, weight = (
+            parts.bodies(_nominal_task(task))[name],
+            (body_overrides.masses if is_mass else body_overrides.densities).get(name),
         )
-        factor = weight.factor_on([specimen.fixtures[0].density], specimen.mass) if weight else 1.0
-        asked = weight.value if weight and weight.is_mass == is_mass else measure(specimen) * factor
-        return _as_asked(body and measure(body), asked)
+        factor = weight.factor_on([nominal_body.fixtures[0].density], nominal_body.mass) if weight else 1.0
+        requested = weight.value if weight and weight.is_mass == is_mass else measure(nominal_body) * factor
+        return _live_or_requested(body and measure(body), requested)
 
     def write(entity: tuple[Any, str], value: float) -> None:
         task, name = entity
-        wishes = parts.wishes_of(task)
-        wishes.masses[name] = parts.Weight(value, is_mass)
+        body_overrides = parts.wishes_of(task)
+        body_overrides.masses[name] = parts.Weight(value, is_mass)
         if moves_inertia:
-            wishes.densities[name] = wishes.masses[name]
-        _grant(task)
+            body_overrides.densities[name] = body_overrides.masses[name]
+        _apply_overrides(task)
 
     return Row(read, write, _by_name(parts.bodies))
 
 
-def _grant(task: Any) -> None:
+def _apply_overrides(task: Any) -> None:
     parts.own_code(task)
     parts.grant(task)
 
 
 def _read_friction(entity: tuple[Any, str]) -> float:
     task, name = entity
-    # Single precision, as the decimal that the task wrote.
-    nominal = float(f"{parts.surfaces(_specimen(task))[name][0].friction:.6g}")
+    # Box2D stores single precision. Round to get the decimal number that the task wrote.
+    nominal = float(f"{parts.surfaces(_nominal_task(task))[name][0].friction:.6g}")
     live = parts.surfaces(task).get(name)
-    return _as_asked(live[0].friction if live else None, parts.wishes_of(task).frictions.get(name, nominal))
+    return _live_or_requested(live[0].friction if live else None, parts.wishes_of(task).frictions.get(name, nominal))
 
 
 def _write_friction(entity: tuple[Any, str], value: float) -> None:
     parts.wishes_of(entity[0]).frictions[entity[1]] = value
-    _grant(entity[0])
+    _apply_overrides(entity[0])
 
 
 def _read_gravity(task: Any) -> float:
-    return _as_asked(task.world.gravity[1], vars(task).get("gravity", task.world.gravity[1]))
+    return _live_or_requested(task.world.gravity[1], vars(task).get("gravity", task.world.gravity[1]))
 
 
 def _write_gravity(task: Any, value: float) -> None:
@@ -100,7 +100,7 @@ def _car_value(name: str, nominal: Callable[[], float]) -> Row:
         parts.wishes_of(task).car[name] = value
         if name == "body_scale":
             parts.own_code(task).constants["Car"] = parts.sized_car(value)
-        _grant(task)
+        _apply_overrides(task)
 
     return Row(lambda task: parts.wishes_of(task).car.get(name, nominal()), write)
 
@@ -116,9 +116,9 @@ def _write_engines(task: Any, powers: Sequence[float]) -> None:
 _GRAVITY = Row(_read_gravity, _write_gravity)
 _FRICTION = Row(_read_friction, _write_friction, _by_name(parts.surfaces), default_index="all")
 _MASSES = {
-    "body_mass": _weight(lambda body: body.mass, moves_inertia=False, is_mass=True),
-    "body_mass_inertia": _weight(lambda body: body.mass, moves_inertia=True, is_mass=True),
-    "geom_density": _weight(lambda body: body.fixtures[0].density, moves_inertia=True, is_mass=False),
+    "body_mass": _mass_row(lambda body: body.mass, moves_inertia=False, is_mass=True),
+    "body_mass_inertia": _mass_row(lambda body: body.mass, moves_inertia=True, is_mass=True),
+    "geom_density": _mass_row(lambda body: body.fixtures[0].density, moves_inertia=True, is_mass=False),
 }
 
 TABLES: dict[str, dict[str, Row]] = {
@@ -143,9 +143,9 @@ TABLES: dict[str, dict[str, Row]] = {
 
 
 class Box2DDynamicsAdapter(TableAdapter):
-    """Shifts one Box2D environment and no other. Values hold from the first physics step of each new world."""
+    """Shifts one Box2D environment without affecting others. Values apply from the first physics step of an episode."""
 
-    # Not every surface touches anything.
+    # Some surfaces may never be in contact.
     situational = frozenset({"friction"})
 
     def __init__(self, env: Any) -> None:
@@ -157,7 +157,7 @@ class Box2DDynamicsAdapter(TableAdapter):
 
     @staticmethod
     def accepts(sim: Any) -> bool:
-        """Whether `sim` is one of these tasks, or of a subclass."""
+        """Whether `sim` is one of these tasks, or an instance of a subclass."""
         return getattr(stock_class(sim, parts.MODULE), "__name__", None) in TABLES
 
     def parameter(self, param: str) -> Parameter:

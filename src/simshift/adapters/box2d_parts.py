@@ -1,4 +1,4 @@
-"""The bodies of Gymnasium's Box2D tasks, which every reset builds anew, and the values that they must get."""
+"""The bodies of Gymnasium's Box2D tasks, and the values to write to them. Every reset rebuilds the bodies."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,11 +11,11 @@ from gymnasium.envs.box2d import bipedal_walker, car_dynamics, car_racing, lunar
 from simshift.backends.private_code import Overrides, private_copy, privatize, stock_class
 
 MODULE = "gymnasium.envs.box2d."
-_WISHES = "_simshift_wishes"
+_OVERRIDES_ATTRIBUTE = "_simshift_wishes"
 
 
 def bodies(task: Any) -> dict[str, Any]:
-    """Return the task's moving bodies by name; none before its first reset."""
+    """Return the task's moving bodies by name. There are none before its first reset."""
     if isinstance(task, lunar_lander.LunarLander):
         return dict(zip(("lander", "leg_0", "leg_1"), [task.lander, *task.legs], strict=False)) if task.lander else {}
     if isinstance(task, bipedal_walker.BipedalWalker):
@@ -26,7 +26,7 @@ def bodies(task: Any) -> dict[str, Any]:
 
 
 def surfaces(task: Any) -> dict[str, list[Any]]:
-    """Return the fixtures that rub, by the name of the ground or of their body."""
+    """Return the fixtures that have friction, by the name of the ground or of their body."""
     moving = {name: body.fixtures for name, body in bodies(task).items()}
     if not moving:
         return {}
@@ -38,7 +38,7 @@ def surfaces(task: Any) -> dict[str, list[Any]]:
 
 @cache
 def specimen(stock: type) -> Any:
-    """Return an unshifted instance of a task, with bodies to take nominal values from."""
+    """Return an unshifted instance of a task, whose bodies have the nominal values."""
     task = stock()
     if stock is car_racing.CarRacing:
         task.car = car_dynamics.Car(task.world, 0.0, 0.0, 0.0)
@@ -54,18 +54,18 @@ class Weight(NamedTuple):
     is_mass: bool
 
     def factor_on(self, densities: list[float], mass: float) -> float:
-        """Return what a body that was built with these must be multiplied by."""
+        """Return the factor that scales a body with these densities and this mass to `value`."""
         return self.value / (mass if self.is_mass else densities[0])
 
 
 @dataclass
 class BodyOverrides:
-    """What has been asked of one environment's bodies.
+    """The values that have been requested for one environment's bodies.
 
     Attributes:
-        densities: By body, what decides its fixtures' density, and so its inertia.
-        masses: Likewise for its mass, which may differ from what the density gives.
-        built: The present bodies' own densities and mass, as they were built.
+        densities: By body, the value that sets the density of its fixtures, and so its inertia.
+        masses: By body, the value that sets its mass. That mass may differ from the one that the density gives.
+        built: The densities and the mass of each current body, as the task built it.
     """
 
     densities: dict[str, Weight] = field(default_factory=dict)
@@ -77,12 +77,12 @@ class BodyOverrides:
 
 
 def wishes_of(task: Any) -> BodyOverrides:
-    """Return an environment's wishes."""
-    return vars(task).setdefault(_WISHES, BodyOverrides())
+    """Return an environment's `BodyOverrides`."""
+    return vars(task).setdefault(_OVERRIDES_ATTRIBUTE, BodyOverrides())
 
 
 def own_code(task: Any) -> Overrides:
-    """Give the task its own constants, and have new bodies shifted before the step that its reset takes."""
+    """Give the task private copies of its constants. Shift new bodies before the step that its `reset` takes."""
     stock = stock_class(task, MODULE)
     assert stock is not None
     overrides = privatize(task, stock, ("step", "reset"))
@@ -93,30 +93,30 @@ def own_code(task: Any) -> Overrides:
 def _before_step(task: Any) -> None:
     if next(iter(bodies(task).values()), None) is not wishes_of(task).first_body:
         grant(task)
-    # The task draws these only in a reset that finds the wind on.
+    # The task draws these counters only in a reset during which the wind is on.
     for counter in ("wind_idx", "torque_idx") if getattr(task, "enable_wind", False) else ():
         if not hasattr(task, counter):
             setattr(task, counter, task.np_random.integers(-9999, 9999))
 
 
 def grant(task: Any) -> None:
-    """Write the wishes to the present bodies, if there are any."""
-    wishes, present = wishes_of(task), bodies(task)
+    """Write the requested values to the current bodies, if there are any."""
+    overrides, present = wishes_of(task), bodies(task)
     if not present:
         return
-    if (first := next(iter(present.values()))) is not wishes.first_body:
-        wishes.first_body = first
-        wishes.built = {
+    if (first := next(iter(present.values()))) is not overrides.first_body:
+        overrides.first_body = first
+        overrides.built = {
             name: ([fixture.density for fixture in body.fixtures], body.mass) for name, body in present.items()
         }
-    for name, mass in wishes.masses.items():
-        built, density = wishes.built[name], wishes.densities.get(name)
-        _weigh(present[name], *built, density.factor_on(*built) if density else 1.0, mass.factor_on(*built))
+    for name, mass in overrides.masses.items():
+        built, density = overrides.built[name], overrides.densities.get(name)
+        _set_mass(present[name], *built, density.factor_on(*built) if density else 1.0, mass.factor_on(*built))
     if isinstance(task, car_racing.CarRacing):
-        _tune_car(task, wishes.car)
-    elif wishes.frictions:
+        _tune_car(task, overrides.car)
+    elif overrides.frictions:
         fixtures = surfaces(task)
-        for name, friction in wishes.frictions.items():
+        for name, friction in overrides.frictions.items():
             for fixture in fixtures[name]:
                 fixture.friction = friction
         # A contact keeps the friction that it began with.
@@ -124,7 +124,7 @@ def grant(task: Any) -> None:
             contact.ResetFriction()
 
 
-def _weigh(body: Any, densities: list[float], mass: float, density_factor: float, mass_factor: float) -> None:
+def _set_mass(body: Any, densities: list[float], mass: float, density_factor: float, mass_factor: float) -> None:
     for fixture, density in zip(body.fixtures, densities, strict=True):
         fixture.density = density * density_factor
     body.ResetMassData()
@@ -140,13 +140,13 @@ def _tune_car(task: Any, values: dict[str, float]) -> None:
         tile.road_friction = values["friction"]
     constants: dict[str, Any] = {"ENGINE_POWER": values.get("engine_power", car_dynamics.ENGINE_POWER)}
     if "friction" in values:
-        # The stock tyre takes max(grip on grass, grip on the tile), so no road could be slicker than grass.
+        # Gymnasium's tyre uses max(grip on grass, grip on the tile). Then no road could have less grip than grass.
         constants["max"] = lambda on_grass, on_tile: on_tile
     task.car.step = MethodType(private_copy(car_dynamics.Car.step, constants), task.car)
 
 
 def sized_car(scale: float) -> Any:
-    """Return a stand-in for the class `Car` that builds it at another size. Its engine and tyres stay."""
+    """Return a replacement for the class `Car` that builds a car of another size, with the same engine and tyres."""
 
     def build(*arguments: Any) -> Any:
         car = object.__new__(car_dynamics.Car)

@@ -24,7 +24,7 @@ CAPABILITY_OF = {
 
 
 def _forwarded(method: str, capability: str | None = None) -> Any:
-    """Return a method that calls the one of the same name on the backend, or on one of its capabilities."""
+    """Return a method that calls the method of the same name on the backend, or on one of its capabilities."""
 
     @wraps(getattr(DynamicsAdapter, method), assigned=("__name__", "__doc__"), updated=())
     def call(self: "BundledAdapter", *arguments: Any, **keywords: Any) -> Any:
@@ -48,7 +48,7 @@ class _GeneratorNoise:
 
 
 class BundledAdapter(DynamicsAdapter):
-    """Shifts go straight to `backend`, unless a subclass overrides a method.
+    """An adapter around a backend. Shifts call `backend` directly, unless a subclass overrides a method.
 
     Attributes:
         batched: Whether `read` has a leading world axis. `set_param` writes all worlds.
@@ -175,11 +175,11 @@ class WarpAdapter(BundledAdapter):
         return self.backend.device
 
     def overflowed(self) -> Bools:
-        """Return the worlds in which the solver has ever dropped contacts or constraint rows because it had no room."""
+        """Return the worlds in which the solver has ever dropped contacts or constraint rows from a full buffer."""
         return self.backend.overflowed()
 
     def take_overflows(self) -> Bools:
-        """As `overflowed`, but only for the time since the last call of this method."""
+        """Like `overflowed`, but only for the time since the last call of this method."""
         return self.backend.take_overflows()
 
 

@@ -1,7 +1,7 @@
 """Gymnasium's classic control tasks.
 
-Each parameter has its name in the vocabulary, and the name of the task's attribute. `gravity` is the
-vertical component, negative as on every simulator, where the tasks keep a magnitude.
+A parameter is available under its name in the vocabulary and under the name of the task's attribute. `gravity` is the
+vertical component, so it is negative as on every simulator. The tasks themselves store its magnitude.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _MAY_BE_ZERO = ("force_mag", "g", "max_torque", "force", "power")
 
 
 def _number(name: str, factor: float = 1.0, then: Callable[[Any], None] | None = None) -> Row:
-    """The row of an attribute, times `factor`. `then` renews the attributes that derive from it."""
+    """Return the row for an attribute times `factor`. `then` updates the attributes that derive from it."""
 
     def write(task: Any, value: float) -> None:
         setattr(task, name, value / factor)
@@ -31,7 +31,7 @@ def _number(name: str, factor: float = 1.0, then: Callable[[Any], None] | None =
 
 
 def _literal(method: str, original: float, factor: float = 1.0) -> Row:
-    """The row of a number that stands in a method's code, times `factor`."""
+    """Return the row for a literal number in a method's code, times `factor`."""
 
     def write(task: Any, value: float) -> None:
         stock = stock_class(task, _MODULE)
@@ -50,7 +50,7 @@ def _each(**rows: Row) -> Row:
     )
 
 
-def _renew_cart_pole(task: Any) -> None:
+def _update_cart_pole(task: Any) -> None:
     task.total_mass = task.masspole + task.masscart
     task.polemass_length = task.masspole * task.length
 
@@ -68,21 +68,21 @@ def _set_torques(task: Any, torque: float) -> None:
     task.AVAIL_TORQUE = [-torque, 0.0, torque]
 
 
-_CART, _POLE = _number("masscart", then=_renew_cart_pole), _number("masspole", then=_renew_cart_pole)
+_CART, _POLE = _number("masscart", then=_update_cart_pole), _number("masspole", then=_update_cart_pole)
 _ACROBOT_MASSES = {"link1": _number("LINK_MASS_1"), "link2": _number("LINK_MASS_2")}
 
 TABLES: dict[str, dict[str, Row]] = {
     "CartPoleEnv": {
         "gravity": _number("gravity", -1.0),
         "timestep": _number("tau"),
-        # These equations have no inertia of its own, so it always follows the mass.
+        # CartPole's equations have no separate inertia, so the inertia always follows the mass.
         "body_mass": _each(cart=_CART, pole=_POLE),
         "body_mass_inertia": _each(cart=_CART, pole=_POLE),
-        "body_length": _each(pole=_number("length", 2.0, _renew_cart_pole)),
+        "body_length": _each(pole=_number("length", 2.0, _update_cart_pole)),
         "actuator_gear": _number("force_mag"),
         "masscart": _CART,
         "masspole": _POLE,
-        "length": _number("length", then=_renew_cart_pole),
+        "length": _number("length", then=_update_cart_pole),
         "force_mag": _number("force_mag"),
         "tau": _number("tau"),
     },
@@ -132,7 +132,7 @@ class ClassicControlAdapter(TableAdapter):
 
     @staticmethod
     def accepts(sim: Any) -> bool:
-        """Whether `sim` is one of these tasks, or of a subclass."""
+        """Whether `sim` is one of these tasks, or an instance of a subclass."""
         return getattr(stock_class(sim, _MODULE), "__name__", None) in TABLES
 
     def parameter(self, param: str) -> Parameter:

@@ -17,8 +17,8 @@ class MujocoWarpAdapter(WarpAdapter, MujocoDynamicsAdapter):
     Args:
         model: What `mujoco_warp.put_model` returns.
         data: What `make_data` or `put_data` returns.
-        mj_model: The `MjModel` behind both, which has the names. By default it is the one given to `put_model`.
-        source: Its MJCF, as for `MujocoDynamicsAdapter`.
+        mj_model: The `MjModel` that both were made from. It has the names. The default is the one given to `put_model`.
+        source: The model's MJCF, as for `MujocoDynamicsAdapter`.
     """
 
     def __init__(

@@ -10,12 +10,12 @@ from simshift.spec.errors import ShiftError
 
 
 class NewtonAdapter(WarpAdapter):
-    """Edits a Newton model in place, and tells its solver.
+    """Edits a Newton model in place, and notifies its solver.
 
     Args:
         solver: A `SolverSteel`, `SolverFeatherstone`, `SolverXPBD` or `SolverMuJoCo`.
 
-    `read` has a leading world axis and gives what the solver uses. `set_param` writes all worlds.
+    `read` has a leading world axis and gives the values that the solver uses. `set_param` writes all worlds.
     """
 
     situational = NewtonBackend.situational

@@ -5,7 +5,7 @@ from typing import Any
 
 from simshift.spec.errors import ShiftWarning
 
-# By what the shifts use: the methods that serve only calls by hand, each with the method that shifts call instead.
+# For each kind of shift: the methods that only users call, each with the method that shifts call instead.
 _CALLED_INSTEAD = {
     "parameters": {
         "apply": "write",

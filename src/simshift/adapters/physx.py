@@ -14,8 +14,8 @@ class PhysxAdapter(BundledAdapter):
     """Shifts PhysX, through SAPIEN on the CPU.
 
     Args:
-        sim: A `sapien.Scene`; a list of scenes with the same entities, one for each world; or an environment
-            that holds a scene. An environment may replace its scene, or the entities in it, at reset.
+        sim: A `sapien.Scene`, a list of scenes, or an environment that holds a scene. A list has one scene for each
+            world, all with the same entities. An environment may replace its scene or its entities at reset.
 
     On a list of scenes, `read` has a leading world axis and `set_param` writes all worlds.
     """

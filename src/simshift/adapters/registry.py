@@ -17,7 +17,8 @@ Factory = Callable[[Any], DynamicsAdapter]
 _Entry = tuple[Callable[[Any], bool], Factory]
 
 _REGISTERED: list[_Entry] = []
-# Each bundled adapter, with a module that is loaded wherever its simulator is. Asking loads no simulator.
+# Each row has a module that is loaded whenever the simulator is in use, the adapter's module and its class. The first
+# column lets the search avoid importing any simulator.
 _BUNDLED = (
     ("newton", "newton", "NewtonAdapter"),
     ("mujoco_warp", "mujoco_warp", "MujocoWarpAdapter"),
@@ -26,11 +27,11 @@ _BUNDLED = (
     ("gymnasium.envs.classic_control", "classic_control", "ClassicControlAdapter"),
     ("sapien", "physx", "PhysxAdapter"),
 )
-_KEPT = "_simshift_adapter"
+_CACHE_ATTRIBUTE = "_simshift_adapter"
 
 
 class _Kept:
-    """An adapter that is kept on its simulator, and that copies of the simulator leave behind."""
+    """An adapter that is cached on its simulator. A copy of the simulator does not get the adapter."""
 
     def __init__(self, factory: Factory | None = None, adapter: Any = None) -> None:
         self.factory, self.adapter = factory, adapter
@@ -40,7 +41,7 @@ class _Kept:
 
 
 class _NoParameters(DynamicsAdapter):
-    """Stands in where no adapter knows the simulator and no shift needs one."""
+    """The adapter for an unknown simulator, when no shift needs an adapter."""
 
     def list_params(self) -> list[str]:
         return []
@@ -53,13 +54,13 @@ class _NoParameters(DynamicsAdapter):
 
 
 def register_adapter(accepts: Any, factory: Factory | None = None) -> Any:
-    """Have `get_adapter` use your adapter. Registered ones are asked first, the latest first of all.
+    """Make `get_adapter` use your adapter. Registered adapters are tried before all others, newest first.
 
     Args:
         accepts: A class of (unwrapped) environments, a tuple of them, or a function that says whether the
-            adapter suits one. Or, alone, an adapter class with such a function as `accepts`.
-        factory: Makes the adapter from the unwrapped environment; usually the adapter's class. Without it,
-            the call returns a decorator.
+            adapter suits an environment. You can also pass only an adapter class that has such a function `accepts`.
+        factory: Makes the adapter from the unwrapped environment. This is usually the adapter's class.
+            If it is left out, the call returns a decorator.
     """
     if isinstance(accepts, type) and issubclass(accepts, DynamicsAdapter):
         predicate = getattr(accepts, "accepts", None)
@@ -106,39 +107,39 @@ def get_adapter(env: Any, *, data: Any = None) -> DynamicsAdapter:
     installed = _installed()
     for accepts, factory in (*_REGISTERED, *installed):
         if accepts(sim):
-            return _kept_adapter(sim, factory)
-    for needed, home, name in _BUNDLED:
-        if needed in sys.modules and (bundled := getattr(import_module(f"simshift.adapters.{home}"), name)).accepts(
+            return _cached_adapter(sim, factory)
+    for needed, module, name in _BUNDLED:
+        if needed in sys.modules and (bundled := getattr(import_module(f"simshift.adapters.{module}"), name)).accepts(
             sim
         ):
             return bundled(sim) if data is None else bundled(sim, data)
     raise UnsupportedError(
         f"no adapter knows {type(sim).__name__}. Subclass simshift.adapters.DynamicsAdapter with list_params, "
         f"get_nominal and set_param, and call simshift.adapters.register_adapter({type(sim).__name__}, YourAdapter). "
-        "simshift.adapters.template is an example to copy, and docs/add-a-simulator.md the guide. "
+        "simshift.adapters.template is an example to copy, and docs/add-a-simulator.md is the guide. "
         "Shifts of observations, actions, rewards and their delays need no adapter."
     )
 
 
-def _kept_adapter(sim: Any, factory: Factory) -> DynamicsAdapter:
-    """One adapter for each simulator, so that one that notes its nominals when it is made notes them once."""
+def _cached_adapter(sim: Any, factory: Factory) -> DynamicsAdapter:
+    """Return the cached adapter of a simulator. An adapter may record nominal values when built, so build it once."""
     attributes = attachments(sim)
-    kept = attributes.get(_KEPT)
-    if kept is None or kept.factory is not factory:
+    cached = attributes.get(_CACHE_ATTRIBUTE)
+    if cached is None or cached.factory is not factory:
         adapter = factory(sim)
         if not isinstance(adapter, DynamicsAdapter):
-            raise ShiftError(f"the registered factory returned {adapter!r}, which is no DynamicsAdapter")
-        kept = attributes[_KEPT] = _Kept(factory, adapter)
-    return kept.adapter
+            raise ShiftError(f"the registered factory returned {adapter!r}, which is not a DynamicsAdapter")
+        cached = attributes[_CACHE_ATTRIBUTE] = _Kept(factory, adapter)
+    return cached.adapter
 
 
 def forget_adapter(env: Any) -> None:
-    """Have the next `get_adapter` make a registered adapter anew."""
-    attachments(getattr(env, "unwrapped", env)).pop(_KEPT, None)
+    """Make the next `get_adapter` build a registered adapter again."""
+    attachments(getattr(env, "unwrapped", env)).pop(_CACHE_ATTRIBUTE, None)
 
 
 def adapter_or_empty(env: Any) -> DynamicsAdapter:
-    """As `get_adapter`, but an unknown simulator gets an adapter with no parameters."""
+    """Like `get_adapter`, but an unknown simulator gets an adapter with no parameters."""
     try:
         return get_adapter(env)
     except UnsupportedError:

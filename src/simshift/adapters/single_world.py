@@ -1,4 +1,4 @@
-"""The engine's view of an adapter that has only `get_nominal`, `set_param` and perhaps a few more."""
+"""Implements the engine's calls for an adapter that has only `get_nominal`, `set_param` and optional methods."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,7 +21,7 @@ Adapter = Any
 
 
 class Part(NamedTuple):
-    """One index with which the adapter is called, the shape that it answers with, and where that stands."""
+    """One index that is passed to the adapter, the shape of the adapter's result, and its rows in the selection."""
 
     key: Any
     shape: tuple[int, ...]
@@ -29,7 +29,7 @@ class Part(NamedTuple):
 
 
 def not_built(param: str, error: AttributeError) -> ShiftError:
-    """The error for a nominal value that cannot be read."""
+    """Return the error for a nominal value that cannot be read."""
     return ShiftError(
         f"the nominal {param!r} cannot be read: {error}. If the simulator builds its model only in reset, "
         "call reset() once before you apply shifts or check the adapter."
@@ -37,7 +37,7 @@ def not_built(param: str, error: AttributeError) -> ShiftError:
 
 
 def select(adapter: Adapter, parameter: Parameter, index: Any, component: Any) -> Selection:
-    """Learn the entities and the width of a parameter from the shapes that the adapter returns."""
+    """Infer the entities and the width of a parameter from the shapes that the adapter returns."""
     if adapter.num_worlds > 1 and not adapter.implements("write"):
         raise ShiftError(
             f"{type(adapter).__name__} has {adapter.num_worlds} worlds, but 'set_param' serves only one. "
@@ -76,7 +76,7 @@ def select(adapter: Adapter, parameter: Parameter, index: Any, component: Any) -
 
 
 def _keys(adapter: Adapter, parameter: Parameter, index: Any) -> tuple[list[Any], list[str], tuple[ShiftWarning, ...]]:
-    """Resolve names and globs ourselves where the adapter lists its entities; otherwise it gets them as they are."""
+    """Resolve names and globs if the adapter lists its entities. Otherwise pass them to the adapter unchanged."""
     if not adapter.implements("entity_names"):
         if index is None and adapter.implements("default_index"):
             index = adapter.default_index(parameter.name)
@@ -101,7 +101,7 @@ def _with_width(parameter: Parameter, width: int) -> Parameter:
     if domain.triangle:
         domain = replace(domain, rule="above 0", triangle=False)
     domain = replace(domain, low=float(np.min(domain.low)), high=float(np.max(domain.high)))
-    # One number in place of a vector is the component that the name usually means, such as gravity's z.
+    # If the adapter has one number instead of a vector, that number is the default component, such as gravity's z.
     usual = parameter.components[parameter.default_component :][:1] if parameter.default_component is not None else ()
     return replace(
         parameter,
@@ -117,33 +117,33 @@ def _read_rows(adapter: Adapter, selection: Selection) -> Floats:
 
 
 def read(adapter: Adapter, selection: Selection) -> Floats:
-    """Return the selected values through `adapter.read`, or without that as they were last written."""
-    return _rows_in_force(adapter, selection)[..., selection.components]
+    """Return the selected values through `adapter.read`, or the last written values if there is no `read`."""
+    return _current_rows(adapter, selection)[..., selection.components]
 
 
 def write(adapter: Adapter, selection: Selection, values: Floats) -> None:
     """Write the selected values through `adapter.set_param` or an overridden `apply`, keeping other components."""
     is_whole = len(selection.components) == selection.parameter.width
-    rows = selection.nominal_rows.copy() if is_whole else _rows_in_force(adapter, selection)
+    rows = selection.nominal_rows.copy() if is_whole else _current_rows(adapter, selection)
     rows[..., selection.components] = values
     for part in selection.handle:
         _write_part(adapter, selection, part, rows)
 
 
-def _rows_in_force(adapter: Adapter, selection: Selection) -> Floats:
+def _current_rows(adapter: Adapter, selection: Selection) -> Floats:
     if adapter.implements("read"):
         return _read_rows(adapter, selection)
-    # Without `read`, the values are as we last wrote them.
+    # Without `read`, use the values that were last written.
     last, param = vars(adapter).get("_last_written", {}), selection.parameter.name
     nominal = zip(selection.names, selection.nominal_rows[0], strict=True)
     return np.array([[last.get((param, name), row) for name, row in nominal]])
 
 
 def _write_part(adapter: Adapter, selection: Selection, part: Part, rows: Floats) -> None:
-    param, own = selection.parameter.name, rows[0, part.rows]
+    param, part_rows = selection.parameter.name, rows[0, part.rows]
     last = adapter.__dict__.setdefault("_last_written", {})
-    last.update({(param, name): row.copy() for name, row in zip(selection.names[part.rows], own, strict=True)})
-    value = own.reshape(part.shape)
+    last.update({(param, name): row.copy() for name, row in zip(selection.names[part.rows], part_rows, strict=True)})
+    value = part_rows.reshape(part.shape)
     given = value if value.ndim else float(value)
     if adapter.implements("apply") and not adapter._is_applying:
         with applying(adapter):
@@ -154,7 +154,7 @@ def _write_part(adapter: Adapter, selection: Selection, part: Part, rows: Floats
 
 @contextmanager
 def applying(adapter: Adapter) -> Iterator[None]:
-    """Note that a call of `adapter.apply` is under way."""
+    """Record that a call of `adapter.apply` is in progress."""
     earlier, adapter._is_applying = adapter._is_applying, True
     try:
         yield
@@ -164,15 +164,15 @@ def applying(adapter: Adapter) -> Iterator[None]:
 
 @contextmanager
 def all_or_nothing(adapter: Adapter, selections: Sequence[Selection]) -> Iterator[None]:
-    """If the writes inside fail, give the selections their earlier values again. The outermost call does that."""
+    """Restore the selections' earlier values if the writes inside fail. In nested calls, the outermost one restores."""
     if vars(adapter).get("_is_writing"):
         yield
         return
     steps = adapter._undoing()
     for selection in selections:
-        # A simulator that builds its model in reset has nothing to read, and nothing to lose, before that.
+        # A simulator may build its model in reset. Before that, there is nothing to read or to restore.
         with suppress(AttributeError, LookupError, TypeError):
-            rows = _rows_in_force(adapter, selection)
+            rows = _current_rows(adapter, selection)
             steps += [partial(_write_back, adapter, selection, part, rows) for part in selection.handle]
     adapter._is_writing = True
     try:
@@ -185,12 +185,12 @@ def all_or_nothing(adapter: Adapter, selections: Sequence[Selection]) -> Iterato
 
 
 def _write_back(adapter: Adapter, selection: Selection, part: Part, rows: Floats) -> None:
-    if not np.array_equal(_rows_in_force(adapter, selection)[0, part.rows], rows[0, part.rows]):
+    if not np.array_equal(_current_rows(adapter, selection)[0, part.rows], rows[0, part.rows]):
         _write_part(adapter, selection, part, rows)
 
 
 def select_bodies(adapter: Adapter, index: Any) -> Selection:
-    """Resolve the bodies of a push or a kick. If the adapter can, each is checked with a force of 0."""
+    """Resolve the bodies of a push or a kick. If the adapter has `apply_force`, test each body with a force of 0."""
     keys = index if isinstance(index, list) else [index]
     for key in keys if adapter.implements("apply_force") else ():
         try:

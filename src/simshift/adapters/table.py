@@ -17,19 +17,19 @@ from simshift.spec.addressing import Match, match_entities
 from simshift.spec.errors import ShiftError, located
 
 _MEMORY = "_simshift_nominal"
-_NOTHING_TO_KEEP = nullcontext()
-_FEW = 16
+_NO_CACHE = nullcontext()
+_CACHE_THRESHOLD = 16
 
 
 class Row(NamedTuple):
-    """Where one parameter lives.
+    """How to read and write one parameter.
 
     Attributes:
         get: Reads an entity's value: a number, or a sequence of them.
-        set: Writes it, along with whatever the simulator derives from it.
-        entities: Finds the entities, by name, in the simulator as it is now. Without it the parameter is
+        set: Writes that value, and updates whatever the simulator derives from it.
+        entities: Finds the entities, by name, in the simulator as it is now. If it is `None`, the parameter is
             global, and the simulator itself is the entity.
-        default_index: What no `index` stands for.
+        default_index: The index to use if none is given.
     """
 
     get: Callable[[Any], Any]
@@ -55,7 +55,7 @@ class Row(NamedTuple):
 
 
 class _Memory(NamedTuple):
-    """Kept on the simulator, so that all its adapters share it and its copies take it along."""
+    """The nominal and the written values. They are stored on the simulator, so its adapters and copies have them."""
 
     nominal: dict[str, np.ndarray]
     written: dict[tuple[str, int], Any]
@@ -63,7 +63,7 @@ class _Memory(NamedTuple):
 
 @dataclass
 class _Entities:
-    """A parameter's entities. They are `lasting` if its setter has been seen to leave the same objects in place."""
+    """A parameter's entities. `lasting` is true once a write has shown that the setter does not replace them."""
 
     names: list[str]
     objects: list[Any]
@@ -71,12 +71,12 @@ class _Entities:
 
 
 class TableAdapter(DynamicsAdapter):
-    """Gives a table of `Row`s nominal values, names and globs, `read` and `reset_all`.
+    """An adapter built from a table of `Row`s. It provides nominal values, names and globs, `read` and `reset_all`.
 
     Entities are looked up at every call, so the simulator may rebuild them at reset.
     """
 
-    # The entities by parameter, kept during one call so that its cost is linear in their number.
+    # The entities by parameter, cached during one call so that the call's cost is linear in their number.
     _found: dict[str, _Entities] | None = None
 
     def __init__(self, sim: Any, table: Mapping[str, Row]) -> None:
@@ -108,7 +108,8 @@ class TableAdapter(DynamicsAdapter):
         match = self._match(param, index)
         entities = self._entities(param).objects
         return _presented(
-            np.array([self.table[param].get(entities[at]) for at in match.positions], dtype=np.float64), match
+            np.array([self.table[param].get(entities[position]) for position in match.positions], dtype=np.float64),
+            match,
         )
 
     def set_param(self, param: str, value: Any, index: Any = None) -> None:
@@ -122,7 +123,7 @@ class TableAdapter(DynamicsAdapter):
                 self._set(param, position, row if self._memory.nominal[param].ndim > 1 else row[0])
 
     def _undoing(self) -> list[Callable[[], object]]:
-        # Where two names reach the same number, only the same writes in the same order lead to the same state.
+        # Two names may refer to the same number. So restoring the state needs the same writes in the same order.
         earlier = dict(self._memory.written)
         return [partial(self._replay, earlier)]
 
@@ -151,30 +152,30 @@ class TableAdapter(DynamicsAdapter):
     def _set(self, param: str, position: int, value: Any) -> None:
         row, entities = self.table[param], self._entities(param)
         # A setter may replace the entities. One write that changes a value shows whether this setter does.
-        is_telling = not entities.lasting and len(entities.objects) > 1 and self._found is not None
-        is_telling = is_telling and not np.array_equal(row.get(entities.objects[position]), value)
+        tests_setter = not entities.lasting and len(entities.objects) > 1 and self._found is not None
+        tests_setter = tests_setter and not np.array_equal(row.get(entities.objects[position]), value)
         if self._found is not None:
             self._found = {}
         row.set(entities.objects[position], value)
-        if is_telling:
+        if tests_setter:
             now = self._entities(param)
             now.lasting = now.names == entities.names and all(map(is_, now.objects, entities.objects))
         elif entities.lasting:
             self._found = {param: entities}
-        # In the order of the writes, which matters where two names reach the same number.
+        # Record the writes in order. The order matters if two names refer to the same number.
         self._memory.written.pop((param, position), None)
         self._memory.written[param, position] = value
 
     def _in_one_call(self) -> AbstractContextManager[object]:
-        return self._keeping_entities() if self._has_many and self._found is None else _NOTHING_TO_KEEP
+        return self._caching_entities() if self._has_many and self._found is None else _NO_CACHE
 
     @cached_property
     def _has_many(self) -> bool:
-        """Whether keeping the entities saves more time than it takes."""
-        return any(len(nominal) > _FEW for nominal in self._memory.nominal.values())
+        """Whether caching the entities saves more time than it takes."""
+        return any(len(nominal) > _CACHE_THRESHOLD for nominal in self._memory.nominal.values())
 
     @contextmanager
-    def _keeping_entities(self) -> Iterator[None]:
+    def _caching_entities(self) -> Iterator[None]:
         self._found = {}
         try:
             yield
