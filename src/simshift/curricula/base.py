@@ -25,8 +25,8 @@ class Curriculum(ABC):
     A subclass gives a `Planner`, which draws, and `_score`, which learns from the results of episodes.
 
     Args:
-        specs: All shifts. Those that the curriculum draws for are declared over the widest range that it may use.
-        driven: The checked shifts that it draws for.
+        specs: All shifts. The shifts that the curriculum draws for are declared over its widest possible range.
+        driven: The checked shifts that the curriculum draws for.
     """
 
     _planner: Any = None
@@ -45,7 +45,7 @@ class Curriculum(ABC):
 
     @property
     def shifts(self) -> list[ShiftSpec]:
-        """The shifts to build the environment from. The adapted ones are declared over their limits."""
+        """The shifts to build the environment from. Each adapted shift has its limits as its range."""
         return copy.deepcopy(self._specs)
 
     def wrap(
@@ -73,7 +73,7 @@ class Curriculum(ABC):
 
         Args:
             worlds: Positions or a mask. `None` means all worlds.
-            objectives: One for each of those worlds. With a mask, one for every world is valid too.
+            objectives: One for each of those worlds. With a mask, you may also give one for every world.
         """
         planner = self._planner_for("report")
         chosen = ordered_positions(worlds, len(planner.all_worlds))
@@ -102,7 +102,7 @@ class Curriculum(ABC):
             raise ShiftError(f"this {type(self).__name__} is in use; make another, and give it this one's state_dict()")
 
     def _check_shifts(self, built: Sequence[Shift]) -> None:
-        """Refuse an environment whose build has not checked the whole range that may be drawn."""
+        """Reject an environment unless its build has checked the whole range that the curriculum may draw from."""
         found = {shift.label: (shift.params, shift.schedule) for shift in built}
         if other := [shift.label for shift in self._driven if found.get(shift.label) != (shift.params, None)]:
             name = type(self).__name__

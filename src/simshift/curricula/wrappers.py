@@ -23,7 +23,7 @@ from simshift.spec.errors import ShiftError, unknown
 
 
 def ordered_positions(worlds: Any, count: int) -> Ints:
-    """Return the positions that `worlds` stands for. They keep their order, because values may go with them."""
+    """Return the positions that `worlds` selects. They keep their order, because values may be paired with them."""
     distinct, given = positions_of(worlds, count), to_host(worlds)
     if given is None or np.asarray(given).dtype == bool:
         return distinct
@@ -83,12 +83,12 @@ class CurriculumVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
 
     @property
     def adr(self) -> Any:
-        """The curriculum, under the name that it has for `ADR`."""
+        """Another name for `curriculum`, for use with `ADR`."""
         return self.curriculum
 
     @property
     def spec(self) -> None:  # type: ignore[override]
-        """There is no spec, because that of the environment inside would rebuild it without the curriculum."""
+        """Always `None`, because the inner environment's spec would rebuild it without the curriculum."""
         return None
 
     def __getattr__(self, name: str) -> Any:
@@ -108,7 +108,7 @@ class CurriculumVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         mask, planner = reset_mask(options, self.num_envs), self._planner
         worlds = mask.nonzero()[0]
         with planner.reseeded(worlds, world_seeds(seed, self.num_envs)):
-            # The environment may have been used without this wrapper since the last supply.
+            # The environment may have been used without this wrapper since the last call of `_supply`.
             self._supplied_version = None
             self._supply()
             result = self.env.reset(seed=seed, options=options and dict(options))  # type: ignore[arg-type]

@@ -28,16 +28,17 @@ FORMAT = 1
 class ADR(Curriculum):
     """Widens the ranges of drawn shifts while the policy succeeds at their ends, and narrows them when it fails.
 
-    Use it once, through `wrap` or `randomizer`.
+    Call either `wrap` or `randomizer`, and only once.
 
     Args:
         shifts: All shifts of the environment, as for `make_robust_vec`.
         params: By name, each range's `init_range` and `delta`, and optionally `limits`, `delta_style`, `shift`
             and `type`. The name is the label of the shift that draws from it, unless `shift` says otherwise.
-        seed: Enters the roles and the draws. By default that of the wrapped environment's shifts.
-        **settings: `thresholds=(low, high)`, which is required: a bound moves out where the mean objective is
-            above `high`, and in where it is below `low`. Also `queue_length`, `boundary_fraction`,
-            `extended_boundary`, `clear_other_queues`, `update_ranges`, `smoothing` and `load_ranges`.
+        seed: Seeds the roles and the draws. The default is the seed of the wrapped environment's shifts.
+        **settings: `thresholds=(low, high)` is required. A bound moves outward if the mean objective at that bound is
+            above `high`, and inward if it is below `low`. The optional settings are `queue_length`,
+            `boundary_fraction`, `extended_boundary`, `clear_other_queues`, `update_ranges`, `smoothing` and
+            `load_ranges`.
 
     Raises:
         ShiftError: A declaration is invalid, or a shift has no range to adapt.
@@ -78,21 +79,22 @@ class ADR(Curriculum):
         Args:
             actors: As for `load_shifts`.
             unsupported: As for `load_shifts`.
-            shifts: Shifts beside the file's.
-            params: By name, keys that replace the file's; or a further parameter; or `None` to leave one out.
-            **settings: Replace the file's.
+            shifts: Shifts to add to those of the file.
+            params: Changes to the file's parameters, by name. Given keys replace the file's keys, a new name adds a
+                parameter, and `None` removes one.
+            **settings: These replace the file's settings.
         """
         file = AdrFile(path, actors, unsupported)
         specs, settings = [*file.specs, *(shift.spec for shift in check_shifts(shifts))], file.settings | settings
         declared = file.params({} if params is None else params)
-        # What is wrong with the arguments must not be blamed on the file.
+        # Check the arguments first, so that their errors do not point to the file.
         Settings.parse(settings, "ADR")
         seed = check_seed(seed)
         with file.at_params():
             return cls(specs, declared, seed=seed, **settings)
 
     def value(self, name: str, worlds: ArrayLike | None = None) -> Floats:
-        """Return the running episodes' values of a parameter that drives no shift. NaN before a world's first."""
+        """Return the current values of a parameter that has no shift. They are NaN before a world's first episode."""
         workers = self._planner_for("value")
         if name not in workers.values:
             raise ShiftError(f"{unknown('value', name, workers.values)} A shift's draws are reported under its label.")
@@ -129,7 +131,7 @@ class ADR(Curriculum):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from the state of an `ADR` with the same parameters, with any number of worlds."""
+        """Resume from the state of an `ADR` with the same parameters. The number of worlds may differ."""
         if not isinstance(state, Mapping) or state.get("format") != FORMAT or "params" not in state:
             raise ShiftError(f"expected what ADR.state_dict returns, in format {FORMAT}")
         if not self._settings.load_ranges:
@@ -157,7 +159,7 @@ class ADR(Curriculum):
         vars(self).update(state, _settings=Settings(**state["_settings"]), _sources=sources)
 
     def _new_planner(self, num_worlds: int, shapes: Mapping[str, tuple[int, ...]], seed: int | None) -> Workers:
-        # The simulator may have left out an optional shift. It has warned of that.
+        # The simulator may have left out an optional shift. A warning has already been given for that.
         sources = [source for source in self._sources if source.shift is None or source.key in shapes]
         self._ranges.active &= np.isin(np.arange(len(self._ranges.names)), [source.position for source in sources])
         workers = Workers(self._ranges, sources, num_worlds, shapes, seed)
@@ -177,8 +179,8 @@ class ADR(Curriculum):
             self._planner.roles[worlds[~valid]] = UNCOUNTED
         rollouts, moved = self._planner.finish(worlds, objectives)
         if len(rollouts):
-            new, old, kept = float(rollouts.mean()), self._rollout_objective, self._settings.smoothing
-            self._rollout_objective = new if old is None else kept * old + (1 - kept) * new
+            new, old, smoothing = float(rollouts.mean()), self._rollout_objective, self._settings.smoothing
+            self._rollout_objective = new if old is None else smoothing * old + (1 - smoothing) * new
         if moved and self._unread:
             unread, self._unread = listing(self._unread), []
             warn(NoEffectWarning(f"nothing has read {unread}. Call adr.value(name) in your task, or give a 'shift'."))

@@ -37,12 +37,12 @@ class RangeUser(NamedTuple):
 
     @property
     def stream(self) -> str:
-        """The name from which its random numbers are derived."""
+        """The name from which the random numbers are derived."""
         return (self.shift and getattr(self.shift.params, "stream", None)) or self.key
 
     @property
     def rule(self) -> DrawRule | None:
-        """The rule of a drawn mode. Anything else draws uniformly, and has none."""
+        """The rule of a drawn mode, or `None` for any other user of a range. Those draw uniformly."""
         return self.shift.params.draw_rule() if self.shift and isinstance(self.shift.params, Drawn) else None
 
     def ends(self, low: float, high: float) -> tuple[float, float]:
@@ -69,10 +69,10 @@ def bind(shifts: Sequence[Shift], params: Mapping[str, Adapted]) -> tuple[list[S
 
     Returns:
         The shifts, the users of each range, and the (parameters, 2) limits. The adapted shifts are declared over their
-        limits, so that the checks at build cover all that ADR can ever draw.
+        limits, so that the checks during the build cover every value that ADR can draw.
     """
     by_label, specs = {shift.label: shift for shift in shifts}, {shift.label: shift.spec for shift in shifts}
-    drivers: dict[str, int] = {}
+    parameter_of: dict[str, int] = {}
     sources, limits = [], []
     for position, (name, declared) in enumerate(params.items()):
         with located(f"ADR parameter {name!r}", name):
@@ -85,11 +85,13 @@ def bind(shifts: Sequence[Shift], params: Mapping[str, Adapted]) -> tuple[list[S
             ):
                 raise ShiftError(
                     f"give 'limits'. Without them the shift's own range, [{limits[-1][0]:g}, {limits[-1][1]:g}], "
-                    f"stands in, and that must be finite and hold init_range {declared.init_range}"
+                    f"is used, and that range must be finite and contain init_range {declared.init_range}"
                 )
             for label in labels:
-                if drivers.setdefault(label, position) != position:
-                    raise ShiftError(f"{list(params)[drivers[label]]!r} drives the shift {label!r} already; remove one")
+                if parameter_of.setdefault(label, position) != position:
+                    raise ShiftError(
+                        f"{list(params)[parameter_of[label]]!r} drives the shift {label!r} already; remove one"
+                    )
                 specs[label] = _widened(by_label[label], *map(float, limits[-1]))
                 widened = check_shifts(specs[label])[0]
                 sources.append(RangeUser(label, position, widened, isinstance(widened.params, signals.Buffer)))
@@ -125,12 +127,12 @@ def _declared_range(shift: Shift) -> tuple[float, float]:
     if (when := getattr(params, "resample", None)) in ("once", "step"):
         raise ShiftError(f"{shift.title} has resample: {when}, but ADR draws for each episode; remove that")
     if shift.schedule is not None:
-        raise ShiftError(f"{shift.title} has a schedule, which would keep episodes off the bounds; remove it")
+        raise ShiftError(f"{shift.title} has a schedule, which would move values away from the bounds; remove it")
     if not isinstance(params, Drawn):
         return params.low, params.high  # type: ignore[attr-defined]
     with located(shift.title):
         low, high = params.draw_rule().declared_range
-        # This refuses a mode that cannot follow a range.
+        # This raises for a mode that cannot follow a range.
         params.keys_for_limits(low, high)
     return low, high
 

@@ -17,11 +17,11 @@ _LEAST_WIDTH = 1e-3
 
 
 class Ranges:
-    """Bound `2n` is the lower one of parameter `n`, and `2n + 1` its upper one.
+    """The ranges of all parameters. Bound `2n` is the lower bound of parameter `n`, and `2n + 1` is its upper bound.
 
     Attributes:
         bounds: The current value of each bound.
-        moves: How often each bound has moved. An episode counts only if this has not changed since it was drawn.
+        moves: How often each bound has moved. An episode counts only if its bound has not moved since its draw.
         active: Which parameters are neither frozen nor left out by the simulator.
     """
 
@@ -48,7 +48,7 @@ class Ranges:
 
     @property
     def movable(self) -> Ints:
-        """The bounds that are worth testing."""
+        """The bounds that can move. Only these are tested."""
         return (self.active.repeat(2) & (self._starts != self._limits) & self.settings.update_ranges).nonzero()[0]
 
     @property
@@ -58,7 +58,7 @@ class Ranges:
         return float(np.log(widths[self.active]).sum() / len(widths))
 
     def tested_at(self, bound: int) -> float:
-        """Return the value at which a boundary worker runs."""
+        """Return the value that a boundary worker uses to test this bound."""
         return self._stepped(bound, outward=True) if self.settings.extended_boundary else float(self.bounds[bound])
 
     def _stepped(self, bound: int, *, outward: bool) -> float:
@@ -103,7 +103,7 @@ class Ranges:
         }
 
     def load(self, saved: Mapping[str, Any]) -> None:
-        """Take over what `save` returned. If it does not fit, raise and change nothing."""
+        """Load what `save` returned. If it does not fit, raise and change nothing."""
         if differing := sorted(saved.keys() ^ set(self.names)):
             raise ShiftError(f"the state was saved with other parameters; these differ: {differing}")
         bounds = np.array([saved[name]["range"] for name in self.names], dtype=np.float64).reshape(self.bounds.shape)

@@ -20,12 +20,12 @@ ROLLOUT, UNCOUNTED = -1, -2
 class Workers:
     """A worker is a world. A boundary worker tests one bound of one range, and a rollout worker draws from all ranges.
 
-    A plan is a pure function of the seed, the world's last reset seed, the episodes since, and the ranges.
+    A plan is a pure function of the seed, the world's last reset seed, the episode count since then, and the ranges.
 
     Attributes:
         roles: For each world's running episode, the bound that it tests, `ROLLOUT` or `UNCOUNTED`.
         planned: The planned (worlds, *draw_shape) draws by label.
-        values: The running episodes' values for the task's own code, by name.
+        values: By name, the values that the task's own code reads in the running episodes.
         version: Counts the changes to the plans.
     """
 
@@ -46,7 +46,9 @@ class Workers:
         self.episodes = np.zeros(num_worlds, dtype=np.int64)
         self.roles, self._planned_roles = np.full((2, num_worlds), UNCOUNTED)
         self._moves, self._planned_moves = np.zeros((2, num_worlds), dtype=np.int64)
-        self._plans = [(it, np.zeros((num_worlds, *(shapes[it.key] if it.shift else ())))) for it in sources]
+        self._plans = [
+            (source, np.zeros((num_worlds, *(shapes[source.key] if source.shift else ())))) for source in sources
+        ]
         self.planned = {source.key: plan for source, plan in self._plans if source.shift}
         self.values = {source.key: np.full(num_worlds, np.nan) for source in sources if not source.shift}
         self.version = 0
@@ -64,7 +66,7 @@ class Workers:
 
     @contextmanager
     def reseeded(self, worlds: Ints, seeds: Sequence[int | None] | None) -> Iterator[None]:
-        """Start the streams anew in those of `worlds` that have a seed, unless the reset inside is refused.
+        """Restart the streams of the `worlds` that have a seed. Undo this if the reset inside the context fails.
 
         `seeds` has an entry for every world.
         """
@@ -81,7 +83,7 @@ class Workers:
             raise
 
     def plan(self, worlds: Ints) -> None:
-        """Draw the next episode of each of `worlds` from the ranges as they stand."""
+        """Draw the next episode of each of `worlds` from the current ranges."""
         ranges, stream = self._ranges, Stream(self.keys[worlds]).at(self.episodes[worlds])
         roles, movable = np.full(len(worlds), ROLLOUT), ranges.movable
         if len(movable):
@@ -100,7 +102,7 @@ class Workers:
         self.version += 1
 
     def begin(self, worlds: Ints, pinned: Sequence[str] = ()) -> None:
-        """Note that the planned episodes run now. One in which the user has `pinned` our labels does not count."""
+        """Record that the planned episodes have begun. They do not count if `pinned` has one of ADR's labels."""
         self.roles[worlds] = UNCOUNTED if self.planned.keys() & pinned else self._planned_roles[worlds]
         self._moves[worlds] = self._planned_moves[worlds]
         for source, plan in self._plans:
