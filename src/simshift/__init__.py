@@ -54,7 +54,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that importing the package loads no simulator or plotting library.
-_HOMES = {
+_MODULE_OF = {
     "ADR": "curricula.adr.curriculum",
     "BatchedTask": "tasks.batched_task",
     "ExternalSamples": "envs.external",
@@ -82,7 +82,7 @@ _HOMES = {
     "worst_case": "analysis.study.worst_case",
 }
 _SUBMODULES = ("adapters", "compat", "metrics", "newton", "policies", "schedule", "shifts", "spec", "testing")
-# These exist for RobustRLlib's programs, and repeat names from above.
+# These modules exist for programs written for RobustRLlib. They export some of the names above again.
 _ROBUSTRLLIB_SUBMODULES = ("config", "pipeline", "tasks")
 
 _legacy.install()
@@ -90,12 +90,12 @@ put_model_hook.install()
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"simshift.{_HOMES[name]}"), name)
+    if name in _MODULE_OF:
+        return getattr(import_module(f"simshift.{_MODULE_OF[name]}"), name)
     if name in (*_SUBMODULES, *_ROBUSTRLLIB_SUBMODULES):
         return import_module(f"simshift.{name}")
     if name == "gym":
-        # RobustRLlib's fork of Gymnasium.
+        # RobustRLlib exports its fork of Gymnasium under this name.
         return import_module("gymnasium")
     if name == "__version__":
         return import_module("importlib.metadata").version("simshift")

@@ -1,4 +1,4 @@
-"""The names of `robustrllib.config`."""
+"""The names that `robustrllib.config` exports."""
 
 from simshift.compat.robustrllib import RobustConfig, load_config
 

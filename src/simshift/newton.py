@@ -10,17 +10,18 @@ __all__ = ["prepare"]
 
 
 def prepare(model: Any, shifts: ShiftsLike, solver: type | None = None) -> dict[str, Any]:
-    """Change in `model` what a solver fixes when it is built, and return the options that the shifts need.
+    """Prepare `model` for the shifts, and return the solver options that they need.
 
-    As in `SolverSteel(model, **prepare(model, shifts))`. The nominal values stay as they were.
+    A solver reads some settings of the model only when it is built, so call this first:
+    `SolverSteel(model, **prepare(model, shifts))`. The nominal values do not change.
 
     Args:
         model: A finalized `newton.Model`.
         shifts: As for `Randomizer`.
-        solver: The class that you will build; by default `SolverSteel`.
+        solver: The solver class that you will build. The default is `SolverSteel`.
 
     Raises:
-        ShiftError: A shift is invalid, or no solver of this class on this device can honour it. Nothing is changed.
+        ShiftError: A shift is invalid, or no solver of this class on this device can apply it. Nothing is changed.
     """
     newton = import_extra("newton", "newton")
     from simshift.backends.newton.preparation import Preparation
@@ -30,15 +31,15 @@ def prepare(model: Any, shifts: ShiftsLike, solver: type | None = None) -> dict[
     preparation = Preparation(model, solver)
     Plan(preparation, check_shifts(shifts))
     if solver_row(solver) is MUJOCO:
-        _mend_solver_mujoco()
+        _patch_solver_mujoco()
     for requirement in preparation.requirements:
         if requirement.satisfy:
             requirement.satisfy()
     return preparation.options()
 
 
-def _mend_solver_mujoco() -> None:
-    """Newton 1.9 reads a size that MuJoCo Warp 4.2 no longer keeps, and then never uses it."""
+def _patch_solver_mujoco() -> None:
+    """Add `Data.nvmax`, which MuJoCo Warp 4.2 does not have. Newton 1.9 reads this size but never uses it."""
     data = import_extra("mujoco_warp", "newton").Data
     if "nvmax" not in data.__dataclass_fields__ and not hasattr(data, "nvmax"):
         data.nvmax = property(lambda self: self.qvel.shape[1])

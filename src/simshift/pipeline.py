@@ -1,4 +1,4 @@
-"""The names of `robustrllib.pipeline`."""
+"""The names that `robustrllib.pipeline` exports."""
 
 from simshift.envs.make import build_pipeline, make_robust
 

@@ -1,4 +1,4 @@
-"""Policies that `simshift.evaluate` and the command can store and load."""
+"""Policies that `simshift.evaluate` and the `simshift` command can store and load."""
 
 from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.sources import load_policy

@@ -1,4 +1,4 @@
-"""`Randomizer`: shifts for users who own their simulation loop."""
+"""`Randomizer`: shifts for users who write their own simulation loop."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -22,8 +22,8 @@ class Randomizer:
     """Applies shifts to a simulator that you step yourself.
 
     Call `resample` before you reset the state of some worlds, and `step` before each control step.
-    Building one checks the shifts and changes no value. On Newton and MuJoCo Warp both calls are kernels,
-    and can be captured in a graph; build the `Randomizer` before you capture anything.
+    The constructor checks the shifts and changes no value. On Newton and MuJoCo Warp, both calls run as kernels
+    and can be captured in a graph. Build the `Randomizer` before you capture anything.
 
     Args:
         sim: An `MjModel`, a `mujoco.batch.Batch`, a MuJoCo Warp model, a Newton solver, SAPIEN scenes or an adapter.
@@ -74,20 +74,21 @@ class Randomizer:
 
     @property
     def values(self) -> dict[str, Floats]:
-        """The draws in force, by label, with a leading world axis. NaN before a world's first `resample`."""
+        """The current draws by label, with a leading world axis. They are NaN before a world's first `resample`."""
         with self._loop.on_host("reading the draws"):
             return self._loop.executor.state.draws()
 
     def resample(
         self, worlds: Any = None, *, seed: int | None = None, pins: Mapping[str, Any] | None = None, state: Any = None
     ) -> None:
-        """Begin a new episode: draw, write and refresh. Velocities and time are left alone.
+        """Begin a new episode: draw, write the model and refresh it. Velocities and time do not change.
 
         Args:
-            worlds: Positions or a mask, which on Warp may lie on the device; by default all. The others do not change.
-            seed: Start the streams anew, world `i` from `seed + i`.
-            pins: Values that take the place of draws for this episode, by label.
-            state: On Newton, the next step's input state. These worlds of it are put at the model's start.
+            worlds: Positions or a mask. On Warp, they may be on the device. The default is all worlds.
+                The other worlds do not change.
+            seed: Restarts the random streams. World `i` uses `seed + i`.
+            pins: Values that replace the draws of this episode, by label.
+            state: On Newton, the input state of the next step. Its `worlds` are reset to the model's initial state.
         """
         self._loop.executor.task.check_state(state)
         self._loop.resample(worlds, check_seed(seed), pins, state)
@@ -95,7 +96,7 @@ class Randomizer:
     def after_reset(self, worlds: Any = None) -> None:
         """Write again what your own reset has overwritten, such as `freejoint_pos`, before you observe.
 
-        Without this call, the first `step` does it.
+        If you do not call this, the first `step` writes these values.
         """
         self._loop.after_reset(worlds)
 
@@ -104,7 +105,7 @@ class Randomizer:
         self._loop.step(worlds)
 
     def restore(self) -> None:
-        """Return all that the shifts write to its nominal value. It stays so until the next `resample`."""
+        """Set everything that the shifts write back to its nominal value, until the next `resample`."""
         with self._loop.on_host("restore"):
             self._loop.executor.restore()
 
@@ -114,7 +115,7 @@ class Randomizer:
             return save_state(self._loop.executor.state.parts())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from the state of a `Randomizer` with the same shifts, seed and number of worlds."""
+        """Resume from the state of a `Randomizer` with the same shifts, seed and number of worlds."""
         with self._loop.on_host("load_state_dict"):
             load_state(self._loop.executor.state.parts(), state)
             self._loop.executor.resume()
