@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from harness import print_table
 
-from simshift.analysis.statistics import Estimate, estimate, from_the_tail, rate, tail_mean
+from simshift.analysis.statistics import Estimate, estimate, rate, tail_estimate, tail_mean
 from simshift.metrics import confidence_interval, iqm, paired_difference
 
 TRIALS = 1000
@@ -36,8 +36,8 @@ def cases(draw: Draw) -> dict[str, tuple[Callable[[], Estimate], float]]:
     return {
         "Mean, 20 episodes": (lambda: confidence_interval(draw(20)), mean),
         "Interquartile mean, 20": (lambda: confidence_interval(draw(20), iqm), iqm(many)),
-        "CVaR, 100": (lambda: from_the_tail(estimate(tail_mean, draw(1, 1, 100))[0], 100), tail_mean(many)),
-        "CVaR, 500": (lambda: from_the_tail(estimate(tail_mean, draw(1, 1, 500))[0], 500), tail_mean(many)),
+        "CVaR, 100": (lambda: tail_estimate(estimate(tail_mean, draw(1, 1, 100))[0], 100), tail_mean(many)),
+        "CVaR, 500": (lambda: tail_estimate(estimate(tail_mean, draw(1, 1, 500))[0], 500), tail_mean(many)),
         "Success rate, 20": (lambda: rate(1.0 * (draw(1, 1, 20) > -1)), np.mean(many > -1)),
         "Worst of 5 conditions": (on_curve(lambda means: means.min(axis=-1)), mean + CURVE.min()),
         "Area under their curve": (on_curve(np.trapezoid), np.trapezoid(mean + CURVE[:, 0])),

@@ -5,7 +5,7 @@ import pytest
 from landscape import card
 
 from simshift import ShiftError, evaluate
-from simshift.analysis.statistics import estimate, from_the_tail, tail_mean
+from simshift.analysis.statistics import estimate, tail_estimate, tail_mean
 from simshift.metrics import confidence_interval, iqm, paired_difference
 
 TRIALS = 200
@@ -36,7 +36,7 @@ def test_intervals_cover_about_95_percent(estimate):
 
 def test_a_cvars_interval_allows_for_its_few_returns():
     def interval(random):
-        return from_the_tail(estimate(tail_mean, random.normal(0, 1, (1, 1, 100)))[0], 100)
+        return tail_estimate(estimate(tail_mean, random.normal(0, 1, (1, 1, 100)))[0], 100)
 
     # The mean of a standard normal's lowest tenth.
     assert 0.91 <= coverage(interval, -1.755) <= 0.99

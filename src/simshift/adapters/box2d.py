@@ -20,7 +20,7 @@ _WIND = ("wind_power", "turbulence_power")
 
 
 def _nominal_task(task: Any) -> Any:
-    return parts.specimen(stock_class(task, parts.MODULE))
+    return parts.sample_env(stock_class(task, parts.MODULE))
 
 
 def _live_or_requested(live: float | None, requested: float) -> float:
@@ -36,7 +36,7 @@ def _by_name(find: Callable[[Any], dict[str, Any]]) -> Callable[[Any], dict[str,
 def _mass_row(measure: Callable[[Any], float], *, moves_inertia: bool, is_mass: bool) -> Row:
     def read(entity: tuple[Any, str]) -> float:
         task, name = entity
-        body_overrides, body = parts.wishes_of(task), parts.bodies(task).get(name)
+        body_overrides, body = parts.overrides_of(task), parts.bodies(task).get(name)
         nominal_body, weight = (
             parts.bodies(_nominal_task(task))[name],
             (body_overrides.masses if is_mass else body_overrides.densities).get(name),
@@ -47,7 +47,7 @@ def _mass_row(measure: Callable[[Any], float], *, moves_inertia: bool, is_mass: 
 
     def write(entity: tuple[Any, str], value: float) -> None:
         task, name = entity
-        body_overrides = parts.wishes_of(task)
+        body_overrides = parts.overrides_of(task)
         body_overrides.masses[name] = parts.Weight(value, is_mass)
         if moves_inertia:
             body_overrides.densities[name] = body_overrides.masses[name]
@@ -66,11 +66,11 @@ def _read_friction(entity: tuple[Any, str]) -> float:
     # Box2D stores single precision. Round to get the decimal number that the task wrote.
     nominal = float(f"{parts.surfaces(_nominal_task(task))[name][0].friction:.6g}")
     live = parts.surfaces(task).get(name)
-    return _live_or_requested(live[0].friction if live else None, parts.wishes_of(task).frictions.get(name, nominal))
+    return _live_or_requested(live[0].friction if live else None, parts.overrides_of(task).frictions.get(name, nominal))
 
 
 def _write_friction(entity: tuple[Any, str], value: float) -> None:
-    parts.wishes_of(entity[0]).frictions[entity[1]] = value
+    parts.overrides_of(entity[0]).frictions[entity[1]] = value
     _apply_overrides(entity[0])
 
 
@@ -97,12 +97,12 @@ def _constant(name: str) -> Row:
 
 def _car_value(name: str, nominal: Callable[[], float]) -> Row:
     def write(task: Any, value: float) -> None:
-        parts.wishes_of(task).car[name] = value
+        parts.overrides_of(task).car[name] = value
         if name == "body_scale":
             parts.own_code(task).constants["Car"] = parts.sized_car(value)
         _apply_overrides(task)
 
-    return Row(lambda task: parts.wishes_of(task).car.get(name, nominal()), write)
+    return Row(lambda task: parts.overrides_of(task).car.get(name, nominal()), write)
 
 
 _MAIN, _SIDE = _constant("MAIN_ENGINE_POWER"), _constant("SIDE_ENGINE_POWER")

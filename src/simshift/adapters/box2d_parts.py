@@ -37,7 +37,7 @@ def surfaces(task: Any) -> dict[str, list[Any]]:
 
 
 @cache
-def specimen(stock: type) -> Any:
+def sample_env(stock: type) -> Any:
     """Return an unshifted instance of a task, whose bodies have the nominal values."""
     task = stock()
     if stock is car_racing.CarRacing:
@@ -76,7 +76,7 @@ class BodyOverrides:
     first_body: Any = None
 
 
-def wishes_of(task: Any) -> BodyOverrides:
+def overrides_of(task: Any) -> BodyOverrides:
     """Return an environment's `BodyOverrides`."""
     return vars(task).setdefault(_OVERRIDES_ATTRIBUTE, BodyOverrides())
 
@@ -91,7 +91,7 @@ def own_code(task: Any) -> Overrides:
 
 
 def _before_step(task: Any) -> None:
-    if next(iter(bodies(task).values()), None) is not wishes_of(task).first_body:
+    if next(iter(bodies(task).values()), None) is not overrides_of(task).first_body:
         grant(task)
     # The task draws these counters only in a reset during which the wind is on.
     for counter in ("wind_idx", "torque_idx") if getattr(task, "enable_wind", False) else ():
@@ -101,7 +101,7 @@ def _before_step(task: Any) -> None:
 
 def grant(task: Any) -> None:
     """Write the requested values to the current bodies, if there are any."""
-    overrides, present = wishes_of(task), bodies(task)
+    overrides, present = overrides_of(task), bodies(task)
     if not present:
         return
     if (first := next(iter(present.values()))) is not overrides.first_body:

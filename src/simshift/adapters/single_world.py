@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simshift.backends.selection import Selection
-from simshift.backends.undo import take_back
+from simshift.backends.undo import undo_all
 from simshift.core.arrays import Floats
 from simshift.spec.addressing import match_components, match_entities
 from simshift.spec.errors import NoEntityError, ShiftError, ShiftWarning, UnsupportedError
@@ -178,7 +178,7 @@ def all_or_nothing(adapter: Adapter, selections: Sequence[Selection]) -> Iterato
     try:
         yield
     except BaseException as error:
-        take_back(error, steps)
+        undo_all(error, steps)
         raise
     finally:
         del adapter._is_writing

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simshift.analysis.statistics import Estimate, estimate, from_the_tail, iqm, rate, tail_mean
+from simshift.analysis.statistics import Estimate, estimate, iqm, rate, tail_estimate, tail_mean
 from simshift.core.arrays import Floats
 
 # If there are more methods than this, each method is compared only with the first one.
@@ -69,13 +69,13 @@ def _describe(runs: Sequence[Mapping[str, Any]], baseline: str | None) -> dict[s
         summary = dict(
             zip(("mean", "iqm", "cvar", "worst_case"), estimate(_overall, table[:, summary_rows]), strict=True)
         )
-        summary["cvar"] = from_the_tail(summary["cvar"], table.shape[-1], len(summary_rows))
+        summary["cvar"] = tail_estimate(summary["cvar"], table.shape[-1], len(summary_rows))
     columns = {
         "mean": _estimate_by_condition(_mean, table),
         "iqm": _estimate_by_condition(iqm, table),
         "cvar": _estimate_by_condition(tail_mean, table),
     }
-    columns["cvar"] = [from_the_tail(cvar, table.shape[-1]) for cvar in columns["cvar"]]
+    columns["cvar"] = [tail_estimate(cvar, table.shape[-1]) for cvar in columns["cvar"]]
     if all("successes" in run["conditions"][name] for run in runs for name in names):
         flags = _table(runs, names, "successes")
         summary |= {"success_rate": rate(flags[:, summary_rows])} if summary_rows else {}

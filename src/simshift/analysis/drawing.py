@@ -29,7 +29,7 @@ _UNDATED: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
+def plot_style() -> Iterator[None]:
     """Apply simshift's Matplotlib settings. Make and save figures inside this context."""
     from matplotlib import rc_context
 
@@ -105,6 +105,6 @@ def dots(panel: Any, names: Sequence[str], series: Sequence[Sequence[Mapping[str
 def saved(figure: Any, kind: str) -> bytes:
     """Return a figure as a `png`, `svg` or `pdf` file."""
     file = io.BytesIO()
-    with house_style():
+    with plot_style():
         figure.savefig(file, format=kind, dpi=130, metadata=_UNDATED.get(kind))
     return file.getvalue()

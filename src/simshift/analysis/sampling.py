@@ -83,7 +83,7 @@ def sample(task: Any, shifts: Any, *, draws: int = 1000, out: FilePath | None = 
     samples = [replace(found[shift.label], schedule=shift.schedule) for shift in checked if shift.label in found]
     if out is not None and samples:
         make_folder(Path(out).expanduser().parent)
-        with drawing.house_style():
+        with drawing.plot_style():
             write_atomically({Path(out).expanduser(): drawing.saved(_picture(samples), kind)})
     return samples
 

@@ -106,7 +106,7 @@ def _widening(count: int) -> float:
     return float(stats.t.ppf(_UPPER, count - 1) / stats.norm.ppf(_UPPER) * math.sqrt(count / (count - 1)))
 
 
-def from_the_tail(cvar: Estimate, episodes: int, conditions: int = 1) -> Estimate:
+def tail_estimate(cvar: Estimate, episodes: int, conditions: int = 1) -> Estimate:
     """Widen the interval of a CVaR, because only the worst returns determine it. With too few, remove the interval."""
     tail = tail_size(episodes * conditions, 0.1)
     if tail < _LEAST_TAIL or cvar.low is None or cvar.high is None:

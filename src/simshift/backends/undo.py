@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 Step = Callable[[], object]
 
 
-def take_back(error: BaseException, steps: Iterable[Step]) -> None:
+def undo_all(error: BaseException, steps: Iterable[Step]) -> None:
     """Run all undo steps, even if some fail, and report a failure in a note on `error`.
 
     A step can fail because it may call the same setter that raised `error`.

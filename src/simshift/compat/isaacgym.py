@@ -71,9 +71,9 @@ def _rule(given: Mapping[str, Any], *also_required: str) -> _Rule:
 @lru_cache(maxsize=1024)
 def _checked(items: tuple[tuple[str, Any], ...]) -> _Rule:
     rule = Rule.parse(dict(items), "rule")
-    params = PARAMS["dynamics"][rule.mode].parse({"param": "", **rule.our_params()}, "rule")
+    params = PARAMS["dynamics"][rule.mode].parse({"param": "", **rule.shift_params()}, "rule")
     assert isinstance(params, Drawn)
-    schedule = rule.our_schedule()
+    schedule = rule.shift_schedule()
     return _Rule(rule.mode, params, None if schedule is None else Schedule.parse(schedule, "schedule"))
 
 

@@ -45,19 +45,19 @@ def is_finite(value: Any) -> bool:
     return not _any_float_gives(value, np.isfinite, b"\0")
 
 
-def is_sound(observation: Any, space: spaces.Space[Any]) -> bool:
+def is_valid_observation(observation: Any, space: spaces.Space[Any]) -> bool:
     """Whether an observation is free of NaN, and infinite only where its space reaches infinity."""
     if is_finite(observation):
         return True
     if isinstance(space, spaces.Dict) and isinstance(observation, dict):
-        return all(is_sound(observation[key], part) for key, part in space.items() if key in observation)
+        return all(is_valid_observation(observation[key], part) for key, part in space.items() if key in observation)
     if isinstance(space, spaces.Tuple):
-        return all(map(is_sound, observation, space.spaces))
-    return not unsound_worlds(np.asarray(observation)[None], space)[0] if isinstance(space, spaces.Box) else False
+        return all(map(is_valid_observation, observation, space.spaces))
+    return not invalid_worlds(np.asarray(observation)[None], space)[0] if isinstance(space, spaces.Box) else False
 
 
-def unsound_worlds(observations: np.ndarray, space: spaces.Space[Any]) -> Bools:
-    """Return a mask of the worlds (first axis) whose observation fails `is_sound`. `space` is that of one world."""
+def invalid_worlds(observations: np.ndarray, space: spaces.Space[Any]) -> Bools:
+    """Return the worlds whose observation is not valid, as `is_valid_observation` defines it."""
     valid = np.isfinite(observations)
     if isinstance(space, spaces.Box) and space.shape == observations.shape[1:]:
         valid |= (observations == space.low) | (observations == space.high)

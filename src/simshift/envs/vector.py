@@ -16,7 +16,7 @@ from simshift.backends.mujoco.versions import Batch
 from simshift.core.arrays import Bools, Floats, Ints
 from simshift.engine.plan import Plan
 from simshift.envs.autoreset import AutoresetTracker
-from simshift.envs.divergence import copied, has_any, has_nan, in_any, is_finite, unsound_worlds
+from simshift.envs.divergence import copied, has_any, has_nan, in_any, invalid_worlds, is_finite
 from simshift.envs.infos import add_final, add_info, add_outcome
 from simshift.envs.layer import Layer
 from simshift.envs.resets import check_world, closed_error, reset_mask, world_seeds
@@ -152,7 +152,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         if restarting is not None:
             self._record_first_observations(observations[restarting], restarting)
         if not (is_finite(observations) and is_finite(rewards)):
-            invalid = unsound_worlds(observations, self.single_observation_space)
+            invalid = invalid_worlds(observations, self.single_observation_space)
             failed = failed | ~np.isfinite(rewards) | (invalid & self._observes_finite)
         diverged = failed & stepping if has_any(failed) else None
         if diverged is not None:
@@ -193,7 +193,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         self._record_first_observations(first, begun)
 
     def _record_first_observations(self, first: np.ndarray, begun: Bools) -> None:
-        self._observes_finite[begun] = is_finite(first) or ~unsound_worlds(first, self.single_observation_space)
+        self._observes_finite[begun] = is_finite(first) or ~invalid_worlds(first, self.single_observation_space)
 
     def _warn_of_shared_memory(self) -> None:
         if self._shares_memory:

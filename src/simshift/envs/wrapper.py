@@ -13,7 +13,7 @@ from simshift.adapters.registry import adapter_or_empty, forget_adapter, get_ada
 from simshift.core.arrays import Floats
 from simshift.engine.external import Sampler
 from simshift.envs import hooks, ownership
-from simshift.envs.divergence import DIVERGED, copied, has_nan, is_finite, is_sound
+from simshift.envs.divergence import DIVERGED, copied, has_nan, is_finite, is_valid_observation
 from simshift.envs.layer import Layer, Options, inherited_seed, layers_of, resets_itself, shifts_of, stack_of
 from simshift.executors.host.episodes import Place
 from simshift.executors.host.executor import HostExecutor
@@ -184,7 +184,9 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         return result
 
     def _is_valid_observation(self, observation: Any) -> bool:
-        return is_sound(observation, self.env.observation_space) and not self._executor.task.has_overflowed()
+        return (
+            is_valid_observation(observation, self.env.observation_space) and not self._executor.task.has_overflowed()
+        )
 
     def _step_bypassing_inner(self, action: Any) -> Step:
         with self._bypassing_inner():

@@ -32,12 +32,12 @@ _PREREQUISITES = {
     "joint_spring_ref": ("joint_stiffness", 1),
     "tendon_rest_length": ("tendon_stiffness", 1),
 }
-TRY_HARDER = "Try a --policy, or more --episodes and --steps"
+MORE_ROLLOUTS = "Try a --policy, or more --episodes and --steps"
 # With fewer episodes or steps than this, rollouts that show no effect are too little evidence for advice.
 LEAST_EPISODES, LEAST_STEPS = 4, 100
 
 
-def asks_for_nothing(bound: Any) -> bool:
+def has_zero_spread(bound: Any) -> bool:
     """Whether a shift draws with a spread of 0. Some file formats use that to leave a parameter unchanged."""
     if not (isinstance(bound, ParameterShift) and bound.drawn and bound.num_values == 1):
         return False

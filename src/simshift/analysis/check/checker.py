@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simshift.analysis.check import advice, effects, scans, soundness
+from simshift.analysis.check import advice, effects, scans, side_effects
 from simshift.analysis.check import findings as verdicts
 from simshift.analysis.check.early_onset import with_early_onset
 from simshift.analysis.check.findings import Finding
@@ -57,7 +57,7 @@ class ShiftChecker:
             }
             self._review = runner.executor.backend.review
             self._uncompiled = {
-                label: soundness.fresh_compile_problem(runner, bound) for label, bound in self._declared.items()
+                label: side_effects.fresh_compile_problem(runner, bound) for label, bound in self._declared.items()
             }
         self._is_thorough = (
             len(self._settings.seeds) >= advice.LEAST_EPISODES and self._settings.steps >= advice.LEAST_STEPS
@@ -94,9 +94,9 @@ class ShiftChecker:
             return Finding(label, verdicts.SKIPPED, cause=cause.removeprefix(f"{shift.title}: ").rstrip("."))
         if is_attack(shift.spec) and not hasattr(self._settings.policy, "actor"):
             return Finding(label, verdicts.NOT_EXERCISED, cause="an attack needs a --policy with an 'actor'")
-        if advice.asks_for_nothing(self._declared[label]) and not self._earlier_overlaps(label):
+        if advice.has_zero_spread(self._declared[label]) and not self._earlier_overlaps(label):
             return Finding(label, verdicts.SKIPPED, cause="its spread is 0, so it does not change the nominal values")
-        if problem := soundness.tiny_shift_problem(self._nominal, self._declared[label]):
+        if problem := side_effects.tiny_shift_problem(self._nominal, self._declared[label]):
             return Finding(label, verdicts.UNSTABLE, acts_alone=True, cause=problem)
         finding, variants = Finding(label, verdicts.LIVE, acts_alone=False), with_early_onset(shift, self._horizon)
         chosen = variants[0]
@@ -216,13 +216,13 @@ class ShiftChecker:
         These are the shifts that cause the problem alone. If no shift does, they are all shifts that move geometry.
         """
         declared = {label: replace(self._shifts[label].spec, name=label) for label in self._specs}
-        if not (problem := soundness.start_problem(self._nominal, list(declared.values()))):
+        if not (problem := side_effects.start_problem(self._nominal, list(declared.values()))):
             return
         moving = [finding for finding in findings if moves_geometry([declared[finding.label]])]
         blamed: dict[str, str | None] = {}
         for finding in moving if len(moving) > 1 else ():
             with suppress(ShiftError):
-                blamed[finding.label] = soundness.start_problem(self._nominal, [declared[finding.label]])
+                blamed[finding.label] = side_effects.start_problem(self._nominal, [declared[finding.label]])
         together = f"together with the other shifts, {problem}" if len(moving) > 1 else problem
         for finding in moving:
             if text := blamed.get(finding.label) if any(blamed.values()) else together:
@@ -275,7 +275,7 @@ class ShiftChecker:
         if written_over >= set(finding.inert_entities):
             cause = cause or f"the later shift {listing(later)} writes some of the same values"
         reason = advice.situation(bound) or "nothing depends on this parameter"
-        guess = self._likely_cause(bound, dead) or f"{reason} in these rollouts. {advice.TRY_HARDER}"
+        guess = self._likely_cause(bound, dead) or f"{reason} in these rollouts. {advice.MORE_ROLLOUTS}"
         self._add_caveat(finding, f"it changes nothing on {listing(finding.inert_entities)}: {cause or guess}")
         rest = [name for name in names if name not in finding.inert_entities]
         # A list with one number for each entity would have the wrong length for fewer entities.
@@ -335,14 +335,14 @@ class ShiftChecker:
             finding.cause = cause
         elif finding.cause is None and (reason := advice.situation(bound)):
             finding.verdict = verdicts.NOT_EXERCISED
-            finding.cause = f"{reason} in these rollouts. {advice.TRY_HARDER}"
+            finding.cause = f"{reason} in these rollouts. {advice.MORE_ROLLOUTS}"
             return
         elif finding.cause is None and not is_exact:
             finding.cause = "it changes only rounding errors: the motion does not depend on this value"
         if finding.cause is None:
             finding.cause = "the rollouts with and without the shift are exactly the same"
             if not self._is_thorough:
-                finding.cause += f". However, the rollouts are few or short. {advice.TRY_HARDER}"
+                finding.cause += f". However, the rollouts are few or short. {advice.MORE_ROLLOUTS}"
                 return
         self._propose(whole, finding, list(advice.candidates(bound)), None)
 
@@ -374,4 +374,4 @@ class ShiftChecker:
             traces = [*rollouts.play(runner, [{}]), *self._at_ends(rollouts, runner, bound, rollouts.sequence)]
         if not rollouts.effect(traces, without) or any(rollouts.fault(trace, without) for trace in traces):
             return False
-        return not soundness.start_problem(self._nominal, [spec for spec in shifts if spec.name == label])
+        return not side_effects.start_problem(self._nominal, [spec for spec in shifts if spec.name == label])

@@ -68,14 +68,14 @@ def module_of(source: str) -> str | None:
     return match["module"] if match and not os.path.exists(source) else None
 
 
-def anchored(source: str) -> str:
+def with_absolute_paths(source: str) -> str:
     """Return the source with absolute paths, so that it loads from any working directory."""
     if os.path.isfile(source):
         return os.path.abspath(source)
     if (match := _ARCHIVE.fullmatch(source)) and match["statistics"]:
-        return f"{anchored(match['path'])}+{anchored(match['statistics'])}"
+        return f"{with_absolute_paths(match['path'])}+{with_absolute_paths(match['statistics'])}"
     if (match := _ATTRIBUTE.fullmatch(source)) and match["module"].endswith(".py"):
-        return f"{anchored(match['module'])}:{match['attribute']}"
+        return f"{with_absolute_paths(match['module'])}:{match['attribute']}"
     return source
 
 

@@ -98,7 +98,7 @@ def _sections(studies: Sequence[Results], labels: Sequence[str]) -> list[Section
         whole = evaluation.merged(members, [labels[at] for at in group]) if "grid" in members[0] else members[0]
         sections.append(section := describe(whole))
         section.studies = members
-        with drawing.house_style():
+        with drawing.plot_style():
             _KINDS[whole["kind"]][1](section, whole)
     return sections
 

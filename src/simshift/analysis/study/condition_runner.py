@@ -113,7 +113,7 @@ class ConditionRunner:
         with closing(self.unshifted()) as env:
             return model_digest(env)
 
-    def compiles_anew(self, shifts: Sequence[ShiftSpec]) -> bool:
+    def recompiles_model(self, shifts: Sequence[ShiftSpec]) -> bool:
         """Whether these shifts change the model at build time. Such a change would affect all worlds of a batch."""
         with _without_warnings(), closing(self.make_single(shifts)) as env:
             return model_digest(env) != self._unshifted_model

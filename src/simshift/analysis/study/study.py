@@ -17,7 +17,7 @@ import numpy as np
 from simshift.analysis import results as tables
 from simshift.analysis.episode import Episode
 from simshift.analysis.policies.isolation import IsolatedPolicy
-from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, PolicySet, anchored
+from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, PolicySet, with_absolute_paths
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.stored_files import EPISODES
 from simshift.analysis.study.batches import Batch, Family, families_of, task_key
@@ -186,7 +186,7 @@ class Study:
         header = {
             "card": self._run["card"],
             "seed": self.seed,
-            "sources": {name: anchored(source) for name, source in self.policy_set.sources.items()},
+            "sources": {name: with_absolute_paths(source) for name, source in self.policy_set.sources.items()},
             "digests": digests,
             "installation": self.inputs.installation,
         }
@@ -248,7 +248,7 @@ class Study:
         if len(family.members) == 1:
             return [family]
         # An adversarial shift runs the policy's network on all worlds at once. The rounding depends on the batch size.
-        is_unsafe = runner.attacks or any(runner.compiles_anew(member.shifts) for member in family.extremes)
+        is_unsafe = runner.attacks or any(runner.recompiles_model(member.shifts) for member in family.extremes)
         return family.split() if is_unsafe else [family]
 
     def _load_or_play(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Episode]]]:

@@ -74,7 +74,7 @@ class MujocoBackend(BundledBackend):
         check_consistent(edit)
         self._recompile_if_needed(edit)
         edit.commit()
-        mocap_gain.hand_over(self.simulation.task, edit.record)
+        mocap_gain.deliver_to(self.simulation.task, edit.record)
 
     def write_ahead(self, worlds: Ints, writes: Sequence[Write]) -> PreparedEdit | None:
         """Implement the capability `Prefetch`."""
@@ -100,7 +100,7 @@ class MujocoBackend(BundledBackend):
             np.copyto(edit.current(field), edit.nominal(field), where=touched)
         edit.commit()
         edit.record.touched.clear()
-        mocap_gain.hand_over(self.simulation.task, edit.record)
+        mocap_gain.deliver_to(self.simulation.task, edit.record)
         self.refresh_state()
 
     @property

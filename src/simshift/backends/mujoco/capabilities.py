@@ -131,6 +131,6 @@ class MujocoSnapshots(Snapshots):
         # The refresh may have overwritten constraint anchors that the task had set in the original environment.
         if (store.table("eq_data") != edit.current("eq_data")).any():
             store.save("eq_data", worlds, edit.current("eq_data"))
-        mocap_gain.hand_over(simulation.task, record)
+        mocap_gain.deliver_to(simulation.task, record)
         if snapshot["data"] is not None and snapshot["data"] is not store.state_holder:
             mujoco.mj_copyData(store.state_holder, store.model, snapshot["data"])

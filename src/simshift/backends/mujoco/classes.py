@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from simshift.backends.mujoco.edit import Record
-from simshift.backends.mujoco.geom_mass import weighed_by_geoms
+from simshift.backends.mujoco.geom_mass import mass_from_geoms
 from simshift.backends.mujoco.rules import FREE
 from simshift.backends.mujoco.source import Source
 from simshift.core.arrays import Bools
@@ -29,5 +29,5 @@ def members(model: mujoco.MjModel, record: Record, source: Source | None, kind: 
     if name == "root":
         return np.isin(np.arange(model.nbody), model.jnt_bodyid[:1])
     if name not in record.derived:
-        record.derived[name] = weighed_by_geoms(model, record, source)
+        record.derived[name] = mass_from_geoms(model, record, source)
     return record.derived[name]

@@ -38,7 +38,7 @@ class Conventions:
     rest_length: Bools
 
 
-def looks_typed(values: Floats, digits: int = 9) -> Bools:
+def has_few_digits(values: Floats, digits: int = 9) -> Bools:
     """Return which numbers have at most `digits` significant digits, apart from rounding error."""
     rounded = np.array([float(f"{value:.{digits}g}") for value in np.ravel(values)]).reshape(np.shape(values))
     return np.abs(rounded - values) <= 1e-13 * np.abs(values)
@@ -95,20 +95,22 @@ def _inferred(model: mujoco.MjModel, record: Record) -> Conventions:
     inverse_mass[tendons >= 0] = model.tendon_invweight0[tendons[tendons >= 0]]
     servos = np.isin(model.actuator_biastype, _SERVO_BIASES) & (kp > 0) & (kd > 0) & (inverse_mass * gears != 0)
     ratios = kd / 2 * np.abs(gears) * np.sqrt(inverse_mass / np.where(servos, kp, 1.0))
-    fits = servos & looks_typed(ratios, 4)
+    fits = servos & has_few_digits(ratios, 4)
 
     # The time constant of `springdamper` is twice the inertia over the damping.
     dofs = model.jnt_dofadr
     rates = record.nominal["dof_damping"][0, dofs, 0] * model.dof_invweight0[dofs]
     tuned = (rates > 0) & (record.nominal["jnt_stiffness"][0, :, 0] > 0)
-    tuned &= looks_typed(2 / np.where(tuned, rates, 1.0), 4) & ~looks_typed(record.nominal["dof_damping"][0, dofs, 0])
+    tuned &= has_few_digits(2 / np.where(tuned, rates, 1.0), 4) & ~has_few_digits(
+        record.nominal["dof_damping"][0, dofs, 0]
+    )
 
     lengths = record.nominal["actuator_lengthrange"][0, model.actuator_outadr]
     return Conventions(
-        damping_ratio=fits & ~looks_typed(kd),
-        maybe_damping_ratio=fits & looks_typed(kd),
+        damping_ratio=fits & ~has_few_digits(kd),
+        maybe_damping_ratio=fits & has_few_digits(kd),
         inherited_range=np.zeros(model.nactuator),
-        length_range=_muscles(model) & ~looks_typed(lengths).all(axis=1),
+        length_range=_muscles(model) & ~has_few_digits(lengths).all(axis=1),
         spring_damper=tuned,
         rest_length=_rest_at_spring_pose(model, record),
     )

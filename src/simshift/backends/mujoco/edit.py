@@ -12,7 +12,7 @@ import numpy as np
 
 from simshift.backends.mujoco.field_store import FieldStore
 from simshift.backends.mujoco.versions import DATA_FIELDS, NEEDS_SET_CONST
-from simshift.backends.undo import take_back
+from simshift.backends.undo import undo_all
 from simshift.core.arrays import Bools, Floats, Ints
 
 # Reads a field by name, as (worlds, rows, columns).
@@ -148,7 +148,7 @@ class Edit:
         try:
             self._save(changed, self.staged, stale, moved)
         except BaseException as error:
-            take_back(error, [partial(self._save, changed, self.before, stale, moved)])
+            undo_all(error, [partial(self._save, changed, self.before, stale, moved)])
             raise
         for name, rows, columns in self.cells:
             if name in changed and name not in DATA_FIELDS:

@@ -14,7 +14,7 @@ import mujoco
 import numpy as np
 
 from simshift.backends.mujoco.binding import Exclusion, VirtualBinding
-from simshift.backends.mujoco.conventions import looks_typed
+from simshift.backends.mujoco.conventions import has_few_digits
 from simshift.backends.mujoco.edit import Edit, Record, Tables
 from simshift.backends.mujoco.entities import geoms_of, moving_bodies
 from simshift.backends.mujoco.inertia import (
@@ -121,7 +121,7 @@ class GeomMass(VirtualBinding):
         set_inertials(edit, bodies, matrices, ~np.logical_or.reduceat(changed, firsts, axis=1), geoms.bounds)
 
 
-def weighed_by_geoms(model: mujoco.MjModel, record: Record, source: Source | None) -> Bools:
+def mass_from_geoms(model: mujoco.MjModel, record: Record, source: Source | None) -> Bools:
     """Return a mask of the bodies whose mass comes from their geoms, not from an <inertial> element.
 
     Without the MJCF, this tests whether the geoms' inertias add up to the body's inertia.
@@ -152,7 +152,7 @@ def _recover(
 
     known = None if declared is None else (declared.masses[geoms], declared.densities[geoms])
     # The mass in an <inertial> element has few digits because a person typed it, unless the compiler has scaled it.
-    verdict = _EXPLICIT if declared is None and looks_typed(target[3, 3]) else _ADJUSTED
+    verdict = _EXPLICIT if declared is None and has_few_digits(target[3, 3]) else _ADJUSTED
     for shapes in _possible_inertias(model, record, geoms, declared):
         basis = shapes.reshape(-1, 16) * weights
         solved, _, rank, _ = np.linalg.lstsq(basis.T, goal, rcond=_TOLERANCE)

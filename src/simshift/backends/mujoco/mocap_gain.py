@@ -21,7 +21,7 @@ _FETCH_SCALE = 0.05
 
 
 class MocapGain(VirtualBinding):
-    """The scale from an action to the target's motion. The record stores it, and `hand_over` passes it to the task."""
+    """The scale from an action to the target's motion. The record stores it, and `deliver_to` passes it to the task."""
 
     def install(self, model: mujoco.MjModel, record: Record, num_worlds: int, source: "Source | None") -> None:
         if NAME not in record.virtual:
@@ -33,7 +33,7 @@ def nominal_gain(task: Any) -> float | None:
     return getattr(task, NAME, _FETCH_SCALE if stock_class(task, _FETCH) else None)
 
 
-def hand_over(task: Any, record: Record) -> None:
+def deliver_to(task: Any, record: Record) -> None:
     """Give the task the scale that the record holds."""
     if NAME not in record.virtual:
         return

@@ -8,7 +8,7 @@ from simshift.backends.mujoco.edit import Edit, needs_set_const, wake
 from simshift.backends.mujoco.field_store import FieldStore
 from simshift.backends.mujoco.table import read
 from simshift.backends.selection import Selection
-from simshift.backends.undo import take_back
+from simshift.backends.undo import undo_all
 from simshift.core.arrays import Floats, Ints
 
 
@@ -60,7 +60,7 @@ class PreparedEdit:
         try:
             self._save(worlds, values)
         except BaseException as error:
-            take_back(error, [partial(self._save, worlds, {name: self._due[name][worlds] for name in values})])
+            undo_all(error, [partial(self._save, worlds, {name: self._due[name][worlds] for name in values})])
             raise
         touched = self._record.touched
         for name, field_values in values.items():

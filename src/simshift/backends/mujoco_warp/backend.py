@@ -19,7 +19,7 @@ from simshift.backends.mujoco.capabilities import MujocoDisturbances
 from simshift.backends.mujoco.simulation import Mjcf, Simulation
 from simshift.backends.mujoco.table import BINDINGS
 from simshift.backends.mujoco.versions import NEEDS_SET_CONST
-from simshift.backends.mujoco_warp import gates
+from simshift.backends.mujoco_warp import requirements
 from simshift.backends.mujoco_warp.field_store import PER_WORLD, WarpStore
 from simshift.backends.mujoco_warp.original import check_original, find_original
 from simshift.backends.mujoco_warp.stepper import WarpStepper
@@ -107,10 +107,10 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
         super().prepare(value_ranges)
         for selection, low, high in value_ranges:
             edits = [self._trial_edit(selection, values) for values in (low, high)]
-            for changed in map(gates.changed_rows, edits):
-                gates.check_reaches_physics(self._store, changed)
+            for changed in map(requirements.changed_rows, edits):
+                requirements.check_reaches_physics(self._store, changed)
             for edit in edits:
-                gates.switch_on(self._store, gates.changed_rows(edit))
+                requirements.switch_on(self._store, requirements.changed_rows(edit))
                 self._expand(edit.staged.keys())
 
     def _expand(self, fields: Any) -> None:
@@ -202,5 +202,5 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
         wp.launch(_hold_forces, len(forces), [forces, *self._shared["ledger"], live], device=self.device)
 
     def deliver_changes(self) -> None:
-        self.disturbances.hand_over(flat(self._store.data.qpos), flat(self._store.data.qvel))
+        self.disturbances.deliver_to(flat(self._store.data.qpos), flat(self._store.data.qvel))
         self.disturbances.forget(self.disturbances.pending)

@@ -6,7 +6,7 @@ import warp as wp
 
 from simshift.backends.mujoco_warp.field_store import WarpStore
 from simshift.backends.stepper import SUBSTEPS, Stepper, controls, start_velocities
-from simshift.backends.warp.arrays import Replayed
+from simshift.backends.warp.arrays import GraphReplay
 from simshift.core.arrays import Floats
 
 
@@ -22,7 +22,7 @@ class WarpStepper(Stepper):
         with wp.ScopedDevice(self._store.device):
             mujoco_warp.reset_data(self._store.warp_model, self._data)
         self._data.qvel.assign(start_velocities(seed, *self._data.qvel.shape).astype(np.float32))
-        self._physics = Replayed(self._store.device, self._substeps)
+        self._physics = GraphReplay(self._store.device, self._substeps)
 
     def _substeps(self) -> None:
         for _ in range(SUBSTEPS):

@@ -120,7 +120,7 @@ class States:
         articulations = self._articulations_in(pending)
         if self._kind.keeps_bodies:
             newton.eval_ik(self._model, state, state.joint_q, state.joint_qd, mask=articulations)
-        self.disturbances.hand_over(state.joint_q, state.joint_qd)
+        self.disturbances.deliver_to(state.joint_q, state.joint_qd)
         newton.eval_fk(self._model, state.joint_q, state.joint_qd, state, mask=articulations)
         if hasattr(self._solver, "notify_state_changed"):
             self._solver.notify_state_changed(state, world_mask=self.world_mask(pending))

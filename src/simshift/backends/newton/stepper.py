@@ -8,7 +8,7 @@ import numpy as np
 from simshift.backends.newton.layout import Layout
 from simshift.backends.newton.solvers import MUJOCO, Solver
 from simshift.backends.stepper import SUBSTEPS, Stepper, start_velocities
-from simshift.backends.warp.arrays import Replayed
+from simshift.backends.warp.arrays import GraphReplay
 from simshift.core.arrays import Floats, Ints
 
 # An action of 1 moves a drive's target by this offset, or gives a joint without a drive about this acceleration.
@@ -43,7 +43,7 @@ class NewtonStepper(Stepper):
         newton.eval_fk(model, state.joint_q, state.joint_qd, state)
         self._next.assign(state)
         self._solver.reset(state, flags=int(newton.StateFlags.NONE))
-        self._physics = Replayed(model.device, self._substeps)
+        self._physics = GraphReplay(model.device, self._substeps)
 
     def _substeps(self) -> None:
         for state, after in [(self.state, self._next), (self._next, self.state)] * (SUBSTEPS // 2):

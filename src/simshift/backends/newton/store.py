@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary, proxy
 import numpy as np
 import warp as wp
 
-from simshift.backends.newton import followers
+from simshift.backends.newton import derived_arrays
 from simshift.backends.newton.layout import Layout
 from simshift.backends.warp.arrays import downloaded, uploaded
 from simshift.backends.warp.scatter import SIZES
@@ -72,7 +72,7 @@ class Store:
             self.nominal[name][rows, 0] = values
         moments, self.axes = _principal(self.nominal["body_inertia"].reshape(-1, 3, 3).astype(np.float64))
         self.nominal[MOMENTS] = moments.astype(np.float32)
-        self.nominal[KINEMATIC] = (self.nominal["body_flags"] & followers.KINEMATIC != 0).astype(np.float32)
+        self.nominal[KINEMATIC] = (self.nominal["body_flags"] & derived_arrays.KINEMATIC != 0).astype(np.float32)
         self.nominal[ORIENTATION] = self.nominal["shape_transform"][:, [6, 3, 4, 5]]
         self.nominal[SCALE] = np.ones_like(self.nominal["body_mass"])
         self.touched: dict[str, np.ndarray] = {}
@@ -91,14 +91,14 @@ class Store:
         # Each entry has a kernel, its constant inputs, and the names of the model arrays that are its last arguments.
         self._followers = {
             MOMENTS: (
-                followers.follow_moments,
+                derived_arrays.follow_moments,
                 [upload(MOMENTS, wp.vec3), uploaded(self.axes, wp.mat33, self.device), *inertias],
                 ["body_inertia", "body_inv_inertia"],
             ),
-            KINEMATIC: (followers.follow_kinematic, [], ["body_flags"]),
-            ORIENTATION: (followers.follow_orientation, [upload(ORIENTATION, wp.vec4)], ["shape_transform"]),
+            KINEMATIC: (derived_arrays.follow_kinematic, [], ["body_flags"]),
+            ORIENTATION: (derived_arrays.follow_orientation, [upload(ORIENTATION, wp.vec4)], ["shape_transform"]),
             "shape_scale": (
-                followers.follow_size,
+                derived_arrays.follow_size,
                 [upload("shape_scale", wp.vec3), wp.clone(self.model.shape_collision_radius)],
                 bounds,
             ),
@@ -106,7 +106,7 @@ class Store:
         self._applied = {name: wp.clone(self.find(name)) for name in self._followers}
 
     def _kinematic_now(self) -> Floats:
-        return (self.layout.ints("body_flags") & followers.KINEMATIC != 0).astype(np.float64)
+        return (self.layout.ints("body_flags") & derived_arrays.KINEMATIC != 0).astype(np.float64)
 
     def find(self, name: str) -> wp.array:
         """Return an array as it is now."""

@@ -15,7 +15,7 @@ from simshift.backends.physx.catalogue import Catalogue, catalogue_of
 from simshift.backends.physx.stepper import PhysxStepper
 from simshift.backends.physx.table import PARTS, TABLE
 from simshift.backends.selection import Selection, Write
-from simshift.backends.undo import take_back
+from simshift.backends.undo import undo_all
 from simshift.core.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnsupportedError, listing
 from simshift.spec.vocabulary import Parameter
@@ -118,7 +118,7 @@ class PhysxBackend(BundledBackend):
                 undo_steps.append(partial(staging.commit, catalogue, _in_use(catalogue, staged)))
                 staging.commit(catalogue, staged)
         except BaseException as error:
-            take_back(error, undo_steps)
+            undo_all(error, undo_steps)
             raise
 
     def stepper(self, timestep: float) -> PhysxStepper:

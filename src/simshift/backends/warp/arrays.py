@@ -36,7 +36,7 @@ def refuse_in_capture(device: Any, what: str, remedy: str = "Call it before or a
         raise ShiftError(f"{what}, which a captured graph cannot do. {remedy}.")
 
 
-class Replayed:
+class GraphReplay:
     """Runs `work` as a graph. The first call runs `work` directly to load its kernels, and then captures the graph."""
 
     def __init__(self, device: Any, work: Callable[[], None]) -> None:

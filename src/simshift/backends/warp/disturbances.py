@@ -146,7 +146,7 @@ class Disturbances:
         for noise, starts, changes in zip((positions, velocities), self._starts, self._changes, strict=True):
             wp.launch(_add_noise, noise.shape, [noise, starts, changes, self.pending], device=self._device)
 
-    def hand_over(self, positions: wp.array, velocities: wp.array) -> None:
+    def deliver_to(self, positions: wp.array, velocities: wp.array) -> None:
         """Add the pending changes to a flat state, and normalize its quaternions. Call `forget(pending)` next."""
         for live, starts, changes in zip((positions, velocities), self._starts, self._changes, strict=True):
             wp.launch(_add_pending, self._num_worlds, [self.pending, starts, changes, live], device=self._device)

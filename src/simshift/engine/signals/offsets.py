@@ -13,7 +13,7 @@ from simshift.spec.errors import NoEffectWarning
 from simshift.spec.schedule import extremes_of
 
 # Beyond this many standard deviations a Gaussian is too rare to count as an effect.
-RARE = 5
+MAX_DEVIATIONS = 5
 
 
 class Additive(SignalShift):
@@ -61,7 +61,7 @@ class Bias(Additive):
         super().__init__(shift, task, np.zeros(view_for(shift, task, "observation").shape))
         self._params = params = shift.params
         self.warn_if_never_on()
-        self.warn_if_rounded_away(RARE * params.sigma or max(-params.low, params.high))
+        self.warn_if_rounded_away(MAX_DEVIATIONS * params.sigma or max(-params.low, params.high))
 
     def draw(self, state: ShiftState, clock: Clock, worlds: Ints) -> Floats:
         stream, params, size = clock.stream(self.shift, worlds), self._params, self.view.size

@@ -11,7 +11,7 @@ from simshift.engine.arrays import ShiftState
 from simshift.engine.bound_shift import draw_records
 from simshift.engine.clock import Clock
 from simshift.engine.signals.base import Moment, Task
-from simshift.engine.signals.offsets import RARE, Additive
+from simshift.engine.signals.offsets import MAX_DEVIATIONS, Additive
 from simshift.spec import signal_params as modes
 from simshift.spec.checked import Shift
 
@@ -116,7 +116,7 @@ class GaussNoise(Noise):
         return stream.normal(self.view.size)
 
     def _largest(self, term: Term) -> Floats:
-        return np.abs(term.start) + RARE * term.spread
+        return np.abs(term.start) + MAX_DEVIATIONS * term.spread
 
 
 class UniformNoise(Noise):

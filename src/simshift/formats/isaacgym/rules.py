@@ -65,7 +65,7 @@ class _Common(Declaration):
         scheduled = {"scheduled": "range"} if self.schedule else {}
         return {"operation": _OPERATIONS[self.operation], **self._named(self.range), **scheduled}
 
-    def our_schedule(self, frames_per_step: int = 1) -> dict[str, Any] | None:
+    def shift_schedule(self, frames_per_step: int = 1) -> dict[str, Any] | None:
         """Return the schedule in simshift's keys. IsaacGymEnvs counts simulator frames, and simshift control steps."""
         if self.schedule is None or self.schedule_steps is None:
             return None
@@ -79,7 +79,7 @@ class Rule(_Common):
     num_buckets: Whole | None = None
     setup_only: bool = False
 
-    def our_params(self, resample: str | int = "episode") -> dict[str, Any]:
+    def shift_params(self, resample: str | int = "episode") -> dict[str, Any]:
         """Return the `params` of the drawn mode, without the keys that select the parameter and its entities."""
         buckets = {"buckets": self.num_buckets, "rounding": "down"} if self.num_buckets else {}
         return {**self._keys(), **buckets, "resample": "once" if self.setup_only else resample}
@@ -98,7 +98,7 @@ class Noise(_Common):
             self._check_range(self.range_correlated, "range_correlated")
         return self
 
-    def our_params(self, resample: str | int = "episode", probability: float = 1.0) -> dict[str, Any]:
+    def shift_params(self, resample: str | int = "episode", probability: float = 1.0) -> dict[str, Any]:
         """Return the mode's `params`. `probability` is used if the rule has no `apply_white_noise`."""
         params = self._keys()
         # IsaacGymEnvs' own files write [0, 0] to mean that there is no correlated noise.

@@ -143,7 +143,7 @@ class _Reader:
         for part in self._value(keys) if is_named and section == "observations" else [None]:
             path = keys if part is None else (*keys, part)
             if noise := self._parsed(Noise, path):
-                params = noise.our_params(self._global_resample, chance)
+                params = noise.shift_params(self._global_resample, chance)
                 name = dotted(path[len(keys) - 1 :])
                 yield self._shift(path, section[:-1], noise, params if part is None else {"keys": part, **params}, name)
 
@@ -202,7 +202,7 @@ class _Reader:
     ) -> Iterator[ShiftSpec]:
         if rule := self._parsed(Rule, keys, overrides):
             saturation = {"saturate": True} if needs_saturation(address["param"], rule) else {}
-            yield self._shift(keys, "dynamics", rule, {**address, **rule.our_params(resample), **saturation}, name)
+            yield self._shift(keys, "dynamics", rule, {**address, **rule.shift_params(resample), **saturation}, name)
 
     def _parsed(self, kind: Any, keys: Keys, overrides: dict[str, Any] | None = None) -> Any:
         """Return a checked rule, or `None` for an empty one."""
@@ -216,7 +216,7 @@ class _Reader:
         return rule
 
     def _shift(self, keys: Keys, target: str, rule: Rule | Noise, params: dict[str, Any], name: str) -> ShiftSpec:
-        schedule = rule.our_schedule(self._frames_per_step)
+        schedule = rule.shift_schedule(self._frames_per_step)
         fields = {"target": target, "mode": rule.mode, "params": params, "schedule": schedule, "name": name}
         return self._document.shift(fields, *keys)
 

@@ -5,7 +5,7 @@ import numpy as np
 from simshift.core.arrays import Bools, Floats
 from simshift.tasks.batched_task import Info
 from simshift.tasks.gymnasium.base import GymnasiumTask, between, per_body, squared_norms
-from simshift.tasks.gymnasium.runners import Runner
+from simshift.tasks.gymnasium.runners import LocomotionTask
 from simshift.tasks.worlds import Worlds
 
 
@@ -24,7 +24,7 @@ def _tendons(sim: Worlds) -> Info:
     return {"tendon_length": sim.ten_length, "tendon_velocity": sim.ten_velocity}
 
 
-class Humanoid(Runner):
+class Humanoid(LocomotionTask):
     ground_axes = 2
     needs_contact_forces = True
 

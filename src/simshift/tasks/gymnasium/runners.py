@@ -8,7 +8,7 @@ from simshift.tasks.gymnasium.base import GymnasiumTask, between, norms, per_bod
 from simshift.tasks.worlds import Worlds
 
 
-class Runner(GymnasiumTask):
+class LocomotionTask(GymnasiumTask):
     """A task whose reward is the forward speed, plus a bonus for staying healthy, minus control and contact costs."""
 
     # The number of leading entries of qpos that give the robot's position on the ground.
@@ -56,15 +56,15 @@ class Runner(GymnasiumTask):
         return info
 
 
-class HalfCheetah(Runner):
+class HalfCheetah(LocomotionTask):
     gaussian_velocities = True
 
 
-class Swimmer(Runner):
+class Swimmer(LocomotionTask):
     ground_axes = 2
 
 
-class Walker2d(Runner):
+class Walker2d(LocomotionTask):
     def observe(self, sim: Worlds) -> np.ndarray:
         return np.concatenate([self.positions(sim, 1), sim.qvel.clip(-10, 10)], axis=1)
 
@@ -82,7 +82,7 @@ class Hopper(Walker2d):
         return super().healthy(sim) & inside.all(axis=1) if b"\0" in inside.tobytes() else super().healthy(sim)
 
 
-class Ant(Runner):
+class Ant(LocomotionTask):
     ground_axes = 2
     gaussian_velocities = True
     needs_contact_forces = True
