@@ -9,6 +9,8 @@ exclude_docs: |
   reference/
 nav:
   - Quick start: index.md
+  - Tutorial: tutorial.md
+  - Glossary: glossary.md
   - Declaring shifts: [shifts.md, signals.md]
   - Simulators: [environments.md, mujoco.md, newton.md, physx.md, simulators.md]
   - Checking: checking.md
