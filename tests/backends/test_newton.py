@@ -185,7 +185,7 @@ def test_read_gives_what_the_solver_uses(solver):
     """This fails if Newton moves a private buffer, or stops keeping a copy of an array that we take it to keep."""
     sim = Sim(solver)
     adapter = get_adapter(sim.solver)
-    for array, reader in private.READERS[adapter._kind].items():
+    for array, reader in private.READERS[adapter.backend._kind].items():
         assert reader(sim.solver, adapter.backend._store).shape[0] >= len(adapter.backend._store.nominal[array]) - 1, (
             array
         )

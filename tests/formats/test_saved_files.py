@@ -188,7 +188,7 @@ def test_past_the_limits_comes_a_refusal_within_caps_on_memory_and_time(tmp_path
     (tmp_path / "aliases.yaml").write_text(_bomb("[", "]"))
     (tmp_path / "merges.yaml").write_text(_bomb("{<<: [", "]}"))
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as file:
-        file.writestr("weight_0.npy", b"")
+        file.writestr("format.npy", b"")
         file.infolist()[0].file_size = 2**31 - 1
     (tmp_path / "bomb.npz").write_bytes(archive.getvalue())
 
