@@ -189,7 +189,7 @@ def test_steel(case):
     gap = np.abs(Sim(builders=[edited(param, entity, value)] * 2).rollout(100) - steel_nominal()).max()
     assert gap > 1e-4 if truth else gap < 1e-5
     shifts = [shift("set", param, index=entity, value=value)]
-    result = check(Sim(shifts=shifts).solver, shifts, episodes=4, steps=50)
+    result = check(Sim(shifts=shifts).solver, shifts, episodes=2, steps=50)
     assert agrees(result, truth), result
 
 

@@ -217,7 +217,9 @@ def test_a_camera_orientation_is_normalised_as_the_compiler_does():
 def test_every_parameter_has_a_case():
     tested = {case[0] for cases in [*CASES.values(), RENDERING] for case in cases}
     # freejoint_pos is state, not model: see test_wrapper.py.
-    assert tested | {"cam_quat", "freejoint_pos"} == set(get_adapter(workshop()).list_params())
+    # The cases of the last three are in test_real_machine.py.
+    others = {"cam_quat", "freejoint_pos", "actuator_strength", "actuator_delay", "ground_slope"}
+    assert tested | others == set(get_adapter(workshop()).list_params())
 
 
 @pytest.mark.parametrize("constraint", ["connect", "weld"])

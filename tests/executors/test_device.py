@@ -134,8 +134,8 @@ def in_capture(device, call):
     ("declared", "message"),
     [
         (shift("choice", "body_kinematic", index="box", operation="set", values=[0, 1]), "reads 'body_flags' on the"),
-        (shift("uniform", "body_inertia_xyz", index="box", per_component=True), "are mended on the host"),
-        (shift("uniform", stack=True, name="more", **MASS), "'stack' is worked out on the host"),
+        (shift("uniform", "body_inertia_xyz", index="box", per_component=True), "are made valid on the host"),
+        (shift("uniform", stack=True, name="more", **MASS), "'stack' is computed on the host"),
     ],
 )
 def test_a_shift_that_needs_the_host_is_refused_in_a_capture_and_works_outside(declared, message, device):
@@ -160,7 +160,7 @@ def test_calls_that_need_the_host_are_refused_in_a_capture(device):
         (randomizer.restore, "restore"),
         (randomizer.state_dict, "state_dict"),
         (lambda: adapter.read("gravity"), "reads the simulator on the host"),
-        (lambda: adapter.set_param("gravity", -3), "on the host"),
+        (lambda: adapter.set_param("gravity", -3), "from the host"),
         (lambda: Randomizer(sim.solver, []), "building an adapter"),
     ):
         assert message in in_capture(device, call)

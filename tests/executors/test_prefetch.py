@@ -3,13 +3,14 @@
 import copy
 
 import gymnasium
+import mujoco
 import numpy as np
 import pytest
 from locomujoco_support import strider
 from mujoco.batch import Batch
 from support import arrays, differing, shift
 
-from simshift import Randomizer, build_pipeline
+from simshift import Randomizer, build_pipeline, make_robust
 from simshift.adapters import MujocoDynamicsAdapter
 
 SHIFTS = [
@@ -116,3 +117,14 @@ def test_a_copy_goes_on_with_its_own_model():
     assert not differing(model, before)
     randomizer.resample()
     assert not differing(twin_model, arrays(model))
+
+
+def test_a_model_that_is_replaced_between_episodes_gets_the_same_draws():
+    shifts = [shift("uniform", "body_mass", index="foot", low=0.5, high=2)]
+    env, untouched = (make_robust("Hopper-v5", shifts, seed=0) for _ in range(2))
+    for episode in range(40):
+        if episode % 10 == 9:
+            env.unwrapped.model = mujoco.MjModel.from_xml_path(env.unwrapped.fullpath)
+            env.unwrapped.data = mujoco.MjData(env.unwrapped.model)
+        assert env.reset()[1]["shifts"] == untouched.reset()[1]["shifts"]
+        np.testing.assert_array_equal(env.unwrapped.model.body_mass, untouched.unwrapped.model.body_mass)

@@ -94,6 +94,10 @@ class _AdapterBackend(Backend):
     def scatter(self) -> Any:
         return self._bundled and self._bundled.scatter
 
+    def hold_controls(self, worlds: Ints) -> None:
+        if self._bundled:
+            self._bundled.hold_controls(worlds)
+
     def warnings_for(self, used: Collection[str]) -> list[ShiftWarning]:
         return bypassed_overrides(self._adapter, used) if self._bundled else []
 

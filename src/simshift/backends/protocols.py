@@ -125,6 +125,10 @@ class Backend(ABC):
         """Return the error for a shift that needs a capability which is `None`."""
         return UnsupportedError(f"this simulator has no support for {capability.replace('_', ' ')}; remove the shift")
 
+    def hold_controls(self, worlds: Ints) -> None:
+        """After a reset, make the current controls act until the first delayed command arrives."""
+        return
+
     def warnings_for(self, used: Collection[str]) -> list[ShiftWarning]:
         """Return warnings about the features that the shifts use. `used` has `"parameters"` or capability names."""
         return []

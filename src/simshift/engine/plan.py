@@ -58,6 +58,7 @@ class Plan:
         self.parameters = [bound for bound in self.shifts if isinstance(bound, WritingShift)]
         self.model_parameters = [bound for bound in self.parameters if not bound.selection.parameter.is_state]
         self.state_parameters = [bound for bound in self.parameters if bound.selection.parameter.is_state]
+        self.delays_actuators = any(bound.selection.parameter.name == "actuator_delay" for bound in self.parameters)
         self.pushes = [bound for bound in self.shifts if isinstance(bound, PushShift)]
         self.kicks = [bound for bound in self.shifts if isinstance(bound, KickShift)]
         self.noises = [bound for bound in self.shifts if isinstance(bound, StateNoiseShift)]

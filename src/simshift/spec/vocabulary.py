@@ -126,6 +126,8 @@ _ROWS = (
     _P("air_density", "world", "kg/m^3", "Density of the medium", NON_NEGATIVE),
     _P("viscosity", "world", "Pa s", "Viscosity of the medium", NON_NEGATIVE),
     _P("timestep", "world", "s", "Length of a physics step", POSITIVE),
+    _P("ground_slope", "world", "rad", "Slope of the ground, uphill along +x or +y; the nominal value is 0",
+       Domain("within [-1.5, 1.5]", -1.5, 1.5), ("x", "y"), 0),
 
     _P("body_mass_inertia", "body", "kg", "Mass; the inertia scales with the mass", POSITIVE),
     _P("body_inverse_mass", "body", "1/kg", "Inverse of the mass; the inertia scales with the mass", POSITIVE),
@@ -171,6 +173,10 @@ _ROWS = (
     _P("dof_kd", "dof", "N m s/rad or N s/m", "Velocity gain of the joint's servo; without a servo, `dof_damping`",
        NON_NEGATIVE),
     _P("actuator_force_limit", "actuator", "N m or N", "Greatest force before the gear; 0 means no limit", POSITIVE),
+    _P("actuator_strength", "actuator", "1",
+       "Factor on the force and the force limits; a servo's set point stays; the nominal value is 1", POSITIVE),
+    _P("actuator_delay", "actuator", "s", "Time until a command reaches the actuator, rounded up to physics steps",
+       NON_NEGATIVE),
 
     _P("tendon_stiffness", "tendon", "N/m", "Stiffness of the tendon's spring", NON_NEGATIVE),
     _P("tendon_damping", "tendon", "N s/m", "Tendon damping", NON_NEGATIVE),

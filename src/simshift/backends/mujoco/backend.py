@@ -8,7 +8,7 @@ import numpy as np
 from simshift.backends.bundled import BundledBackend
 from simshift.backends.capabilities import Kicks, Prefetch, Pushes, Snapshots, StateNoise, Substeps
 from simshift.backends.limits import Limits
-from simshift.backends.mujoco import mocap_gain, selecting
+from simshift.backends.mujoco import delays, mocap_gain, selecting
 from simshift.backends.mujoco.capabilities import MujocoDisturbances, MujocoSnapshots, MujocoSubsteps, MujocoTaskHooks
 from simshift.backends.mujoco.consistency import check_consistent, constrained_bodies
 from simshift.backends.mujoco.diagnostics import MujocoDiagnostics
@@ -64,10 +64,10 @@ class MujocoBackend(BundledBackend):
                 self._recompile_if_needed(self._trial_edit(selection, values))
 
     def _recompile_if_needed(self, edit: Edit) -> None:
-        """Compile the model again if the edit moves the inertial frame of a body that MuJoCo treats as 'simple'."""
-        bodies = constrained_bodies(edit)
-        if len(bodies):
-            self.simulation.recompile_as_general(bodies)
+        """Compile the model again if the edit needs a longer history, or moves the inertia of a 'simple' body."""
+        bodies, history = constrained_bodies(edit), delays.missing_history(edit)
+        if len(bodies) or history is not None:
+            self.simulation.recompile(bodies, history)
 
     def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
         edit = self.simulation.edit(worlds, writes)
@@ -84,12 +84,18 @@ class MujocoBackend(BundledBackend):
         try:
             edit = self.simulation.edit(worlds, writes)
             check_consistent(edit)
+            lacks_history = delays.missing_history(edit) is not None
         except ShiftError:
             return None
-        return None if len(constrained_bodies(edit)) else PreparedEdit(self.simulation.store, edit)
+        return None if len(constrained_bodies(edit)) or lacks_history else PreparedEdit(self.simulation.store, edit)
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
-        return read(self.simulation.store.model, self.simulation.edit(worlds).live, selection)
+        edit = self.simulation.edit(worlds)
+        return read(edit.model, edit.record, edit.live, selection)
+
+    def hold_controls(self, worlds: Ints) -> None:
+        if self.simulation.has_state and not self.simulation.is_on_warp:
+            delays.hold_controls(self.simulation.store, worlds)
 
     def refresh_state(self) -> None:
         self.simulation.store.forward(self.all_worlds)

@@ -113,14 +113,17 @@ class MujocoSnapshots(Snapshots):
             "record": copy.deepcopy(self._simulation.record),
             "fields": {field: store.table(field).copy() for field in FIELDS},
             "simple": store.model.body_simple > 0,
+            "history": store.model.actuator_history[:, 0].copy(),
             "data": store.owner and store.owner.data,
         }
 
     def load_snapshot(self, snapshot: Any) -> None:
         simulation, store = self._simulation, self._simulation.store
         general = ((store.model.body_simple > 0) & ~snapshot["simple"]).nonzero()[0]
-        if len(general):
-            simulation.recompile_as_general(general)
+        history = snapshot.get("history")
+        history = history if np.any(history) and (history > store.model.actuator_history[:, 0]).any() else None
+        if len(general) or history is not None:
+            simulation.recompile(general, history)
         record, worlds = simulation.record, np.arange(store.num_worlds)
         vars(record).update(vars(snapshot["record"]))
         take_nominals(record, store, FIELDS)

@@ -50,7 +50,12 @@ class PreparedEdit:
     def last_written(self, worlds: Ints, selection: Selection) -> Floats:
         """Return the values that a selection had directly after the last write."""
         live = Edit(self._store, self._record, worlds).live
-        return read(self._model, lambda name: self._due[name][worlds] if name in self._due else live(name), selection)
+        return read(
+            self._model,
+            self._record,
+            lambda name: self._due[name][worlds] if name in self._due else live(name),
+            selection,
+        )
 
     def write(self, worlds: Ints, rows: Ints) -> bool:
         """Write one row to each world, or return `False` if the rows are out of date. A failed write is undone."""

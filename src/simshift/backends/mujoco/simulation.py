@@ -12,6 +12,7 @@ from simshift.backends.bundled import find_parameter
 from simshift.backends.mujoco import mocap_gain, selecting, state
 from simshift.backends.mujoco.binding import Details
 from simshift.backends.mujoco.conventions import conventions_of
+from simshift.backends.mujoco.delays import no_history_error
 from simshift.backends.mujoco.edit import RECORDS, Edit, Record, record_of, take_nominals
 from simshift.backends.mujoco.entities import unique_names
 from simshift.backends.mujoco.field_store import BatchStore, FieldStore, ModelStore
@@ -66,7 +67,7 @@ class Simulation:
 
     def __init__(self, store: FieldStore, mjcf: Mjcf | None, task: Any = None, template: Any = None) -> None:
         self.store, self.task = store, task
-        origin = mjcf or getattr(template, "fullpath", None)
+        origin = mjcf or getattr(template, "fullpath", None) or getattr(template, "build_spec", None)
         self.source = None if origin is None else Source(origin)
         poses: Iterator[Any] = (getattr(template, name, None) for name in ("init_qpos", "initial_qpos"))
         self.task_pose: Floats | None = next((pose for pose in poses if np.shape(pose) == (store.model.nq,)), None)
@@ -145,13 +146,15 @@ class Simulation:
         edit = Edit(self.store, self.record, worlds)
         return stage(edit, writes) if writes else edit
 
-    def recompile_as_general(self, bodies: Ints) -> None:
-        """Compile the task's model again without MuJoCo's 'simple body' shortcut for these bodies."""
+    def recompile(self, bodies: Ints, history: Ints | None) -> None:
+        """Compile the task's model again, without the 'simple body' shortcut for `bodies`, and with these histories."""
         task, model, record = self.store.owner and self.task, self.store.model, self.record
-        # A task's model can be replaced. A model that the user holds cannot, because the user would keep using the old
-        # one.
-        general = self.source and hasattr(task, "fullpath") and self.source.without_simple_bodies(model, bodies)
-        if not general:
+        # A task's model can be replaced. A model that the user holds cannot, because the user would not notice.
+        is_replaceable = hasattr(task, "fullpath") or hasattr(task, "build_spec")
+        fresh = self.source and is_replaceable and self.source.recompiled(model, bodies, history)
+        if not fresh:
+            if history is not None:
+                raise no_history_error(model, history)
             raise simple_body_error([unique_names(model, "body")[body] for body in bodies])
-        replace_model(task, general)
-        RECORDS[general] = record
+        replace_model(task, fresh)
+        RECORDS[fresh] = record

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import mujoco
@@ -30,9 +31,9 @@ class DeclaredMasses(NamedTuple):
 
 
 class Source:
-    """An MJCF file or an `MjSpec`."""
+    """An MJCF file, an `MjSpec`, or a function that builds an `MjSpec`."""
 
-    def __init__(self, origin: str | os.PathLike[str] | mujoco.MjSpec) -> None:
+    def __init__(self, origin: str | os.PathLike[str] | mujoco.MjSpec | Callable[[], mujoco.MjSpec]) -> None:
         self._origin = origin
 
     def parse(self) -> mujoco.MjSpec | None:
@@ -40,6 +41,8 @@ class Source:
         try:
             if isinstance(self._origin, mujoco.MjSpec):
                 return self._origin.copy()
+            if callable(self._origin):
+                return self._origin()
             return mujoco.MjSpec.from_file(os.fspath(self._origin))
         except ValueError:
             return None
@@ -76,8 +79,11 @@ class Source:
         opened = self.open(model)
         return None if opened is None else _explicit_inertials(opened[0])
 
-    def without_simple_bodies(self, model: mujoco.MjModel, bodies: Ints) -> mujoco.MjModel | None:
-        """Compile `model` again with `simple="false"` on `bodies`, and keep all edits made to `model`."""
+    def recompiled(self, model: mujoco.MjModel, bodies: Ints, history: Ints | None) -> mujoco.MjModel | None:
+        """Compile `model` again, and keep all edits made to it.
+
+        `bodies` get `simple="false"`, and the actuators get histories of the lengths in `history`.
+        """
         opened = self.open(model)
         if opened is None:
             return None
@@ -87,12 +93,20 @@ class Source:
         for body in spec.bodies:
             if relaxed[body.id]:
                 body.simple = False
+        for actuator, length in zip(
+            spec.actuators, model.actuator_history[:, 0] if history is None else history, strict=True
+        ):
+            actuator.nsample = int(length)
         fresh = spec.compile()
         edited = {}
         for field in dir(model):
             value = None if field.startswith("_") else getattr(model, field)
             differs = isinstance(value, np.ndarray) and not np.array_equal(value, getattr(original, field))
-            if differs and not field.startswith(("body_simple", "dof_simplenum", "M_", "map")):
+            if (
+                differs
+                and not field.startswith(("body_simple", "dof_simplenum", "M_", "map"))
+                and "history" not in field
+            ):
                 getattr(fresh, field)[...] = edited[field] = value
         for field in dir(model.opt):
             if not field.startswith("_") and not callable(getattr(model.opt, field)):
@@ -118,7 +132,9 @@ def _explicit_inertials(spec: mujoco.MjSpec) -> Bools:
 
 def replace_model(task: Any, model: mujoco.MjModel) -> None:
     """Replace a Gymnasium task's model with another model of the same robot, and keep the state."""
-    kind = mujoco.mjtState.mjSTATE_INTEGRATION
+    kind = int(mujoco.mjtState.mjSTATE_INTEGRATION)
+    if model.nhistory != task.model.nhistory:
+        kind &= ~int(mujoco.mjtState.mjSTATE_HISTORY)
     state = np.empty(mujoco.mj_stateSize(task.model, kind))
     mujoco.mj_getState(task.model, task.data, state, kind)
     task.model, task.data = model, mujoco.MjData(model)

@@ -129,7 +129,7 @@ class ModelStartPose:
     def value_of(self, selection: Selection) -> Floats:
         if not selection.parameter.is_state:
             return selection.nominal[:1]
-        return read(self._model, lambda _: self._start[None, :, None], selection)
+        return read(self._model, self._record, lambda _: self._start[None, :, None], selection)
 
     def problem(self, writes: Sequence[Write]) -> str | None:
         self._start_episode(writes)

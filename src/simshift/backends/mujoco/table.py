@@ -9,8 +9,9 @@ from simshift.backends.mujoco import mocap_gain, rules
 from simshift.backends.mujoco.actuators import TOTAL_FORCE_RANGES, ForceLimit, Gear, ServoGain
 from simshift.backends.mujoco.binding import Binding
 from simshift.backends.mujoco.contact_spring import ContactSpring
+from simshift.backends.mujoco.delays import Delay
 from simshift.backends.mujoco.drives import DriveGain, driven_dof, driven_joint
-from simshift.backends.mujoco.edit import Edit, Tables
+from simshift.backends.mujoco.edit import Edit, Record, Tables
 from simshift.backends.mujoco.geom_mass import GeomMass, massive_geom
 from simshift.backends.mujoco.geoms import GeomColour, GeomOrientation, GeomPosition
 from simshift.backends.mujoco.inertia import INERTIAL_FIELDS
@@ -24,6 +25,7 @@ from simshift.backends.mujoco.linked import (
     PairFriction,
     RestLength,
 )
+from simshift.backends.mujoco.modifiers import MODIFIERS, Modifier, without_modifiers
 from simshift.backends.mujoco.reshaping import SCALED_FIELDS, BodyScale, PseudoInertia
 from simshift.backends.selection import Selection, Write
 from simshift.core.arrays import Floats
@@ -92,6 +94,8 @@ BINDINGS: dict[str, Binding] = {
     "actuator_force_limit": ForceLimit(
         "actuator_forcerange", also=("actuator_forcelimited", *TOTAL_FORCE_RANGES.values())
     ),
+    "actuator_delay": Delay("actuator_delay"),
+    **{modifier.field: modifier for modifier in MODIFIERS},
     "tendon_stiffness": Binding("tendon_stiffness"),
     "tendon_damping": Binding("tendon_damping"),
     "tendon_rest_length": RestLength("tendon_lengthspring"),
@@ -107,9 +111,11 @@ def binding_of(parameter: Parameter) -> Binding:
     return _MOCAP_GAIN if parameter.name == mocap_gain.NAME else BINDINGS[parameter.name]
 
 
-def read(model: mujoco.MjModel, tables: Tables, selection: Selection) -> Floats:
+def read(model: mujoco.MjModel, record: Record, tables: Tables, selection: Selection) -> Floats:
     """Return a selection's (worlds, entities, components) values."""
-    rows = binding_of(selection.parameter).get(model, tables, selection.entities)
+    binding = binding_of(selection.parameter)
+    tables = tables if isinstance(binding, Modifier) else without_modifiers(model, record, tables)
+    rows = binding.get(model, tables, selection.entities)
     return rows.take(selection.components, axis=-1).astype(np.float64, copy=False)
 
 
@@ -119,12 +125,15 @@ def stage(edit: Edit, writes: Iterable[Write]) -> Edit:
         if len(selection.entities):
             values = np.broadcast_to(values, (edit.num_worlds, *selection.shape))
             binding_of(selection.parameter).stage(edit, selection, values)
+    for modifier in MODIFIERS:
+        if modifier.field in edit.record.virtual:
+            modifier.apply_to(edit)
     return edit
 
 
 # The effect of these parameters depends on which poses a robot reaches and on what its task reads.
 SITUATIONAL = frozenset(
-    {"body_inertia", "site_pos", "actuator_force_limit", "tendon_rest_length"}
+    {"body_inertia", "site_pos", "actuator_force_limit", "tendon_rest_length", "actuator_delay"}
     | {name for name in BINDINGS if "_limit_" in name}
     | {name for name in BINDINGS if name.startswith(("geom_", "pair_")) and name not in ("geom_mass", "geom_density")}
 )

@@ -31,7 +31,8 @@ from simshift.backends.warp.disturbances import Disturbances, Kicked, StateLayou
 from simshift.backends.warp.overflow import Overflows
 from simshift.backends.warp.scatter import SIZES, Changes, ScatterMap, Writer
 from simshift.core.arrays import Floats, Ints
-from simshift.spec.errors import ShiftError, UnsupportedError
+from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError
+from simshift.spec.vocabulary import Parameter
 
 
 @wp.kernel(enable_backward=False)
@@ -102,6 +103,18 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
 
     def why_missing(self, capability: str) -> ShiftError:
         return UnsupportedError("all worlds of MuJoCo Warp step together; delay the actions in your loop instead")
+
+    def list_params(self) -> list[str]:
+        return [name for name in super().list_params() if name != "actuator_delay"]
+
+    def parameter(self, param: str) -> Parameter:
+        if param == "actuator_delay":
+            raise UnknownParameterError("param: on MuJoCo Warp, simshift has no 'actuator_delay'; use mujoco.batch")
+        return super().parameter(param)
+
+    def resolve(self, param: str, index: Any, component: Any, *, for_writing: bool) -> Selection:
+        self.parameter(param)
+        return super().resolve(param, index, component, for_writing=for_writing)
 
     def prepare(self, value_ranges: Sequence[ValueRange]) -> None:
         super().prepare(value_ranges)

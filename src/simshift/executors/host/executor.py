@@ -63,8 +63,8 @@ class HostExecutor(EpisodeStarter, Executor[Ints]):
         return writes_for([bound], self.state.shifts, worlds)[0]
 
     def _begin_prefetched(self, worlds: Ints, seeds: Sequence[int | None] | None, pins: Any) -> bool:
-        state = self.state
         self.follow_rebuild()
+        state = self.state
         self.forget_placements(worlds)
         self._supplied = {}
         has_seeds = seeds is not None and seeds.count(None) < len(seeds)
@@ -137,8 +137,11 @@ class HostExecutor(EpisodeStarter, Executor[Ints]):
         self._remember(self.plan.state_parameters, worlds)
 
     def after_reset(self, worlds: Ints) -> bool:
-        backend, states, watches_model = self.backend, self.state.shifts, self._reset_writes_model
+        # This comes first, because a rebuild replaces the plan and the state.
         is_rebuilt = self.follow_rebuild()
+        backend, states, watches_model = self.backend, self.state.shifts, self._reset_writes_model
+        if self.plan.delays_actuators:
+            backend.hold_controls(worlds)
         if self._was_prefetched and watches_model:
             watches_model = not self._prefetcher.is_intact(worlds)
             for bound in self.plan.model_parameters if watches_model else ():
