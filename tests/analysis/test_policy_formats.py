@@ -35,8 +35,6 @@ def test_the_files_of_torch(tmp_path):
         for zipped in (True, False):
             torch.save(content, path, _use_new_zipfile_serialization=zipped)
             assert_named(path, message)
-    torch.jit.trace(network, torch.zeros(3)).save(str(path))
-    assert_named(path, "a TorchScript module")
 
 
 def test_the_other_files_of_stable_baselines3(tmp_path):

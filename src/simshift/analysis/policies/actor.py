@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,7 +42,12 @@ class Actor:
         # accept a batch without an error, although obs[0] then has a different meaning.
         declared = bool(getattr(policy, "batched", False))
         problems = []
-        for self.batched in (True,) if declared else (False, True):
+        # A Torch module may have been written for arrays, so it gets tensors only if it refuses those.
+        is_module = not self._predicts and isinstance(policy, getattr(sys.modules.get("torch.nn"), "Module", ()))
+        ways = [
+            (takes_tensors, batched) for takes_tensors in (False, True)[: 1 + is_module] for batched in (False, True)
+        ]
+        for self._takes_tensors, self.batched in ways[declared :: 1 + declared]:
             # Use two observations, because a policy for single observations may also accept a batch of one.
             count = 2 if self.batched and not self.stateful else 1
             try:
@@ -50,6 +56,7 @@ class Actor:
                 return
             except Exception as error:
                 problems.append(error)
+        problems = problems[len(problems) // 2 * is_module :]
         cause = problems[0] if isinstance(problems[0], ShiftError) else f"it raised {problems[0]!r}"
         raise ShiftError(f"it does not fit this task: {cause}") from problems[0]
 
@@ -111,12 +118,22 @@ class Actor:
             self._states[episode] = result[1] if is_pair else None
             is_pair &= self._space.shape is not None or "state" in self._takes
         else:
-            result = self.policy(observation)
+            result = self._call_module(observation) if self._takes_tensors else self.policy(observation)
             is_pair = self._space.shape is not None and isinstance(result, tuple) and len(result) == 2
             is_pair = is_pair and bool(np.ndim(result[0]) or result[1] is None)
         result = result[0] if is_pair else result
         # Return a copy, because a policy may write each action into the same array.
         return copy.deepcopy(result) if self._space.shape is None else np.asarray(result).copy()
+
+    def _call_module(self, observation: Any) -> np.ndarray:
+        """Return the first output of a Torch module. It gets a single observation as a batch of one."""
+        torch = sys.modules["torch"]
+        like = next(self.policy.parameters(), torch.zeros(0))
+        values = torch.tensor(observation, dtype=like.dtype, device=like.device)
+        with torch.no_grad():
+            output = self.policy(values if self.batched else values[None])
+        actions = (output[0] if isinstance(output, tuple | list) else output).cpu().numpy()
+        return actions if self.batched else actions[0]
 
 
 def _parameters(function: Any) -> set[str]:

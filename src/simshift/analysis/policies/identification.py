@@ -8,7 +8,7 @@ from simshift.spec.errors import ShiftError
 
 # The number of bytes of a file, or of the pickle inside it, that are searched for names that identify the format.
 _SEARCHED_BYTES = 1 << 20
-_EXPORT = "Export the policy to ONNX, or load it in a function of your own and give that as module:attribute"
+_EXPORT = "Export it to ONNX or TorchScript, or load it in a function of your own and give that as module:attribute"
 _GIVE_ARCHIVE = "Give the .zip file that the model's save() writes"
 
 
@@ -22,6 +22,8 @@ class Format(NamedTuple):
 SB3_ARCHIVE = Format("a Stable-Baselines3 archive")
 NPZ_POLICY = Format("a simshift policy")
 ONNX_MODEL = Format("an ONNX model")
+TORCHSCRIPT = Format("a TorchScript module")
+TORCH_PROGRAM = Format("a torch.export program")
 
 _PICKLE = Format("a Python pickle")
 _TORCH_FILE = Format("a PyTorch checkpoint from torch.save")
@@ -39,9 +41,9 @@ _PICKLED = (
     ((b"brax.",), Format("a pickle of Brax parameters")),
 )
 _ZIP_MEMBERS = (
-    ("constants.pkl", Format("a TorchScript module")),
-    ("archive_format", Format("a torch.export program")),
-    ("serialized_exported_program.json", Format("a torch.export program")),
+    ("constants.pkl", TORCHSCRIPT),
+    ("archive_format", TORCH_PROGRAM),
+    ("serialized_exported_program.json", TORCH_PROGRAM),
     ("parameter_list", Format("an archive of the original Stable-Baselines, for TensorFlow")),
     ("model.weights.h5", Format("a Keras model")),
 )

@@ -58,6 +58,8 @@ class OnnxPolicy:
         )
         if not self._inputs:
             raise ShiftError("the model has no input; export it with the observation as its first input")
+        last = [None, *self._inputs[0].shape][-1]
+        self.observation_size = last if isinstance(last, int) else None
         self.batched = not isinstance([*self._inputs[0].shape, 0][0], int)
 
     def __getstate__(self) -> dict[str, Any]:

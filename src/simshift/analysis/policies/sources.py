@@ -14,8 +14,17 @@ from typing import Any
 from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.actor import RandomPolicy
 from simshift.analysis.policies.archive import Sb3Policy, from_model, load_archive
-from simshift.analysis.policies.identification import NPZ_POLICY, ONNX_MODEL, SB3_ARCHIVE, identify, refuse
+from simshift.analysis.policies.identification import (
+    NPZ_POLICY,
+    ONNX_MODEL,
+    SB3_ARCHIVE,
+    TORCH_PROGRAM,
+    TORCHSCRIPT,
+    identify,
+    refuse,
+)
 from simshift.analysis.policies.onnx_model import OnnxPolicy
+from simshift.analysis.policies.torch_module import TorchPolicy
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError, unknown
 
@@ -27,11 +36,12 @@ _ARCHIVE = re.compile(r"(?P<path>.+?\.zip)(\+(?P<statistics>.+))?", re.IGNORECAS
 
 
 def load_policy(source: FilePath) -> Any:
-    """Load a policy: `hopper-nominal`, `hopper-randomized`, an `.npz`, `.onnx` or `.zip` file, or `module:attribute`.
+    """Load a policy: `hopper-nominal`, `hopper-randomized`, a file, or `module:attribute`.
 
+    A file may be an `.npz` policy, an ONNX model, a TorchScript module, a `torch.export` program or a `.zip` archive.
     The `VecNormalize` statistics of a Stable-Baselines3 archive are searched for in the archive's folder. To name the
-    file yourself, write `model.zip+stats.pkl`. Loading an archive, its statistics or a module runs code from that file.
-    A file in another format, such as TorchScript, raises a `ShiftError` that names the format.
+    file yourself, write `model.zip+stats.pkl`. Only `.npz` and ONNX files load without running code from the file.
+    A file in another format, such as a training checkpoint, raises a `ShiftError` that names the format.
     """
     text = os.fspath(source)
     if text in BUNDLED:
@@ -48,11 +58,13 @@ def load_policy(source: FilePath) -> Any:
         return load_archive(path, statistics)
     if found == ONNX_MODEL:
         return OnnxPolicy(path)
+    if found in (TORCHSCRIPT, TORCH_PROGRAM):
+        return TorchPolicy(path, is_script=found == TORCHSCRIPT)
     if found == NPZ_POLICY:
         return MlpPolicy.load(path)
     if found is not None:
         raise refuse(path, found)
-    valid = "The path of an .npz, .onnx or .zip file is valid"
+    valid = "The path of an .npz, .onnx, .pt, .pt2 or .zip file is valid"
     if path.exists():
         raise ShiftError(
             f"{text} is in no format of policies that simshift knows. {valid}, and so is module:attribute."
