@@ -10,6 +10,7 @@ exclude_docs: |
 nav:
   - Quick start: index.md
   - Tutorial: tutorial.md
+  - Your own robot: robots.md
   - Glossary: glossary.md
   - Declaring shifts: [shifts.md, signals.md]
   - Simulators: [environments.md, mujoco.md, newton.md, physx.md, simulators.md]

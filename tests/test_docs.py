@@ -23,7 +23,9 @@ NEEDS = {"newton": "newton", "physx": "sapien", "locomujoco": "dm_control", "tra
 
 
 def blocks(page):
-    return re.findall(r"^```(python|yaml|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        r"^```(python|yaml|sh|xml)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*version mismatch")
@@ -36,6 +38,11 @@ def test_examples(page, run):
     for language, text in blocks(page):
         if language == "python":
             exec(compile(text, str(page), "exec"), names)
+        elif language == "xml":
+            Path("robot.xml").write_text(text)
+        elif language == "yaml" and "control_dt:" in text and "model:" in text:
+            Path("robot.yaml").write_text(text)
+            assert make_robust("robot.yaml").reset()
         elif language == "yaml":
             (path := Path("shifts.yaml")).write_text(text)
             shifts = load_grid(path).conditions[-1].shifts if "grid:" in text else load_shifts(path)

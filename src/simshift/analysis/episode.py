@@ -1,5 +1,6 @@
 """The result of one episode."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
@@ -14,3 +15,5 @@ class Episode(NamedTuple):
     success: bool | None
     diverged: bool
     draws: dict[str, Any]
+    # For each number in `info`, its mean over the steps.
+    metrics: Mapping[str, float] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from simshift.adapters.base import DynamicsAdapter
 from simshift.adapters.registry import get_adapter
-from simshift.envs.make import make_task
+from simshift.envs.make import make_robust
 from simshift.spec.errors import ShiftError
 from simshift.spec.vocabulary import Parameter
 from simshift.tasks.model_task import Robot, is_mjcf
@@ -30,7 +30,7 @@ def inventory(task: str, params: Sequence[str] = ()) -> list[Entry]:
     """List the given parameters of a registered task or an MJCF file. By default, list all parameters."""
     if is_mjcf(task):
         return _entries(get_adapter(Robot(task)), params)
-    with closing(make_task(task, {})) as env:
+    with closing(make_robust(task)) as env:
         return _entries(get_adapter(env), params)
 
 

@@ -39,6 +39,11 @@ def condition_result(
     if reference is not None:
         result["score"] = 100 * normalize(result["return_mean"], *reference)
     result["episode_length_mean"] = float(np.mean([episode.length for episode in episodes]))
+    result["fall_rate"] = float(np.mean([episode.terminated for episode in episodes]))
+    result["metrics"] = {
+        key: float(np.mean([episode.metrics[key] for episode in episodes if key in episode.metrics]))
+        for key in dict.fromkeys(key for episode in episodes for key in episode.metrics)
+    }
     return {**condition.labels, **result, "returns": returns}
 
 

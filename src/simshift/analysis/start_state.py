@@ -12,7 +12,6 @@ from simshift.core.arrays import Floats
 from simshift.engine.shifts.parameters import ParameterShift
 from simshift.engine.start_state import extreme_draws
 from simshift.envs.layer import executors_of
-from simshift.envs.make import build_pipeline
 from simshift.spec.checked import ShiftsLike, check_shifts
 from simshift.spec.errors import silenced
 from simshift.spec.shift import ShiftSpec
@@ -47,20 +46,20 @@ def common_problem(shifted: Sequence[Start], nominal: Sequence[Start]) -> str | 
     return found[0] if 2 * len(found) > len(problems) else None
 
 
-def start_problem(task_factory: Callable[[], Any], shifts: ShiftsLike, seed: int = 0) -> str | None:
+def start_problem(make: Callable[[Sequence[ShiftSpec]], Any], shifts: ShiftsLike, seed: int = 0) -> str | None:
     """Describe how the shifts make the start state of a MuJoCo task implausible. Return `None` if they do not.
 
     Args:
-        task_factory: Returns a new Gymnasium environment without shifts.
+        make: Returns a new Gymnasium environment with the given shifts.
         shifts: The shifts to test. Drawn shifts are tried at the corners of their ranges.
     """
     moving = moves_geometry(shifts)
     if not moving:
         return None
-    with silenced(), closing(task_factory()) as plain, closing(task_factory()) as other:
+    with silenced(), closing(make([])) as plain, closing(make(moving)) as env:
         if find_owner(plain.unwrapped) is None:
             return None
-        env, nominal = build_pipeline(other, moving, seed), _starts(plain, seed, {})
+        nominal = _starts(plain, seed, {})
         for pins in corner_pins([bound for executor in executors_of(env) for bound in executor.shifts]):
             if problem := common_problem(_starts(env, seed, pins), nominal):
                 return f"at an end of a range, {problem}" if pins else problem

@@ -13,7 +13,7 @@ import simshift
 from simshift.cli.printing import printable
 from simshift.spec.errors import ShiftError
 
-Task = Annotated[str, Argument(help="A registered Gymnasium task, a task card, or an MJCF file.")]
+Task = Annotated[str, Argument(help="A registered task, a task card, a robot card, file.py:Task, or an MJCF file.")]
 Actors = Annotated[
     list[str] | None, Option("--actor", metavar="NAME=BODY", help="An IsaacGymEnvs actor's root body. Repeatable.")
 ]
@@ -120,6 +120,22 @@ def convert(
         print(f"note: {note}", file=sys.stderr)
 
 
+def init(
+    model: Annotated[Path, Argument(help="The robot's MJCF or URDF.")],
+    policy: Annotated[str | None, Option(help="A policy whose input is compared with the observation.")] = None,
+    out: Annotated[Path, Option(help="The card to write.")] = Path("robot.yaml"),
+    floating_base: Annotated[bool, Option("--floating-base", help="Let the base of a URDF move freely.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the file at --out.")] = False,
+) -> None:
+    """Write a first robot card for a model."""
+    from simshift.analysis.first_card import first_card
+    from simshift.formats.convert import write
+
+    text, note = first_card(model.expanduser(), out.expanduser().absolute().parent, policy, floating_base)
+    write(text, out, overwrite=overwrite)
+    print(f"Wrote {printable(str(out))}. {note}")
+
+
 def schema() -> None:
     """Print the JSON Schema of shift files, for editors."""
     from simshift.formats.schema import shift_file_schema
@@ -127,4 +143,4 @@ def schema() -> None:
     print(json.dumps(shift_file_schema(), indent=1))
 
 
-COMMANDS = (params, sample, check, convert, schema)
+COMMANDS = (init, params, sample, check, convert, schema)

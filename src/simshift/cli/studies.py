@@ -11,7 +11,9 @@ import simshift
 from simshift.cli.declarations import Threads
 from simshift.cli.printing import print_text
 
-Task = Annotated[str, Argument(help="A registered Gymnasium task (also module:Task-v0), or a task card.")]
+Task = Annotated[
+    str, Argument(help="A registered task (also module:Task-v0), a task card, a robot card, or file.py:Task.")
+]
 Policies = Annotated[
     list[str] | None,
     Option(

@@ -17,9 +17,11 @@ Env = gymnasium.Env[Any, Any]
 _LUMINANCE = np.array([0.299, 0.587, 0.114])
 
 
-def make_from_card(card: Card, shifts: Any, seed: int | None, env_kwargs: Mapping[str, Any] | None) -> Env:
+def make_from_card(
+    card: Card, shifts: Any, seed: int | None, env_kwargs: Mapping[str, Any] | None, task: Any = None
+) -> Env:
     """Make the card's task. The shifts act on the observation before the card's `observation` view transforms it."""
-    env = make_robust(card.env_id, shifts, seed, **card.arguments(env_kwargs))
+    env = make_robust(card.env_id if task is None else task, shifts, seed, **card.arguments(env_kwargs))
     view: ObservationView | None = card.observation
     if view is not None and (view.keys or view.relative_goal):
         env = _with_joined_keys(env, view)

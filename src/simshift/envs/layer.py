@@ -26,10 +26,16 @@ from simshift.spec.validation import check_seed
 Options = dict[str, Any] | None
 
 
+class WrapsVector:
+    """Marks a single environment whose attribute `env` is a vector environment."""
+
+    env: Any
+
+
 def stack_of(env: Any) -> Iterator[Any]:
     """Yield an environment and every environment that it wraps, from the outside in."""
     yield env
-    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
+    while isinstance(env, gymnasium.Wrapper | VectorWrapper | WrapsVector):
         env = env.env
         yield env
 

@@ -16,6 +16,8 @@ from simshift.envs.layer import layers_of
 from simshift.envs.signal_tasks import VectorTask
 from simshift.envs.signal_vector import SignalVectorWrapper
 from simshift.envs.signal_wrapper import SignalWrapper
+from simshift.envs.single_world import SingleWorldEnv
+from simshift.envs.user_tasks import build_user_task, find_user_task
 from simshift.envs.wrapper import RobustWrapper
 from simshift.executors.host.episodes import Place
 from simshift.executors.host.signals import SignalExecutor
@@ -79,9 +81,11 @@ def bind_actor(env: Any, actor: Any) -> int:
 
 
 def make_robust(
-    env_id: str, shifts: ShiftsLike | FilePath = None, seed: int | None = None, **make_kwargs: Any
+    env_id: Any, shifts: ShiftsLike | FilePath = None, seed: int | None = None, **make_kwargs: Any
 ) -> gymnasium.Env[Any, Any]:
-    """Make a registered task with `gymnasium.make(env_id, **make_kwargs)`, and wrap it in shifts.
+    """Make a task, and wrap it in shifts. A registered task is made with `gymnasium.make(env_id, **make_kwargs)`.
+
+    `env_id` may be anything that `make_robust_vec` takes.
 
     Example:
         >>> heavy = {"target": "dynamics", "mode": "scale", "params": {"param": "gravity", "factor": 1.2}}
@@ -90,11 +94,18 @@ def make_robust(
         {'gravity': 1.2}
     """
     env_id, scales, make_kwargs = car_scales(env_id, make_kwargs)
-    return _make_member(env_id, _checked(shifts, scales), seed, None, make_kwargs)
+    checked, source = _checked(shifts, scales), find_user_task(env_id)
+    built = make_task(env_id, make_kwargs) if source is None else build_user_task(source, make_kwargs)
+    if not isinstance(built, BatchedTask):
+        with _closed_on_error(built):
+            return _wrap(built, checked, seed, None)
+    options = {key: make_kwargs[key] for key in ("max_episode_steps", "render_mode") if key in make_kwargs}
+    specs = [shift.spec for shift in checked]
+    return SingleWorldEnv(make_robust_vec(built, 1, specs, seed, num_threads=1, autoreset_mode="Disabled", **options))
 
 
 def make_robust_vec(
-    env_id: str | BatchedTask,
+    env_id: Any,
     num_envs: int = 1,
     shifts: ShiftsLike | FilePath = None,
     seed: int | None = None,
@@ -105,12 +116,13 @@ def make_robust_vec(
 ) -> VectorEnv[Any, Any, Any]:
     """Make a vector environment in which each world has its own draws.
 
-    Gymnasium's eleven v5 MuJoCo tasks and any `BatchedTask` run on `mujoco.batch` (the fast path). Any other task
-    gets a `SyncVectorEnv` over `make_robust`. In both cases, world `i` after `reset(seed=s)` equals the single
-    environment after `reset(seed=s + i)`.
+    Gymnasium's eleven v5 MuJoCo tasks, robot cards and any `BatchedTask` run on `mujoco.batch` (the fast path). Any
+    other task gets a `SyncVectorEnv` over `make_robust`. In both cases, world `i` after `reset(seed=s)` equals the
+    single environment after `reset(seed=s + i)`.
 
     Args:
-        env_id: A registered task's name, or a `BatchedTask`.
+        env_id: A registered task's name, a robot card, a `BatchedTask`, or a class or function that builds a task. Such
+            a class or function may be given as `file.py:Name` or `module:Name`.
         num_envs: The number of worlds.
         shifts: `ShiftSpec` objects, their dict form, or the path of a shift file.
         seed: Every draw depends on it. It also seeds the first `reset` if that call has no seed.
@@ -124,13 +136,13 @@ def make_robust_vec(
     threads = _usable_cores() if num_threads is None else check_whole("num_threads", num_threads, least=1)
     arguments = {"env_id": env_id, "num_envs": num_envs, "shifts": [shift.spec.to_dict() for shift in checked]}
     arguments |= {"seed": seed, "num_threads": num_threads, "autoreset_mode": mode.value, **make_kwargs}
-    if isinstance(env_id, BatchedTask):
-        task, limit = env_id, make_kwargs.pop("max_episode_steps", env_id.max_episode_steps)
+    source = find_user_task(env_id)
+    built = None if source is None else build_user_task(source, make_kwargs)
+    if isinstance(built, BatchedTask):
+        task, limit = built, make_kwargs.get("max_episode_steps", built.max_episode_steps)
         limit = None if limit is None else check_whole("max_episode_steps", limit, least=1)
-        if make_kwargs:
-            raise ShiftError(f"{sorted(make_kwargs)} cannot be passed to a built task; give them to its constructor")
     else:
-        found = _batched_task_for(env_id, make_kwargs)
+        found = _batched_task_for(make_task(env_id, make_kwargs) if built is None else built)
         if found is None:
             check_memory(f"{num_envs:,} environments", num_envs * _MIN_ENV_BYTES, "use fewer")
             places = [(world, num_envs) for world in range(num_envs)]
@@ -146,7 +158,9 @@ def make_robust_vec(
     check_room(task.model, num_envs, task.needs_contact_forces)
     physical, signals = _split(checked)
     envs = RobustVectorEnv(task, num_envs, check_shifts(physical, seed), seed, threads, mode, limit)
-    if not isinstance(env_id, BatchedTask):
+    if isinstance(built, BatchedTask):
+        envs.render_with_default_camera(make_kwargs.get("render_mode"))
+    else:
         envs.spec = _vector_spec(getattr(envs.template, "spec", None), limit, arguments)
     if not signals:
         return envs
@@ -198,13 +212,20 @@ def _make_member(
     place: Place | None,
     make_kwargs: dict[str, Any],
 ) -> gymnasium.Env[Any, Any]:
-    with _closed_on_error(make_task(env_id, make_kwargs)) as env:
+    source = find_user_task(env_id)
+    with _closed_on_error(
+        make_task(env_id, make_kwargs) if source is None else build_user_task(source, make_kwargs)
+    ) as env:
         return _wrap(env, shifts, seed, place)
 
 
 def _wrap(
     env: gymnasium.Env[Any, Any], shifts: list[Shift], seed: int | None, place: Place | None
 ) -> gymnasium.Env[Any, Any]:
+    if isinstance(env.unwrapped, SingleWorldEnv):
+        raise ShiftError(
+            "this environment runs a BatchedTask, so it takes no further shifts; give them all to make_robust"
+        )
     physical, signals = _split(shifts)
     env = as_gymnasium(env)
     # The innermost layer saves the task's state for copies, so it is added even if it has no shifts.
@@ -218,9 +239,8 @@ def _split(shifts: list[Shift]) -> tuple[list[ShiftSpec], list[ShiftSpec]]:
     return [shift.spec for shift in shifts if not shift.is_signal], [shift.spec for shift in shifts if shift.is_signal]
 
 
-def _batched_task_for(env_id: str, make_kwargs: dict[str, Any]) -> BatchedTask | None:
-    env = make_task(env_id, make_kwargs)
-    if type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco."):
+def _batched_task_for(env: gymnasium.Env[Any, Any]) -> BatchedTask | None:
+    if env.spec and type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco."):
         from simshift.tasks.gymnasium import batched_task_for
 
         if batched_task := batched_task_for(env):

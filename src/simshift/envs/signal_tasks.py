@@ -1,5 +1,6 @@
 """One environment, or a vector of them, as signal shifts see it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -33,6 +34,10 @@ def _parts(env: Any) -> dict[str, Ints]:
     return {}
 
 
+def _unmeasured_parts(env: Any) -> Sequence[str]:
+    return getattr(vars(list(stack_of(env))[-1]).get("task"), "unmeasured_parts", ())
+
+
 class SingleTask:
     """A Gymnasium environment as one world."""
 
@@ -52,6 +57,9 @@ class SingleTask:
     def observation_parts(self) -> dict[str, Ints]:
         return _parts(self._env)
 
+    def unmeasured_parts(self) -> Sequence[str]:
+        return _unmeasured_parts(self._env)
+
 
 class VectorTask:
     """A vector environment. If it lacks an attribute, its members (the single environments inside) are asked."""
@@ -68,6 +76,9 @@ class VectorTask:
 
     def observation_parts(self) -> dict[str, Ints]:
         return _parts(self._envs)
+
+    def unmeasured_parts(self) -> Sequence[str]:
+        return _unmeasured_parts(self._envs)
 
     def of_members(self, name: str) -> tuple[Any, ...] | None:
         """Return an attribute of each member, or `None` if they lack it or there are no members."""

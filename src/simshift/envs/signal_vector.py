@@ -30,6 +30,8 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
     _executor: SignalExecutor
     # Whether the inner environment's spec includes this wrapper's shifts, as it does after `make_robust_vec`.
     _is_in_spec = False
+    # Whether the task inside observes the last action, which must be the one that the policy returned.
+    _reports_actions = False
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], shifts: Any, seed: int | None = None) -> None:
         super().__init__(envs)
@@ -42,6 +44,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
         self._executor = SignalExecutor(task, self._declared_shifts, self._seed)
         self._tracker = AutoresetTracker.for_new(self.autoreset_mode, envs.num_envs)
         self._observations: Any = None
+        self._reports_actions = hasattr(envs, "note_policy_actions") and envs.spec is None
         for warning in self._executor.warnings:
             warn(warning)
         self._link()
@@ -100,6 +103,8 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
         if (shape := self.action_space.shape) and len(actions) != self.num_envs:
             raise ValueError(f"actions must have shape {shape}, got {np.shape(actions)}")
         stepping = (~waiting).nonzero()[0]
+        if self._reports_actions:
+            self.env.note_policy_actions(actions)  # type: ignore[attr-defined]
         observations, rewards, terminated, truncated, info = step(signals.act(actions, stepping, stepping))
         ended, restarting = self._tracker.note_step(np.logical_or(terminated, truncated))
         rewards = signals.reward(rewards, stepping, stepping, ended[stepping])

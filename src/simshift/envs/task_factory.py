@@ -16,8 +16,10 @@ from simshift.backends.mujoco.versions import Batch
 from simshift.envs.cards import make_from_card
 from simshift.envs.layer import shifts_of
 from simshift.envs.make import build_pipeline, make_robust_vec
+from simshift.envs.user_tasks import find_user_task, name_of
 from simshift.envs.vector import RobustVectorEnv
 from simshift.formats.card import Card, load_card
+from simshift.formats.robot_card import is_robot_card
 from simshift.spec.errors import ShiftError
 from simshift.spec.shift import ShiftSpec
 from simshift.tasks.batched_task import BatchedTask
@@ -44,10 +46,31 @@ def is_named(task: Any) -> bool:
     return isinstance(task, str | os.PathLike | Mapping) and not is_mjcf(task)
 
 
+def describe_task(task: Any) -> tuple[Card, Any]:
+    """Return a task's card. If the task is a Python object without a name, also return what builds it."""
+    if isinstance(task, VectorEnv):
+        raise ShiftError("simshift builds the worlds itself here; give it the task's name, or one environment")
+    if isinstance(task, gymnasium.Env):
+        if shifts_of(task):
+            raise ShiftError("the environment has shifts already; give it without them, and them as the conditions")
+        return Card(env_id=f"<{type(task.unwrapped).__name__}>"), partial(_copy_of, task)
+    if isinstance(task, BatchedTask) or callable(task) or (isinstance(task, Mapping) and is_robot_card(task)):
+        if name := name_of(task):
+            return Card(env_id=name), None
+        return Card(env_id=f"<{getattr(task, '__name__', type(task).__name__).strip('<>')}>"), task
+    return load_card(task), None
+
+
+def is_unnamed(card: Card) -> bool:
+    """Return whether a card stands for a Python object, which another process cannot build from the card."""
+    return card.env_id.startswith("<")
+
+
 def task_factory(task: Any) -> TaskFactory | None:
     """Return the factory for a task in any of the forms that users give, or `None` for a bare simulator."""
-    if is_named(task):
-        return CardFactory(load_card(task))
+    if is_named(task) or (isinstance(task, type) and issubclass(task, BatchedTask)):
+        card, source = describe_task(task)
+        return CardFactory(card, None, source)
     if is_mjcf(task) or isinstance(task, mujoco.MjModel | Batch):
         return BatchedFactory(partial(ModelTask, task.get_model(0) if isinstance(task, Batch) else task))
     if isinstance(task, BatchedTask):
@@ -66,25 +89,33 @@ class CardFactory(TaskFactory):
         arguments: The arguments of `gymnasium.make`: the card's, and then `env_kwargs`.
     """
 
-    def __init__(self, card: Card, env_kwargs: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, card: Card, env_kwargs: Mapping[str, Any] | None = None, source: Any = None) -> None:
+        self._source = source
         self.card, self.arguments = card, card.arguments(env_kwargs)
         if taken := [key for key in _RESERVED_ARGUMENTS if key in self.arguments]:
             raise ShiftError(f"env_kwargs: {taken} are not arguments of the task; remove them")
 
+    def _task(self) -> Any:
+        """Return what `make_robust` takes. A built task is copied, because it keeps the state of its worlds."""
+        source = find_user_task(self.card.env_id if self._source is None else self._source)
+        if isinstance(source, BatchedTask):
+            return _copy_of(source, {id(source.model): source.model})
+        return self.card.env_id if self._source is None else self._source
+
     @cached_property
     def is_batched(self) -> bool:
-        with closing(make_robust_vec(self.card.env_id, 1, num_threads=1, **self.arguments)) as envs:
+        with closing(make_robust_vec(self._task(), 1, num_threads=1, **self.arguments)) as envs:
             return isinstance(envs, RobustVectorEnv) and self.card.observation is None
 
     def make(self, shifts: Sequence[ShiftSpec], num_worlds: int, seed: int, num_threads: int | None) -> Any:
         if self.is_batched:
-            return _make_vector(self.card.env_id, shifts, num_worlds, seed, num_threads, **self.arguments)
+            return _make_vector(self._task(), shifts, num_worlds, seed, num_threads, **self.arguments)
         # Gymnasium's checker would repeat its warnings for each of many environments.
-        return make_from_card(self.card, shifts, seed, self.arguments | {"disable_env_checker": True})
+        return make_from_card(self.card, shifts, seed, self.arguments | {"disable_env_checker": True}, self._task())
 
     def make_single(self, shifts: Sequence[ShiftSpec], seed: int) -> gymnasium.Env[Any, Any]:
         """Return a single environment, even if the task has a batched form."""
-        return make_from_card(self.card, shifts, seed, self.arguments)
+        return make_from_card(self.card, shifts, seed, self.arguments, self._task())
 
 
 class BatchedFactory(TaskFactory):
@@ -129,8 +160,8 @@ def _make_vector(
     return make_robust_vec(task, num_worlds, shifts, seed, num_threads=num_threads, autoreset_mode=mode, **arguments)
 
 
-def _copy_of(env: Any) -> Any:
+def _copy_of(env: Any, shared: dict[int, Any] | None = None) -> Any:
     try:
-        return copy.deepcopy(env)
+        return copy.deepcopy(env, shared)
     except Exception as error:
         raise ShiftError(f"the environment cannot be copied ({error}); give a function that makes it") from error

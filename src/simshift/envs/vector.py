@@ -30,6 +30,7 @@ from simshift.tasks import forks
 from simshift.tasks.batched_task import BatchedTask, Info, WorldRandom
 from simshift.tasks.gymnasium.base import GymnasiumTask
 from simshift.tasks.managed_worlds import ManagedWorlds
+from simshift.tasks.rendering import FollowingRenderer
 
 Step = tuple[np.ndarray, Floats, Bools, Bools, dict[str, Any]]
 
@@ -46,6 +47,8 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
     _executor: HostExecutor
     # True if an extra call of the task's `observe` changes its later results, and no warning has been given yet.
     _shares_memory = False
+    # It renders a task that has no renderer of its own.
+    _renderer: FollowingRenderer | None = None
 
     def __init__(
         self,
@@ -136,6 +139,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
             simulated = worlds[~has_nan_action[worlds]]
         executor.before_step(worlds)
         task.act(sim, actions)
+        sim.policy_actions = None
         failed = sim.step(simulated) if has_nan_action is None else sim.step(simulated) | has_nan_action
 
         rewards, entries = self._reward(actions)
@@ -223,12 +227,27 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         mujoco.mj_forward(self.get_model(world), data)
         return data
 
+    def note_policy_actions(self, actions: Any) -> None:
+        """Record the policy's own actions for the coming step, before shifts change them."""
+        if np.shape(actions) == self.action_space.shape:
+            self._sim.policy_actions = np.nan_to_num(actions)
+
+    def render_with_default_camera(self, render_mode: str | None) -> None:
+        """Give a task without a renderer a camera that follows the robot."""
+        if render_mode not in (None, "rgb_array"):
+            raise ShiftError(f"a BatchedTask has only the render_mode 'rgb_array', got {render_mode!r}")
+        self.metadata["render_fps"] = round(1 / self.dt[0])
+        if render_mode:
+            self.render_mode, self._renderer = render_mode, FollowingRenderer()
+
     def render(self) -> tuple[Any, ...]:
         """Return a frame of each world, in the `render_mode` that the task was made with."""
         return self.render_worlds(range(self.num_envs))
 
     def render_worlds(self, worlds: Sequence[int]) -> tuple[Any, ...]:
         """Like `render`, but only for some worlds."""
+        if self._renderer is not None:
+            return tuple(self._renderer.render(self.get_model(world), self.get_data(world)) for world in worlds)
         template = self.template
         if template is None or self.render_mode is None:
             raise ShiftError("pass render_mode='rgb_array' to make_robust_vec, or render get_model and get_data")
@@ -246,6 +265,8 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         """Free the worlds and stop their threads."""
         if self.template is not None:
             self.template.close()
+        if self._renderer is not None:
+            self._renderer.close()
         for name in ("_sim", "_executor", "batch"):
             vars(self).pop(name, None)
 

@@ -9,12 +9,13 @@ from pydantic import BeforeValidator, Field
 
 from simshift.formats import kinds
 from simshift.formats.document import Document, FilePath, check_format
+from simshift.formats.robot_card import is_robot_card
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
 from simshift.spec.validation import Arguments, Count, Declaration, Number
 
 FORMAT = 1
 CardLike = FilePath | Mapping[str, Any]
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Score(Declaration):
@@ -66,13 +67,15 @@ class Card(Declaration):
 
 
 def load_card(task: CardLike) -> Card:
-    """Read a card from a file or a mapping. A task's name gives a card that has only `env_id`."""
-    if isinstance(task, str) and Path(task).suffix.lower() not in _SUFFIXES:
+    """Read a card from a file or a mapping. A task's name or a robot card's path becomes the card's `env_id`."""
+    if isinstance(task, str) and Path(task).suffix.lower() not in SUFFIXES:
         return Card(env_id=task)
     if not isinstance(task, str | os.PathLike | Mapping):
         raise ShiftError(f"expected a task's name, a task card or its path; got {task!r}")
     wanted = ("a task card", kinds.CARD)
     document = Document(task) if isinstance(task, Mapping) else kinds.read(task, *wanted)
+    if document.path and is_robot_card(document.data):
+        return Card(env_id=document.path)
     with kinds.naming_other_kinds(document, *wanted), document.at():
         return _parse(document.data)
 

@@ -99,6 +99,9 @@ CONFIGURATION = Kind(
     _is_configuration,
 )
 CARD = Kind("a task card", "give it in place of a task's name, to make_env or a command", _has_all("env_id"))
+_AS_TASK = "give it in place of a task's name"
+UNITREE = Kind("a Unitree deployment file", _AS_TASK, _has_all("kps kds", "joint_ids_map step_dt"))
+ROBOT_CARD = Kind("a robot card", _AS_TASK, _has_all("model control_dt", "model observation", "control_dt observation"))
 SHIFTS = Kind("a shift file", _AS_SHIFTS, _has_all("shifts"))
 OMNIISAACGYM = Kind(
     "an OmniIsaacGymEnvs task file",
@@ -140,8 +143,8 @@ _KINDS = (
     ),
     OMNIISAACGYM,
     Kind("an Isaac Lab environment configuration", _REWRITE, _has_all("decimation sim", "scene events")),
-    Kind("a Unitree deployment file", _NO_SHIFTS, _has_all("kps kds", "joint_ids_map step_dt")),
-    Kind("a robot card", _NO_SHIFTS, _has_all("model control_dt", "model observation")),
+    UNITREE,
+    ROBOT_CARD,
     ISAACGYM,
     LOCOMUJOCO,
     Kind(

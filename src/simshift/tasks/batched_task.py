@@ -46,6 +46,11 @@ class BatchedTask(ABC):
     with a leading world axis: `sim.qpos`, `sim.xpos`, `sim.sensordata`. It also has `sim.dt`, the length
     of a control step in each world, and `sim.parameter("body_mass")` for shifted model fields.
 
+    An observation that is one array may have named parts, which a shift's `keys` can pick. Give the task an attribute
+    `observation_parts` that maps each name to its positions. List in `unmeasured_parts` the names that noise and delay
+    must leave alone by default, such as a command. If shifts change the actions, `sim.policy_actions` holds in `act`
+    what the policy returned, and otherwise it is `None`.
+
     Attributes:
         model: The nominal model.
         frame_skip: The number of physics steps in one control step.

@@ -42,6 +42,8 @@ class Worlds:
 
     # The worlds that are being reset while the task's `reset` runs. Otherwise it is `None`.
     _resetting: Ints | None = None
+    # The actions as the policy returned them, if shifts have changed them on their way to the task.
+    policy_actions: np.ndarray | None = None
 
     def __init__(
         self, model: mujoco.MjModel, count: int, threads: int | None, frame_skip: int, contact_forces: bool

@@ -39,10 +39,14 @@ class ConditionRunner:
     Each episode starts from `reset(seed=...)` in a new world, with the clocks at 0.
     """
 
-    def __init__(self, card: Card, condition: Condition, seed: int, num_threads: int | None, **more: Any) -> None:
+    def __init__(
+        self, card: Card, condition: Condition, seed: int, num_threads: int | None, source: Any = None, **more: Any
+    ) -> None:
         self.env_id = condition.env_id or card.env_id
         self._factory = CardFactory(
-            card.model_copy(update={"env_id": self.env_id}), (condition.env_kwargs or {}) | more
+            card.model_copy(update={"env_id": self.env_id}),
+            (condition.env_kwargs or {}) | more,
+            None if condition.env_id else source,
         )
         self._shifts, self._seed, self._num_threads = condition.shifts, seed, num_threads
 
@@ -73,7 +77,9 @@ class ConditionRunner:
         """
         with silenced(), seeded_globals(self._seed), closing(self.make_single([])) as env:
             self.action_space, self.frame_rate = copy.deepcopy(env.action_space), env.metadata.get("render_fps", 30)
-            self.has_time_limit = any(isinstance(layer, TimeLimit) for layer in stack_of(env))
+            self.has_time_limit = any(
+                isinstance(layer, TimeLimit) or vars(layer).get("max_episode_steps") for layer in stack_of(env)
+            )
             self.has_action_masks = env.has_wrapper_attr("action_masks")
             self.action_space.seed(0)
             try:
@@ -105,8 +111,11 @@ class ConditionRunner:
 
     def unshifted(self) -> Any:
         """Build the task without shifts. The global generators are seeded, in case the task draws from them."""
+        return self._seeded([])
+
+    def _seeded(self, shifts: Sequence[ShiftSpec]) -> Any:
         with seeded_globals(self._seed):
-            return self.make_single([])
+            return self.make_single(shifts)
 
     @cached_property
     def _unshifted_model(self) -> str | None:
@@ -121,7 +130,7 @@ class ConditionRunner:
     def start_problem(self) -> str | None:
         """Describe how the shifts make the start state implausible, or return `None` if they do not."""
         with _without_warnings(), seeded_globals(self._seed):
-            return start_problem(self.unshifted, self.plain_shifts, self._seed)
+            return start_problem(self._seeded, self.plain_shifts, self._seed)
 
     @property
     def batch_size(self) -> int:

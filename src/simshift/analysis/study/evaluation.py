@@ -11,7 +11,6 @@ from simshift.analysis.metrics import REFERENCE_RETURNS
 from simshift.analysis.policies.sources import BUNDLED_TASK
 from simshift.analysis.stored_files import RESULTS
 from simshift.analysis.study.study import Options, Study, why_no_attack
-from simshift.formats.card import CardLike
 from simshift.formats.document import Document, FilePath
 from simshift.formats.grid import Condition, Grid, GridLike, load_grid, standard_grid
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, silenced
@@ -19,7 +18,7 @@ from simshift.spec.validation import check_whole, fold_keys
 
 
 def evaluate(
-    task: CardLike = BUNDLED_TASK,
+    task: Any = BUNDLED_TASK,
     policy: Any = None,
     grid: GridLike | None = None,
     episodes: int | None = None,
@@ -32,7 +31,8 @@ def evaluate(
     """Score frozen policies under each condition of a grid. All input is checked before the first episode.
 
     Args:
-        task: A registered Gymnasium task, a task card, or the path of a task card.
+        task: A registered task, a task card, a robot card, a `BatchedTask`, a Gymnasium environment, or a class or
+            function that builds a task. Such a class or function may be given as `file.py:Name` or `module:Name`.
         policy: One policy, a list of policies, or a mapping from names to policies. The default is the two bundled
             policies for Hopper-v5. A list under one name holds the training runs of one method. A policy is a source
             for `load_policy`, `"random"`, a callable from an observation to an action, or an object with

@@ -18,6 +18,8 @@ from simshift.analysis.policies.sources import PolicySet, module_of
 from simshift.analysis.source_code import SourceCode, simshift_digest, version_of
 from simshift.backends.mujoco.model_owners import find_owner
 from simshift.envs.layer import stack_of
+from simshift.envs.single_world import SingleWorldEnv
+from simshift.spec.validation import Declaration
 
 _CORE_PACKAGES = ("simshift", "gymnasium", "mujoco", "numpy", "scipy")
 _GYMNASIUM_FOLDER = Path(gymnasium.__file__).parent
@@ -90,9 +92,14 @@ class Inputs:
             code, spec = SourceCode(), env.unwrapped.spec
             for part in (*stack_of(env), env.unwrapped, adapter_or_empty(env)):
                 code.add_object(part, with_files=True)
+            # A task that Gymnasium's registry did not make has its settings only in its attributes.
+            task = getattr(env.unwrapped, "task", None) if isinstance(env.unwrapped, SingleWorldEnv) else None
+            if task is not None:
+                code.add_object(task, with_files=True)
+            settings = {} if spec else _settings_of(task or env.unwrapped)
             path = Path(getattr(env.unwrapped, "fullpath", None) or _GYMNASIUM_FOLDER)
             limit = env.spec and env.spec.max_episode_steps
-        given = {**getattr(spec, "kwargs", {}), **arguments}
+        given = {**getattr(spec, "kwargs", {}), **settings, **arguments}
         given.pop("disable_env_checker", None)
         entry_point = getattr(spec, "entry_point", None)
         if callable(entry_point) and not isinstance(entry_point, type):
@@ -132,6 +139,17 @@ class Inputs:
         Stored episodes are played again if this digest has changed.
         """
         return digest_of([self.versions, self._others])
+
+
+def _settings_of(task: Any) -> dict[str, Any]:
+    """Return a new task's public attributes that are numbers, text, arrays or declarations."""
+    public = {name: value for name, value in vars(task).items() if not name.startswith("_")}
+    plain = {name: value.model_dump() if isinstance(value, Declaration) else value for name, value in public.items()}
+    return {
+        name: value
+        for name, value in plain.items()
+        if isinstance(value, str | int | float | list | tuple | dict | np.ndarray)
+    }
 
 
 def _files_in(value: Any) -> Iterator[Path]:

@@ -13,7 +13,6 @@ from simshift.analysis.statistics import confidence_interval, estimate
 from simshift.analysis.study.ranges import Ranges, centre_of, ranges_for
 from simshift.analysis.study.study import Options, Study
 from simshift.core.arrays import Floats
-from simshift.formats.card import CardLike
 from simshift.formats.document import FilePath
 from simshift.formats.grid import FIRST_SEED
 from simshift.formats.sweeps import SweptValue
@@ -26,7 +25,7 @@ _CUTS, _ROUNDS = 3, 2
 
 
 def limits(
-    task: CardLike = BUNDLED_TASK,
+    task: Any = BUNDLED_TASK,
     policy: Any = None,
     vary: Any = None,
     *,

@@ -1,5 +1,6 @@
 """`replay`: plays one episode of a stored study again, and can record a video of it beside the nominal task."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -16,6 +17,7 @@ from simshift.analysis.study.folder import JOURNAL
 from simshift.analysis.study.journal import Journal
 from simshift.analysis.study.study import NOMINAL
 from simshift.analysis.video import Film, check_video_path, off_screen, write_side_by_side
+from simshift.envs.task_factory import is_unnamed
 from simshift.formats.card import load_card
 from simshift.formats.document import FilePath
 from simshift.formats.grid import Condition, load_grid
@@ -66,6 +68,14 @@ def replay(
         check_video_path(Path(video))
     header, stored = _look_up(study_results, folder, name, condition, episode)
     player, card = _policy(study_results, header, name, source), load_card(study_results["card"])
+    # A task's file was named relative to the folder in which the study ran.
+    if any(map(os.path.isfile, (task := header.get("task", ""), task.rpartition(":")[0]))):
+        card = card.model_copy(update={"env_id": task})
+    if is_unnamed(card):
+        raise ShiftError(
+            f"this study's task was the Python object {card.env_id}, which cannot be built again from the results. "
+            "Run the study with the task given as file.py:Name"
+        )
     rendering = {} if video is None else {"render_mode": "rgb_array"}
     # Keep all episodes of this condition, because a policy's rounding may depend on the other worlds in its batch.
     batch = stored.batch().only(stored.condition)

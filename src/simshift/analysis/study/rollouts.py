@@ -1,7 +1,8 @@
 """Plays the episodes of a study until they end, and records their outcomes."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -13,7 +14,8 @@ from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.actor import Actor
 from simshift.analysis.runners import EpisodeRunner, SingleRunner
 from simshift.analysis.study.batches import Job
-from simshift.core.arrays import Ints
+from simshift.core.arrays import Bools, Floats, Ints
+from simshift.envs.divergence import DIVERGED
 from simshift.spec.errors import ShiftError
 
 # A task without a time limit may end its episodes itself. An episode of this many steps is treated as endless.
@@ -41,6 +43,32 @@ def _groups(actor: Actor, jobs: Sequence[Job]) -> list[_Group]:
     return [_Group(actor, jobs, run[0], run[-1] + 1) for run in runs]
 
 
+class _InfoMeans:
+    """The mean of each number in `info` over the steps of each world's episode."""
+
+    def __init__(self, num_worlds: int, is_single: bool) -> None:
+        self._num_worlds, self._shape = num_worlds, () if is_single else (num_worlds,)
+        # By key: the sum and the count in each world.
+        self._sums: dict[str, Floats] = {}
+
+    def add(self, info: Mapping[str, Any], playing: Bools) -> None:
+        """Add one step's entries."""
+        for key, values in info.items():
+            is_numeric = (
+                isinstance(values, int | float) or getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
+            )
+            if is_numeric and np.shape(values) == self._shape and key != DIVERGED and not str(key).startswith("_"):
+                sums = self._sums.setdefault(str(key), np.zeros((2, self._num_worlds)))
+                counts = playing & info.get(f"_{key}", True)
+                np.add(sums[0], values, out=sums[0], where=counts)
+                sums[1] += counts
+
+    def of(self, world: int) -> dict[str, float]:
+        """Return one world's finite means."""
+        pairs = {key: sums[:, world].tolist() for key, sums in self._sums.items()}
+        return {key: total / count for key, (total, count) in pairs.items() if count and math.isfinite(total)}
+
+
 def play_episodes(
     runner: EpisodeRunner, actor: Actor, jobs: Sequence[Job], first: int, watch: Watcher | None, has_limit: bool
 ) -> Iterator[Episode]:
@@ -57,6 +85,7 @@ def play_episodes(
     observations = runner.reset(len(jobs), [job.seed for job in jobs], pins)
     draws, groups, playing = runner.draws(), _groups(actor, jobs), np.ones(len(jobs), dtype=bool)
     totals, length, success = np.zeros(len(jobs)), 0, None
+    means = _InfoMeans(len(jobs), isinstance(runner, SingleRunner))
     while len(worlds := playing.nonzero()[0]):
         if length >= _MOST_UNLIMITED_STEPS and not has_limit:
             raise ShiftError(
@@ -73,10 +102,11 @@ def play_episodes(
             result = runner.step(_actions(groups, observations, worlds), playing)
         observations, length = result.observations, length + 1
         totals += result.rewards
+        means.add(result.info, playing)
         for world in worlds[result.ended[worlds]].tolist():
             job, outcome = jobs[world], (bool(result.terminated[world]), success, bool(result.diverged[world]))
             drawn = {key: values[world].tolist() for key, values in draws.items() if key in job.pins or key not in pins}
-            yield Episode(job.condition, job.seed, float(totals[world]), length, *outcome, drawn)
+            yield Episode(job.condition, job.seed, float(totals[world]), length, *outcome, drawn, means.of(world))
             playing[world] = False
 
 

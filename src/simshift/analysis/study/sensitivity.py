@@ -10,7 +10,6 @@ from simshift.analysis.statistics import estimate
 from simshift.analysis.study.ranges import ranges_for
 from simshift.analysis.study.study import Options, Study
 from simshift.core.arrays import Floats
-from simshift.formats.card import CardLike
 from simshift.formats.document import FilePath
 from simshift.formats.grid import FIRST_SEED
 from simshift.spec.capacity import MOST_CONDITIONS, check_count
@@ -21,7 +20,7 @@ _KINDS = ("alone", "total", "interaction")
 
 
 def sensitivity(
-    task: CardLike = BUNDLED_TASK,
+    task: Any = BUNDLED_TASK,
     policy: Any = None,
     vary: Any = None,
     *,

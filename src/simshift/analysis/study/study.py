@@ -10,12 +10,14 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 
 from simshift.analysis import results as tables
 from simshift.analysis.episode import Episode
+from simshift.analysis.policies.actor import RandomPolicy
 from simshift.analysis.policies.isolation import IsolatedPolicy
 from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, PolicySet, with_absolute_paths
 from simshift.analysis.progress import progress_bar
@@ -23,11 +25,13 @@ from simshift.analysis.stored_files import EPISODES
 from simshift.analysis.study.batches import Batch, Family, families_of, task_key
 from simshift.analysis.study.cluster import Cluster
 from simshift.analysis.study.condition_runner import ConditionRunner
+from simshift.analysis.study.first_steps import FirstSteps
 from simshift.analysis.study.folder import Identity, ResultFolder
 from simshift.analysis.study.inputs import Inputs
 from simshift.analysis.study.store import EpisodeStore
 from simshift.envs.layer import check_pins
-from simshift.formats.card import CardLike, load_card
+from simshift.envs.task_factory import describe_task, is_unnamed
+from simshift.formats.card import SUFFIXES
 from simshift.formats.document import FilePath
 from simshift.formats.grid import Condition
 from simshift.spec.capacity import MOST_EPISODES, check_count
@@ -65,17 +69,21 @@ class Study:
         played: The episodes played so far, by policy name and then by condition name.
     """
 
-    def __init__(
-        self, kind: str, task: CardLike, policy: Any, seed: int, out: FilePath | None, options: Options
-    ) -> None:
+    def __init__(self, kind: str, task: Any, policy: Any, seed: int, out: FilePath | None, options: Options) -> None:
         for key in options.keys() - Options.__annotations__.keys():
             raise TypeError(unknown("argument", key, Options.__annotations__))
         if is_mjcf(task):
             raise ShiftError(
-                f"{task} is a model, which has no reward. Register a Gymnasium task on it and give module:Task-v0, or "
-                "give a task card with one of Gymnasium's tasks and env_kwargs: {xml_file: ...}"
+                f"{task} is a model, which has no reward. Write a robot card for it with 'simshift init', register a "
+                "Gymnasium task on it and give module:Task-v0, or give a task card with one of Gymnasium's tasks and "
+                "env_kwargs: {xml_file: ...}"
             )
-        self.kind, self.card, self.seed = kind, load_card(task), check_whole("seed", seed)
+        self.kind, (self.card, self._source), self.seed = kind, describe_task(task), check_whole("seed", seed)
+        if options.get("ray") and is_unnamed(self.card):
+            raise ShiftError(
+                "Ray's workers cannot build a task that is given as a Python object. Put its class or a function "
+                "that builds it in a file, and give the task as file.py:Name"
+            )
         self._task, self._out, self._options = task, out, options
         if policy is None and not self.card.env_id.startswith("Hopper"):
             self._new_runner(NOMINAL).make_single().close()
@@ -95,8 +103,9 @@ class Study:
         self._store: EpisodeStore | None = None
         self._cluster: Cluster | None = None
 
-    def _new_runner(self, condition: Condition) -> ConditionRunner:
-        return ConditionRunner(self.card, condition, self.seed, self._options.get("num_threads"))
+    def _new_runner(self, condition: Condition, **arguments: Any) -> ConditionRunner:
+        threads = self._options.get("num_threads")
+        return ConditionRunner(self.card, condition, self.seed, threads, self._source, **arguments)
 
     def runner_of(self, condition: Condition) -> ConditionRunner:
         """Return the runner of a condition. The first call for each task makes a dry run of that task."""
@@ -128,6 +137,18 @@ class Study:
                 with located(f"policy {name!r} on {runner.env_id}"):
                     if not (runner.attacks and why_no_attack(policy)):
                         runner.check_fit(self._isolate(name, runner))
+
+    def _check_falls(self) -> None:
+        """Refuse a robot card on which every policy falls at once. If only some fall, warn about those."""
+        if not (self._source is not None or Path(self.card.env_id).suffix.lower() in SUFFIXES):
+            return
+        first_steps = FirstSteps(partial(self._new_runner, NOMINAL), self.seed)
+        tried = {name: own for name, own in self._isolated.items() if not isinstance(own.original, RandomPolicy)}
+        falls = [f"policy {name!r} {why}" for name, own in tried.items() if (why := first_steps.explain_fall(own))]
+        if falls and len(falls) == len(tried):
+            raise ShiftError(falls[0])
+        for fall in falls:
+            self.note(ShiftWarning(fall))
 
     def _isolate(self, name: str, runner: ConditionRunner) -> IsolatedPolicy:
         if name not in self._isolated:
@@ -179,12 +200,14 @@ class Study:
             episodes: The total number of episodes.
         """
         check_count("episodes", episodes, MOST_EPISODES)
+        self._check_falls()
         digests = self.policy_set.digests
         self._run = {"task": self.card.env_id, "card": self.card.model_dump(exclude_none=True), **settings}
         request = hashlib.sha256(json.dumps([self._run, digests], sort_keys=True, default=repr).encode()).hexdigest()
         self._identity = Identity(request, self.inputs.digests)
         header = {
             "card": self._run["card"],
+            "task": with_absolute_paths(self.card.env_id),
             "seed": self.seed,
             "sources": {name: with_absolute_paths(source) for name, source in self.policy_set.sources.items()},
             "digests": digests,
@@ -347,7 +370,12 @@ class Study:
         return results
 
     def _task_and_policy_arguments(self) -> list[str]:
-        words = [os.fspath(self._task) if isinstance(self._task, str | os.PathLike) else "TASK_CARD.yaml"]
+        if isinstance(self._task, str | os.PathLike):
+            words = [os.fspath(self._task)]
+        elif isinstance(self._task, Mapping):
+            words = ["TASK_CARD.yaml"]
+        else:
+            words = ["FILE.py:TASK" if is_unnamed(self.card) else self.card.env_id]
         for method, runs in self.policy_set.methods.items():
             for source in (self.policy_set.sources.get(name, "MODULE:ATTRIBUTE") for name in runs):
                 words += ["--policy", source if source == method else f"{method}={source}"]

@@ -12,7 +12,6 @@ from simshift.analysis.statistics import confidence_interval, paired_difference
 from simshift.analysis.study.ranges import Ranges, ranges_for
 from simshift.analysis.study.study import Options, Study
 from simshift.core.arrays import Floats
-from simshift.formats.card import CardLike
 from simshift.formats.document import FilePath
 from simshift.formats.grid import FIRST_SEED, Condition
 from simshift.spec.capacity import MOST_CONDITIONS, check_count
@@ -25,7 +24,7 @@ _OVERSHOOT = 0.25
 
 
 def worst_case(
-    task: CardLike = BUNDLED_TASK,
+    task: Any = BUNDLED_TASK,
     policy: Any = None,
     vary: Any = None,
     *,

@@ -1,6 +1,7 @@
 """The base class of signal shifts, and the interface through which they query the task."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -38,6 +39,9 @@ class Task(Protocol):
 
     def observation_parts(self) -> dict[str, Ints]:
         """Return the positions of the named parts of an observation that is one array."""
+
+    def unmeasured_parts(self) -> Sequence[str]:
+        """Return the parts that the controller knows without a sensor, such as its command and its last action."""
 
 
 class Moment(NamedTuple):
@@ -112,10 +116,24 @@ def view_for(shift: Shift, task: Task, channel: Channel) -> View:
     return _observation_view(task, shift.params.keys if isinstance(shift.params, OnObservation) else None)
 
 
+def measured_view(task: Task) -> View | None:
+    """Return the measured features of the observation, or `None` if the task does not tell them from the others."""
+    unmeasured = task.unmeasured_parts()
+    if not (unmeasured and (parts := task.observation_parts())):
+        return None
+    leaves = list(leaves_of(task.observation_space))
+    features = np.setdiff1d(np.arange(View(leaves).size), np.concatenate([parts[name] for name in unmeasured]))
+    if not len(features):
+        raise NoEntityError("the task measures no part of its observation; name the parts to shift in 'keys'")
+    return PartView(leaves, features)
+
+
 def _observation_view(task: Task, keys: Any) -> View:
     space = task.observation_space
     leaves = list(leaves_of(space))
     known = list(dict.fromkeys(leaf.path[0] for leaf in leaves if leaf.path))
+    if keys is None and (measured := measured_view(task)):
+        return measured
     if keys is None:
         chosen = [
             leaf for leaf in leaves if leaf.is_numeric and ("observation" not in known or leaf.path[0] == "observation")

@@ -1,0 +1,1 @@
+"""A robot card as a `BatchedTask`."""
