@@ -258,3 +258,23 @@ def test_a_captured_position_gain_takes_its_damping_ratio_along(device):
     sim = Sim(nominal, device=device)
     captured(device, Randomizer(sim.adapter(), [shift("scale", "actuator_kp", factor=3)]).resample)()
     np.testing.assert_allclose(sim.model.actuator_biasprm.numpy()[1], fresh.actuator_biasprm, rtol=1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_strength_and_slope_reach_the_arrays_and_a_delay_is_refused(device):
+    sim = Sim(hopper(), device=device)
+    shifts = [shift("uniform", "actuator_strength", index="all", low=0.4, high=0.6, name="strength")]
+    shifts += [shift("uniform", "ground_slope", operation="add", low=0.1, high=0.3, name="slope")]
+    randomizer = Randomizer(sim.adapter(), shifts, seed=0)
+    for _ in range(2):
+        randomizer.resample()
+    positions = sim.rollout()
+    for index, (strength, slope) in enumerate(
+        zip(randomizer.values["strength"], randomizer.values["slope"], strict=True)
+    ):
+        fresh = hopper()
+        fresh.actuator_gainprm[:, 0] *= strength
+        fresh.opt.gravity = -9.81 * np.array([np.sin(slope), 0, np.cos(slope)])
+        np.testing.assert_allclose(positions[index], Sim(fresh, device=device).rollout()[0], atol=1e-4)
+    with pytest.raises(ShiftError, match="no 'actuator_delay'"):
+        Randomizer(sim.adapter(), [shift("set", "actuator_delay", index="all", value=0.01)])

@@ -133,5 +133,6 @@ def test_check_finds_each_live():
         shift("uniform", "actuator_delay", index="all", operation="add", low=0, high=0.02),
         shift("uniform", "ground_slope", operation="add", low=-0.1, high=0.1),
     ]
-    result = check(lambda: gymnasium.make("Hopper-v5"), shifts, episodes=2, steps=20)
+    # With Euler's method, all delays within one physics step give the same motion.
+    result = check(lambda: gymnasium.make("HalfCheetah-v5"), shifts, episodes=2, steps=20)
     assert [finding.verdict for finding in result.findings] == ["live"] * 3

@@ -45,7 +45,7 @@ FILES = [
     ("an Isaac Lab", "scene: {num_envs: 8}\nactions: {}\nobservations: {policy: {}}\nevents: {push: {}}", ""),
     ("a Unitree deployment", "policy_path: motion.pt\nkps: [100]\nkds: [2]", ""),
     ("a Unitree deployment", "joint_ids_map: [0]\nstep_dt: 0.02\nactions: {}\nobservations: {}", ""),
-    ("a robot card", "format: 1\nname: Go1\nmodel: scene.xml\ncontrol_dt: 0.02\naction: {scale: 0.5}", ""),
+    ("a robot card", "format: 1\nname: Go1\nmodel: scene.xml\ncontrol_dt: 0.02\naction: {scale: 0.5}", "card"),
     ("a training configuration", "defaults: [AntPPO]\nparams: {algo: {name: a2c_continuous}}", ""),
     ("a training configuration", "task: hopper.yaml\nalgorithm: sac\nseed: 0", ""),
     ("a training configuration", "Hopper-v5: {n_timesteps: 1000, policy: MlpPolicy}", ""),

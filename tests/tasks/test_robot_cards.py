@@ -209,3 +209,11 @@ def test_a_bad_card_gets_its_line_and_the_cause(arm, old, new, line, message):
     arm.write_text(CARD.replace(old, new))
     with pytest.raises(ShiftError, match=rf"(?s)arm.yaml: line {line}\b.*{message}"):
         make_robust(arm)
+
+
+def test_a_search_varies_a_servos_strength_and_warns_about_its_gear(arm):
+    options = {"policy": "random", "points": 2, "episodes": 2}
+    names = list(simshift.limits(arm, **options)["policies"]["random"]["parameters"])
+    assert names[-1] == "actuator_strength"
+    with pytest.warns(ShiftWarning, match="gear of a servo.*'actuator_strength'"):
+        assert len(simshift.limits(arm, vary="actuator_gear=0.5:1", **options)["warnings"]) == 1

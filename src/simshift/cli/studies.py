@@ -18,9 +18,9 @@ Policies = Annotated[
     list[str] | None,
     Option(
         "--policy",
-        help="A .zip of Stable-Baselines3, an .onnx or .npz file, module:attribute, or random. NAME=PATH gives the "
-        "policy a name. Several paths or a pattern under one name count as training runs of one method. Repeatable. "
-        "Default: the bundled hopper-nominal and hopper-randomized.",
+        help="An .onnx, .pt, .pt2, .npz or Stable-Baselines3 .zip file, module:attribute, or random. NAME=PATH "
+        "gives the policy a name. Several paths or a pattern under one name count as training runs of one method. "
+        "Repeatable. Default: the bundled hopper-nominal and hopper-randomized.",
     ),
 ]
 Vary = Annotated[

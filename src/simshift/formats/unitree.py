@@ -37,7 +37,9 @@ class _Deployment(Declaration):
 def as_robot_card(data: Any, folder: Path) -> dict[str, Any]:
     """Return the keys of the robot card that means the same. `folder` holds the file."""
     if "xml_path" not in fold_keys(data, "the file"):
-        raise ShiftError("this deployment file names no model under 'xml_path'; write a robot card instead")
+        raise ShiftError(
+            "this is a Unitree deployment file without a model under 'xml_path'; write a robot card instead"
+        )
     file = _Deployment.parse(data, "deployment file")
     observation: list[Any] = [
         {"term": "base_ang_vel", "scale": file.ang_vel_scale},

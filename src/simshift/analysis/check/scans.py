@@ -56,6 +56,9 @@ def dead_stretches(rollouts: RolloutSet, runner: EpisodeRunner, bound: Any) -> l
     if not pins_across(bound, [0.0]):
         return []
     shares, draws, acts = scan(0.0, 1.0)
+    # A delay acts in whole physics steps, so neighbouring draws are meant to give the same rollouts.
+    if isinstance(bound, ParameterShift) and bound.selection.parameter.name == "actuator_delay" and any(acts):
+        return []
     stretches = []
     for is_live, cells in groupby(range(len(acts)), acts.__getitem__):
         if not is_live:

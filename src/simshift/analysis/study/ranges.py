@@ -1,6 +1,7 @@
 """The ranges that a search covers. They come from sweeps such as `gravity=0.5:2`, or from drawn shifts."""
 
 import os
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields
@@ -18,11 +19,19 @@ from simshift.formats.grid import Condition
 from simshift.formats.native import load_shifts
 from simshift.formats.sweeps import Sweep, SweptValue, condition_at
 from simshift.spec.checked import check_shifts
-from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, listing, silenced, warn
+from simshift.spec.errors import (
+    NoEffectWarning,
+    ShiftError,
+    UnknownParameterError,
+    UnsupportedError,
+    listing,
+    silenced,
+    warn,
+)
 from simshift.spec.params import Drawn
 from simshift.spec.shift import ShiftSpec
 
-_DEFAULT_PARAMETERS = ("gravity", "body_mass_inertia", "geom_friction", "actuator_gear")
+_DEFAULT_PARAMETERS = ("gravity", "body_mass_inertia", "geom_friction")
 
 
 class Entry(NamedTuple):
@@ -107,7 +116,9 @@ def _value_at(swept: SweptValue, share: float) -> float:
 
 def ranges_for(study: Study, vary: Any, usual: str) -> Ranges:
     """Read and check the ranges. If `vary` is `None`, each default parameter is scaled over the range `usual`."""
-    items = [f"{name}={usual}" for name in _DEFAULT_PARAMETERS] if vary is None else vary
+    # A robot card's actuators are usually servos, on which a gear also moves the set point.
+    motors = "actuator_gear" if study.robot is None else "actuator_strength"
+    items = [f"{name}={usual}" for name in (*_DEFAULT_PARAMETERS, motors)] if vary is None else vary
     from_text, arguments = [], []
     specs: list[Any] = []
     for item in items if isinstance(items, list | tuple) else [items]:
@@ -126,18 +137,29 @@ def ranges_for(study: Study, vary: Any, usual: str) -> Ranges:
         raise ShiftError(f"each thing to vary needs a range and a name of its own, as in gravity=0.5:1.5; got {given}")
     ends = [ranges.along(swept, end) for swept in swept_values for end in (swept.low, swept.high)]
     try:
-        # Drop the warnings. Lower friction on only one geom has no effect, and the results show that anyway.
+        # The ends share most of their warnings, so `_note_cautions` issues those that matter, once.
         study.check([ranges.nominal, *ends], quietly=True)
     except (UnknownParameterError, UnsupportedError) as error:
         if vary is not None:
             raise
         raise ShiftError(f"the usual parameters are MuJoCo's; name others with --vary. ({error})") from None
+    _note_cautions(study, from_text)
     for name, policy in study.policy_set.policies.items() if any(study.runner_of(end).attacks for end in ends) else ():
         if reason := why_no_attack(policy):
             raise ShiftError(f"policy {name!r}: {reason}")
     if len(swept_values) > len(from_text):
         study.inputs.add("the shift file", digest_of([shift.spec.to_dict() for shift in check_shifts(specs)]))
     return ranges
+
+
+def _note_cautions(study: Study, swept_values: Sequence[SweptValue]) -> None:
+    """Warn about each range that acts differently than its name says, such as a gear on a servo."""
+    for swept in (swept for swept in swept_values if "param" in swept.params):
+        end = swept.high if swept.high != centre_of(study, swept) else swept.low
+        with study.noting_warnings():
+            # A part of a range may have no effect, such as a lower friction on one geom. The results show that.
+            warnings.simplefilter("ignore", NoEffectWarning)
+            study.runner_of(NOMINAL).make_single([swept.at(end)]).close()
 
 
 def _declared_entries(study: Study, specs: Sequence[Any]) -> list[Entry]:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypedDict
@@ -25,7 +25,7 @@ from simshift.analysis.stored_files import EPISODES
 from simshift.analysis.study.batches import Batch, Family, families_of, task_key
 from simshift.analysis.study.cluster import Cluster
 from simshift.analysis.study.condition_runner import ConditionRunner
-from simshift.analysis.study.first_steps import FirstSteps
+from simshift.analysis.study.first_steps import explain_fall
 from simshift.analysis.study.folder import Identity, ResultFolder
 from simshift.analysis.study.inputs import Inputs
 from simshift.analysis.study.store import EpisodeStore
@@ -35,9 +35,19 @@ from simshift.formats.card import SUFFIXES
 from simshift.formats.document import FilePath
 from simshift.formats.grid import Condition
 from simshift.spec.capacity import MOST_EPISODES, check_count
-from simshift.spec.errors import ShiftError, ShiftWarning, StartStateWarning, install_hint, located, unknown, warn
+from simshift.spec.errors import (
+    ShiftError,
+    ShiftWarning,
+    StartStateWarning,
+    install_hint,
+    located,
+    silenced,
+    unknown,
+    warn,
+)
 from simshift.spec.validation import check_whole
 from simshift.tasks.model_task import is_mjcf
+from simshift.tasks.robot.task import RobotTask
 
 # Up to this size, `check` builds an environment for each condition of a family. For a larger family, it builds one
 # shared environment and checks only the pins of each condition.
@@ -138,13 +148,22 @@ class Study:
                     if not (runner.attacks and why_no_attack(policy)):
                         runner.check_fit(self._isolate(name, runner))
 
+    @cached_property
+    def robot(self) -> RobotTask | None:
+        """The task, if it is a robot card."""
+        if self._source is None and Path(self.card.env_id).suffix.lower() not in SUFFIXES:
+            return None
+        with silenced(), closing(self._new_runner(NOMINAL).unshifted()) as env:
+            task = getattr(env.unwrapped, "task", None)
+        return task if isinstance(task, RobotTask) else None
+
     def _check_falls(self) -> None:
         """Refuse a robot card on which every policy falls at once. If only some fall, warn about those."""
-        if not (self._source is not None or Path(self.card.env_id).suffix.lower() in SUFFIXES):
+        if self.robot is None or self.robot.template.base is None:
             return
-        first_steps = FirstSteps(partial(self._new_runner, NOMINAL), self.seed)
+        explain = partial(explain_fall, self.robot, partial(self._new_runner, NOMINAL), seed=self.seed)
         tried = {name: own for name, own in self._isolated.items() if not isinstance(own.original, RandomPolicy)}
-        falls = [f"policy {name!r} {why}" for name, own in tried.items() if (why := first_steps.explain_fall(own))]
+        falls = [f"policy {name!r} {why}" for name, own in tried.items() if (why := explain(own))]
         if falls and len(falls) == len(tried):
             raise ShiftError(falls[0])
         for fall in falls:

@@ -94,7 +94,7 @@ class Cautions:
                 yield (
                     f"the gear of a servo ({self._names('actuator', actuators[is_servo])}) also scales the position "
                     "or speed that it measures, so it settles at its command divided by the gear. For a weaker servo, "
-                    "shift 'actuator_kp', 'actuator_kd' and 'actuator_force_limit'"
+                    "shift 'actuator_strength'. For a softer one, shift 'actuator_kp'"
                 )
         if param in ("actuator_kp", "joint_kp"):
             unsure = actuators[(details.conventions.maybe_damping_ratio & ~details.fixed_damping)[actuators]]
