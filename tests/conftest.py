@@ -20,6 +20,13 @@ if find_spec("warp"):
 WARP_HELPERS = ("on_warp", "newton_scene")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not (
+        item.config.option.markexpr or os.environ.get("SIMSHIFT_REQUIRE_EXTRAS")
+    ):
+        pytest.skip("slow; run it with -m slow, or with .ci/run")
+
+
 @pytest.fixture
 def run(capfd, tmp_path, monkeypatch):
     """Run the command in a folder of its own, and return its exit code, its output and its messages."""

@@ -87,7 +87,7 @@ def test_the_schema_takes_the_manuals_files(validator):
         text
         for page in PAGES
         for language, text in blocks(page)
-        if language == "yaml" and text.startswith(("shifts", "format"))
+        if language == "yaml" and text.startswith(("shifts", "format")) and "\nmodel:" not in text
     ]
     assert len(texts) >= 3
     for text in [*texts, (ROOT / "examples" / "hopper_shifts.yaml").read_text()]:

@@ -142,6 +142,7 @@ def test_a_new_distribution_is_searched(laplace, search, budget):
 
 
 def test_a_new_distribution_is_drawn_in_a_captured_kernel(laplace):
+    pytest.importorskip("newton", reason="needs the extra 'newton'")
     from cuda_rules import enforced
     from newton_scene import Sim
     from on_warp import captured

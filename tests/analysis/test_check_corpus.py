@@ -102,6 +102,7 @@ def steps_differ(nominal, fresh):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", MUJOCO, ids=name_of)
 def test_mujoco(case):
     truth, robot, param, entity, value = case
@@ -181,6 +182,7 @@ def steel_nominal():
     return Sim().rollout(100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", STEEL, ids=name_of)
 def test_steel(case):
     from newton_scene import Sim, edited

@@ -48,6 +48,7 @@ def same_files(first, second):
     return [(first / name).read_bytes() for name in names] == [(second / name).read_bytes() for name in names]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("study", "how", "code"), [("evaluate", "SIGINT", 130), ("worst-case", "SIGKILL", -9)])
 def test_a_stopped_study_resumes_to_the_same_files(start, tmp_path, monkeypatch, study, how, code):
     monkeypatch.setenv("FATAL_SIGNAL", how)
@@ -61,6 +62,7 @@ def test_a_stopped_study_resumes_to_the_same_files(start, tmp_path, monkeypatch,
     assert same_files(tmp_path / "stopped", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_what_was_finished(start, tmp_path):
     cap = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(1, (24576,) * 2);"
     messages, code = start("evaluate", "full", before=cap)
