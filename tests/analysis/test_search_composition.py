@@ -70,6 +70,7 @@ def rows_of(folder):
 
 
 @pytest.mark.parametrize("name", LISTS)
+@pytest.mark.slow
 def test_each_episode_is_that_of_an_environment_with_its_draws(name, tmp_path):
     shifts = LISTS[name]
     found = worst_case("Scales-v0", "random", shifts, budget=12, episodes=1, rescore=2, out=tmp_path)

@@ -40,6 +40,7 @@ def test_the_interval_of_a_limit_grows_with_the_noise_and_holds_the_truth():
     assert noisy["low"] < 1.4 < noisy["high"]
 
 
+@pytest.mark.slow
 def test_sobol_indices_of_ishigamis_function():
     vary = [f"{name}:={-np.pi}:{np.pi}" for name in "abc"]
     found = sensitivity(card("ishigami"), idle, vary, samples=512)["policies"]["idle"]

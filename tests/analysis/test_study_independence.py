@@ -47,6 +47,7 @@ def test_a_factor_of_another_condition_does_not_undo_what_the_reset_has_placed()
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_on_the_fast_path_a_shared_batch_changes_no_bit(task):
     task = {"env_id": task, "max_episode_steps": 10}
     everywhere = ("body_pos_xyz", "body_mass_inertia", "geom_friction", "actuator_gear", "dof_damping")

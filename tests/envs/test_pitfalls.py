@@ -239,6 +239,7 @@ def test_autoreset_neither_hides_nor_repeats_draws(mode):
 
 
 @pytest.mark.parametrize("make", [make_robust, partial(make_robust_vec, num_envs=2)], ids=["single", "vector"])
+@pytest.mark.slow
 def test_memory_does_not_grow_and_a_closed_environment_is_collected(make):
     env = make(
         "Hopper-v5",
