@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from support import shift, world
+from support import command, shift, world
 
 from simshift import ADR, BatchedTask, ShiftWarning, make_robust_vec
 
@@ -155,3 +155,8 @@ def test_an_infinite_observation_is_a_divergence_only_outside_the_space(space, d
     observations, _, terminated, _, info = envs.step(STILL)
     assert observations[:, 0].tolist() == [1 if diverges else np.inf, 1]
     assert (terminated.tolist(), "diverged" in info) == ([diverges, False], diverges)
+
+
+def test_the_fast_path_needs_no_renderer():
+    program = "import mujoco, simshift; del mujoco.Renderer; simshift.make_robust_vec('Hopper-v5').reset()"
+    assert command("-c", program).wait() == 0

@@ -9,7 +9,8 @@ _HEIGHT, _WIDTH = 480, 640
 class FollowingRenderer:
     """Films the heaviest moving part of a model from the side. It makes its OpenGL context at the first image."""
 
-    _renderer: mujoco.Renderer | None = None
+    # The annotation is quoted because MuJoCo has no `Renderer` on a machine without OpenGL.
+    _renderer: "mujoco.Renderer | None" = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return FollowingRenderer, ()
