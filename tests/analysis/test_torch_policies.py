@@ -41,8 +41,8 @@ def plain_return(module, seed):
     return total
 
 
-def returns_of(policy, task="Hopper-v5"):
-    card = {"env_id": task, "max_episode_steps": 30}
+def returns_of(policy):
+    card = {"env_id": "Hopper-v5", "max_episode_steps": 30}
     results = simshift.evaluate(card, {"it": policy}, [{"name": "nominal"}], episodes=3, seed=0)
     return results["policies"]["it"]["conditions"]["nominal"]["returns"]
 

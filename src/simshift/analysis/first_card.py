@@ -10,6 +10,7 @@ import numpy as np
 from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.sources import load_policy
 from simshift.spec.errors import ShiftError, located
+from simshift.tasks.robot.model import base_joint
 from simshift.tasks.robot.model_files import compiled, is_urdf, read_model
 
 _CONTROL_DT = 0.02
@@ -32,8 +33,7 @@ def first_card(path: Path, folder: Path, policy: str | None, floating_base: bool
         if not on_joints.any():
             raise ShiftError("no actuator drives a joint; add the robot's actuators to the MJCF")
     joints = model.actuator_trnid[on_joints, 0]
-    root = model.body_rootid[model.jnt_bodyid[joints[0]]]
-    is_floating = ((model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)) & (model.jnt_bodyid == root)).any()
+    is_floating = base_joint(model, joints[0]) is not None
     widths = dict.fromkeys(["base_lin_vel", "base_ang_vel", "projected_gravity", "command"] if is_floating else [], 3)
     widths |= dict.fromkeys(["joint_pos", "joint_vel", "last_action"], len(joints))
     lines = [
@@ -45,7 +45,7 @@ def first_card(path: Path, folder: Path, policy: str | None, floating_base: bool
         f"  # Seconds between actions: a multiple of the time step, {model.opt.timestep:g} s",
         "duration: 10  # Seconds in an episode",
         *_start_lines(model),
-        *["command: [0.5, 0, 0]  # Forward and sideways speed in m/s, and turn rate in rad/s"] * bool(is_floating),
+        *["command: [0.5, 0, 0]  # Forward and sideways speed in m/s, and turn rate in rad/s"] * is_floating,
         *_action_lines(model, on_joints),
         "observation:  # In the policy's order. To scale a part, write {term: joint_vel, scale: 0.05}.",
         *(f"  - {term}" + (f"  # {_EXPLANATIONS[term]}" if term in _EXPLANATIONS else "") for term in widths),

@@ -94,8 +94,7 @@ def make_robust(
         {'gravity': 1.2}
     """
     env_id, scales, make_kwargs = car_scales(env_id, make_kwargs)
-    checked, source = _checked(shifts, scales), find_user_task(env_id)
-    built = make_task(env_id, make_kwargs) if source is None else build_user_task(source, make_kwargs)
+    checked, built = _checked(shifts, scales), _build(env_id, make_kwargs)
     if not isinstance(built, BatchedTask):
         with _closed_on_error(built):
             return _wrap(built, checked, seed, None)
@@ -136,13 +135,12 @@ def make_robust_vec(
     threads = _usable_cores() if num_threads is None else check_whole("num_threads", num_threads, least=1)
     arguments = {"env_id": env_id, "num_envs": num_envs, "shifts": [shift.spec.to_dict() for shift in checked]}
     arguments |= {"seed": seed, "num_threads": num_threads, "autoreset_mode": mode.value, **make_kwargs}
-    source = find_user_task(env_id)
-    built = None if source is None else build_user_task(source, make_kwargs)
+    built = _build(env_id, make_kwargs)
     if isinstance(built, BatchedTask):
         task, limit = built, make_kwargs.get("max_episode_steps", built.max_episode_steps)
         limit = None if limit is None else check_whole("max_episode_steps", limit, least=1)
     else:
-        found = _batched_task_for(make_task(env_id, make_kwargs) if built is None else built)
+        found = _batched_task_for(built)
         if found is None:
             check_memory(f"{num_envs:,} environments", num_envs * _MIN_ENV_BYTES, "use fewer")
             places = [(world, num_envs) for world in range(num_envs)]
@@ -205,6 +203,12 @@ def make_task(env_id: str, make_kwargs: dict[str, Any]) -> gymnasium.Env[Any, An
         raise ShiftError(f"cannot make {env_id!r}: {str(error).partition(' was raised from')[0]}") from error
 
 
+def _build(env_id: Any, make_kwargs: dict[str, Any]) -> BatchedTask | gymnasium.Env[Any, Any]:
+    """Build a registered task or one of the user's own, without shifts."""
+    source = find_user_task(env_id)
+    return make_task(env_id, make_kwargs) if source is None else build_user_task(source, make_kwargs)
+
+
 def _make_member(
     env_id: str,
     shifts: list[Shift],
@@ -212,10 +216,7 @@ def _make_member(
     place: Place | None,
     make_kwargs: dict[str, Any],
 ) -> gymnasium.Env[Any, Any]:
-    source = find_user_task(env_id)
-    with _closed_on_error(
-        make_task(env_id, make_kwargs) if source is None else build_user_task(source, make_kwargs)
-    ) as env:
+    with _closed_on_error(_build(env_id, make_kwargs)) as env:
         return _wrap(env, shifts, seed, place)
 
 

@@ -97,10 +97,9 @@ class CardFactory(TaskFactory):
 
     def _task(self) -> Any:
         """Return what `make_robust` takes. A built task is copied, because it keeps the state of its worlds."""
-        source = find_user_task(self.card.env_id if self._source is None else self._source)
-        if isinstance(source, BatchedTask):
-            return _copy_of(source, {id(source.model): source.model})
-        return self.card.env_id if self._source is None else self._source
+        given = self.card.env_id if self._source is None else self._source
+        found = find_user_task(given)
+        return _copy_of(found, {id(found.model): found.model}) if isinstance(found, BatchedTask) else given
 
     @cached_property
     def is_batched(self) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 
-from simshift.formats.card import SUFFIXES
+from simshift.formats.card import is_card_path
 from simshift.formats.document import read_bytes
 from simshift.spec.errors import ShiftError, located, unknown
 from simshift.spec.validation import check_whole
@@ -28,7 +28,7 @@ _OF_THE_ENVIRONMENT = ("max_episode_steps", "render_mode", "disable_env_checker"
 
 def find_user_task(task: Any) -> BatchedTask | Callable[..., Any] | None:
     """Return a `BatchedTask`, or a class or function that builds the task. A registered name gives `None`."""
-    if isinstance(task, Mapping | os.PathLike) or (isinstance(task, str) and Path(task).suffix.lower() in SUFFIXES):
+    if isinstance(task, Mapping | os.PathLike) or (isinstance(task, str) and is_card_path(task)):
         return partial(import_module("simshift.tasks.robot.task").RobotTask, task)
     if not isinstance(task, str):
         return task if isinstance(task, BatchedTask) or callable(task) else None

@@ -15,7 +15,7 @@ from simshift.spec.validation import Arguments, Count, Declaration, Number
 
 FORMAT = 1
 CardLike = FilePath | Mapping[str, Any]
-SUFFIXES = (".yaml", ".yml", ".json")
+_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Score(Declaration):
@@ -66,9 +66,14 @@ class Card(Declaration):
         return {"max_episode_steps": self.max_episode_steps, **arguments}
 
 
+def is_card_path(text: str) -> bool:
+    """Return whether a text is the path of a card, and not the name of a task."""
+    return Path(text).suffix.lower() in _SUFFIXES
+
+
 def load_card(task: CardLike) -> Card:
     """Read a card from a file or a mapping. A task's name or a robot card's path becomes the card's `env_id`."""
-    if isinstance(task, str) and Path(task).suffix.lower() not in SUFFIXES:
+    if isinstance(task, str) and not is_card_path(task):
         return Card(env_id=task)
     if not isinstance(task, str | os.PathLike | Mapping):
         raise ShiftError(f"expected a task's name, a task card or its path; got {task!r}")

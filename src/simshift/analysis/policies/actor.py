@@ -40,23 +40,20 @@ class Actor:
             raise ShiftError(f"it does not fit this task: it acts in {policy.trained_actions}, not {action_space}")
         # Try a single observation first, unless the policy declares `batched`. A policy for single observations may
         # accept a batch without an error, although obs[0] then has a different meaning.
-        declared = bool(getattr(policy, "batched", False))
-        problems = []
+        batch_forms = (True,) if getattr(policy, "batched", False) else (False, True)
         # A Torch module may have been written for arrays, so it gets tensors only if it refuses those.
         is_module = not self._predicts and isinstance(policy, getattr(sys.modules.get("torch.nn"), "Module", ()))
-        ways = [
-            (takes_tensors, batched) for takes_tensors in (False, True)[: 1 + is_module] for batched in (False, True)
-        ]
-        for self._takes_tensors, self.batched in ways[declared :: 1 + declared]:
-            # Use two observations, because a policy for single observations may also accept a batch of one.
-            count = 2 if self.batched and not self.stateful else 1
-            try:
-                self.begin(range(count))
-                self.act([observation] * count, range(count))
-                return
-            except Exception as error:
-                problems.append(error)
-        problems = problems[len(problems) // 2 * is_module :]
+        for self._takes_tensors in (False, True) if is_module else (False,):
+            problems = []
+            for self.batched in batch_forms:
+                # Use two observations, because a policy for single observations may also accept a batch of one.
+                count = 2 if self.batched and not self.stateful else 1
+                try:
+                    self.begin(range(count))
+                    self.act([observation] * count, range(count))
+                    return
+                except Exception as error:
+                    problems.append(error)
         cause = problems[0] if isinstance(problems[0], ShiftError) else f"it raised {problems[0]!r}"
         raise ShiftError(f"it does not fit this task: {cause}") from problems[0]
 

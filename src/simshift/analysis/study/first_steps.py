@@ -1,7 +1,5 @@
 """Finds a policy that falls at once on the nominal robot of a card, which usually means that the card is wrong."""
 
-from collections.abc import Callable
-
 from simshift.analysis.policies.isolation import IsolatedPolicy
 from simshift.analysis.study.batches import Job
 from simshift.analysis.study.condition_runner import ConditionRunner
@@ -11,15 +9,17 @@ from simshift.tasks.robot.task import RobotTask
 _SECONDS, _EPISODES = 2.0, 3
 
 
-def explain_fall(
-    task: RobotTask, new_runner: Callable[..., ConditionRunner], policy: IsolatedPolicy, seed: int
-) -> str | None:
-    """Play the first seconds of a few episodes. Return the likely causes if the policy falls in all, or else `None`.
+def first_steps(task: RobotTask) -> int:
+    """Return the number of steps within which a fall counts as immediate."""
+    return max(1, round(min(_SECONDS, task.card.duration) / task.card.control_dt))
 
-    `new_runner` takes arguments for the task.
+
+def explain_fall(task: RobotTask, runner: ConditionRunner, policy: IsolatedPolicy, seed: int) -> str | None:
+    """Play a few episodes. Return the likely causes if the policy falls in all of them, or else `None`.
+
+    The runner's episodes must end after `first_steps(task)`.
     """
     card = task.card
-    runner = new_runner(max_episode_steps=max(1, round(min(_SECONDS, card.duration) / card.control_dt))).dry_run()
     episodes = list(runner.play(policy, [Job("nominal", seed + episode, {}) for episode in range(_EPISODES)]))
     if not all(episode.terminated for episode in episodes):
         return None

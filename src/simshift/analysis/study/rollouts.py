@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
@@ -47,9 +48,9 @@ class _InfoMeans:
     """The mean of each number in `info` over the steps of each world's episode."""
 
     def __init__(self, num_worlds: int, is_single: bool) -> None:
-        self._num_worlds, self._shape = num_worlds, () if is_single else (num_worlds,)
+        self._shape = () if is_single else (num_worlds,)
         # By key: the sum and the count in each world.
-        self._sums: dict[str, Floats] = {}
+        self._sums: dict[str, Floats] = defaultdict(lambda: np.zeros((2, num_worlds)))
 
     def add(self, info: Mapping[str, Any], playing: Bools) -> None:
         """Add one step's entries."""
@@ -58,7 +59,7 @@ class _InfoMeans:
                 isinstance(values, int | float) or getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
             )
             if is_numeric and np.shape(values) == self._shape and key != DIVERGED and not str(key).startswith("_"):
-                sums = self._sums.setdefault(str(key), np.zeros((2, self._num_worlds)))
+                sums = self._sums[str(key)]
                 counts = playing & info.get(f"_{key}", True)
                 np.add(sums[0], values, out=sums[0], where=counts)
                 sums[1] += counts

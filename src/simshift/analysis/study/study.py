@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
@@ -25,13 +24,13 @@ from simshift.analysis.stored_files import EPISODES
 from simshift.analysis.study.batches import Batch, Family, families_of, task_key
 from simshift.analysis.study.cluster import Cluster
 from simshift.analysis.study.condition_runner import ConditionRunner
-from simshift.analysis.study.first_steps import explain_fall
+from simshift.analysis.study.first_steps import explain_fall, first_steps
 from simshift.analysis.study.folder import Identity, ResultFolder
 from simshift.analysis.study.inputs import Inputs
 from simshift.analysis.study.store import EpisodeStore
 from simshift.envs.layer import check_pins
 from simshift.envs.task_factory import describe_task, is_unnamed
-from simshift.formats.card import SUFFIXES
+from simshift.formats.card import is_card_path
 from simshift.formats.document import FilePath
 from simshift.formats.grid import Condition
 from simshift.spec.capacity import MOST_EPISODES, check_count
@@ -151,7 +150,7 @@ class Study:
     @cached_property
     def robot(self) -> RobotTask | None:
         """The task, if it is a robot card."""
-        if self._source is None and Path(self.card.env_id).suffix.lower() not in SUFFIXES:
+        if self._source is None and not is_card_path(self.card.env_id):
             return None
         with silenced(), closing(self._new_runner(NOMINAL).unshifted()) as env:
             task = getattr(env.unwrapped, "task", None)
@@ -161,7 +160,8 @@ class Study:
         """Refuse a robot card on which every policy falls at once. If only some fall, warn about those."""
         if self.robot is None or self.robot.template.base is None:
             return
-        explain = partial(explain_fall, self.robot, partial(self._new_runner, NOMINAL), seed=self.seed)
+        runner = self._new_runner(NOMINAL, max_episode_steps=first_steps(self.robot)).dry_run()
+        explain = partial(explain_fall, self.robot, runner, seed=self.seed)
         tried = {name: own for name, own in self._isolated.items() if not isinstance(own.original, RandomPolicy)}
         falls = [f"policy {name!r} {why}" for name, own in tried.items() if (why := explain(own))]
         if falls and len(falls) == len(tried):

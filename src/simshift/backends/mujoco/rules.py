@@ -9,7 +9,7 @@ from simshift.backends.mujoco.entities import colliding_geoms, moving_bodies, pe
 from simshift.core.arrays import Ints
 
 FREE = int(mujoco.mjtJoint.mjJNT_FREE)
-_SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
+SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
 PLANE = int(mujoco.mjtGeom.mjGEOM_PLANE)
 ASSET_SHAPES = tuple(int(getattr(mujoco.mjtGeom, f"mjGEOM_{shape}")) for shape in ("MESH", "SDF", "HFIELD"))
 _SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO3))
@@ -82,7 +82,7 @@ def resizable_geom(model: mujoco.MjModel, record: Record, geom: int) -> Exclusio
 
 
 def scalar_joint(model: mujoco.MjModel, record: Record, joint: int) -> Exclusion | None:
-    return None if model.jnt_type[joint] in _SCALAR_JOINTS else Exclusion("absent", "is neither hinge nor slide")
+    return None if model.jnt_type[joint] in SCALAR_JOINTS else Exclusion("absent", "is neither hinge nor slide")
 
 
 def limited_joint(model: mujoco.MjModel, record: Record, joint: int) -> Exclusion | None:

@@ -6,13 +6,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simshift.backends.mujoco.entities import unique_names
+from simshift.backends.mujoco.entities import colliding_geoms, unique_names
+from simshift.backends.mujoco.rules import SCALAR_JOINTS
 from simshift.core.arrays import Floats, Ints
 from simshift.formats.robot_card import LoadedCard
 from simshift.spec.errors import ShiftError, unknown
 from simshift.tasks.robot.model_files import compiled, is_urdf, read_model
-
-_SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
 
 
 def find(model: mujoco.MjModel, kind: str, count: int, name: str) -> int:
@@ -31,6 +30,13 @@ def per_entry(values: Any, size: int, what: str) -> Floats:
     return np.broadcast_to(array, size).copy()
 
 
+def base_joint(model: mujoco.MjModel, joint: int) -> int | None:
+    """Return the free joint at the root of a joint's kinematic tree, or `None` if that root is fixed."""
+    root = model.body_rootid[model.jnt_bodyid[joint]]
+    is_free = (model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)) & (model.jnt_bodyid == root)
+    return int(is_free.argmax()) if is_free.any() else None
+
+
 class Robot:
     """The model that a card describes.
 
@@ -39,7 +45,7 @@ class Robot:
         joints: Their joints. `positions` and `velocities` are those joints' entries in `qpos` and `qvel`.
         base: The free joint that carries them, or `None` for a fixed base.
         keyframe: The keyframe in which episodes start, or `None` for `qpos0`.
-        init_qpos: The start pose, without noise. `init_qvel` and `init_ctrl` complete the start state.
+        init_qpos: The start pose, without noise.
     """
 
     def __init__(self, loaded: LoadedCard) -> None:
@@ -58,9 +64,7 @@ class Robot:
                     raise ShiftError("a gain must be at least 0")
         with at("action"):
             self._check_actuators(original)
-        root = original.body_rootid[original.jnt_bodyid[self.joints[0]]]
-        is_free = (original.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)) & (original.jnt_bodyid == root)
-        self.base: int | None = int(is_free.argmax()) if is_free.any() else None
+        self.base = base_joint(original, self.joints[0])
         self.keyframe: int | None = None
         if card.start.keyframe is not None:
             with at("start", "keyframe"):
@@ -73,9 +77,7 @@ class Robot:
         self.data = mujoco.MjData(model)
         if self.keyframe is not None:
             mujoco.mj_resetDataKeyframe(model, self.data, self.keyframe)
-        self.init_qpos, self.init_qvel, self.init_ctrl = (
-            getattr(self.data, name).copy() for name in ("qpos", "qvel", "ctrl")
-        )
+        self.init_qpos = self.data.qpos.copy()
 
     def _read_spec(self) -> mujoco.MjSpec:
         path, is_floating = self._loaded.model_path, self._loaded.card.floating_base
@@ -134,9 +136,7 @@ def _actuator_name(model: mujoco.MjModel, row: int) -> str:
 def _clearance(model: mujoco.MjModel, data: mujoco.MjData, root: int) -> float:
     """Return the height of a robot's lowest colliding point above the floor. It is negative inside the floor."""
     floors = np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE))
-    can_collide = (model.geom_contype | model.geom_conaffinity) != 0
-    can_collide[[*model.pair_geom1, *model.pair_geom2]] = True
-    geoms = np.flatnonzero(can_collide & (model.body_rootid[model.geom_bodyid] == root))
+    geoms = np.flatnonzero(colliding_geoms(model) & (model.body_rootid[model.geom_bodyid] == root))
     if not (len(floors) and len(geoms)):
         raise ShiftError("to put the robot on the floor, the model needs a plane, and the robot a collision shape")
     return min(mujoco.mj_geomDistance(model, data, floors[0], geom, 1e6, None) for geom in geoms)
@@ -145,7 +145,7 @@ def _clearance(model: mujoco.MjModel, data: mujoco.MjData, root: int) -> float:
 def _policy_actuators(model: mujoco.MjModel, joints: Sequence[str] | None) -> Ints:
     """Return the actuator of each named joint. By default, return all actuators in the model's order."""
     targets = np.where(model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT), model.actuator_trnid[:, 0], -1)
-    is_usable = (targets >= 0) & np.isin(model.jnt_type[targets], _SCALAR_JOINTS) & (model.actuator_ctrlnum == 1)
+    is_usable = (targets >= 0) & np.isin(model.jnt_type[targets], SCALAR_JOINTS) & (model.actuator_ctrlnum == 1)
     if joints is None:
         if not model.nactuator:
             raise ShiftError("the model has no actuators; add them to the MJCF")

@@ -160,9 +160,9 @@ class RobotTask(BatchedTask):
             case "target":
                 return self._targets
             case "base_lin_vel":
-                return self._base_velocities(sim)[0]
+                return self._linear_velocity(sim)
             case "base_ang_vel":
-                return self._base_velocities(sim)[1]
+                return self._angular_velocity(sim)
             case "projected_gravity" if source is None:
                 return self._in_base_frame(sim, _down(sim))
             case "projected_gravity":
@@ -177,10 +177,15 @@ class RobotTask(BatchedTask):
         turned = _cross(vectors, axis)
         return vectors + 2 * (w * turned + _cross(turned, axis))
 
-    def _base_velocities(self, sim: Worlds) -> tuple[Floats, Floats]:
-        """Return the base's linear and angular velocity in its own frame."""
+    def _linear_velocity(self, sim: Worlds) -> Floats:
+        """Return the base's linear velocity in its own frame."""
         first = self.model.jnt_dofadr[self.template.base]
-        return self._in_base_frame(sim, sim.qvel[:, first : first + 3]), sim.qvel[:, first + 3 : first + 6]
+        return self._in_base_frame(sim, sim.qvel[:, first : first + 3])
+
+    def _angular_velocity(self, sim: Worlds) -> Floats:
+        """Return the base's angular velocity, which MuJoCo keeps in the base's frame."""
+        first = self.model.jnt_dofadr[self.template.base] + 3
+        return sim.qvel[:, first : first + 3]
 
     def reward(self, sim: Worlds, actions: np.ndarray) -> tuple[Floats, Info]:
         measures = self._measures(sim)
@@ -190,7 +195,8 @@ class RobotTask(BatchedTask):
             return np.exp(-(error**2) / _DISTANCE_SCALE), {"tracking_error": error, **measures}
         if self.template.base is None:
             return np.ones(len(actions)), measures
-        (linear, angular), (forward, sideways, turn) = self._base_velocities(sim), self.card.command
+        linear, angular = self._linear_velocity(sim), self._angular_velocity(sim)
+        forward, sideways, turn = self.card.command
         error = np.hypot(linear[:, 0] - forward, linear[:, 1] - sideways)
         return np.exp(-(error**2 + (angular[:, 2] - turn) ** 2) / _SPEED_SCALE), {"tracking_error": error, **measures}
 
