@@ -278,3 +278,41 @@ def test_strength_and_slope_reach_the_arrays_and_a_delay_is_refused(device):
         np.testing.assert_allclose(positions[index], Sim(fresh, device=device).rollout()[0], atol=1e-4)
     with pytest.raises(ShiftError, match="no 'actuator_delay'"):
         Randomizer(sim.adapter(), [shift("set", "actuator_delay", index="all", value=0.01)])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "declared",
+    [
+        shift("beta", "gravity", low=0.5, high=1.5, alpha=2, beta=5),
+        shift("uniform", "body_mass", index=["thigh", "foot"], low=[0.5, 2], high=[0.6, 3]),
+        shift("uniform", "joint_zero", index="all", operation="add", low=-0.2, high=0.2, per_entity=True),
+        shift("uniform", "body_quat", index="leg", component="pitch", operation="add", low=0.1, high=0.2),
+        shift("push", body="torso", torque=[20, 60], direction=[0, 1, 0], interval=9, duration=3, jitter=4),
+        shift("kick", body="torso", velocity=[0.2, 1], direction="random_x", interval=9, jitter=4),
+    ],
+    ids=lambda declared: declared.params.get("param", declared.mode),
+)
+def test_what_differs_on_a_real_machine_moves_as_in_c(declared, device):
+    sim, batch = Sim(hopper(), device=device), Batch(hopper(), 2)
+    on_warp, on_host = (Randomizer(each, [declared], seed=0) for each in (sim.adapter(), batch))
+    on_warp.resample()
+    on_host.resample()
+    batch.reset()
+    expected = in_c(batch, on_host.step)
+    np.testing.assert_allclose(sim.rollout(on_warp.step), expected, atol=2e-3)
+    assert np.abs(expected - in_c(Batch(hopper(), 2))).max() > 4e-3
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_start_state_and_the_sites_are_shifted_in_each_world(device):
+    sim, batch = Sim(workshop(), device=device), Batch(workshop(), 2)
+    drawn = {"operation": "add", "low": 0.01, "high": 0.02, "index": "all", "per_entity": True}
+    shifts = [
+        shift("uniform", name, **drawn) for name in ("joint_start_pos", "dof_start_vel", "freejoint_quat", "site_quat")
+    ]
+    for each in (sim.adapter(), batch):
+        Randomizer(each, shifts, seed=0).resample()
+    for field in ("qpos", "qvel"):
+        np.testing.assert_allclose(getattr(sim.data, field).numpy(), batch.bind(field), atol=1e-6)
+    np.testing.assert_allclose(sim.model.site_quat.numpy(), batch.expanded("site_quat"), atol=1e-6)

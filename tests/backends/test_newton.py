@@ -311,6 +311,20 @@ def test_a_push_acts_in_every_physics_step_that_it_lasts(solver, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+def test_a_torque_turns_its_body(device):
+    sim = Sim(FEATHERSTONE, device=device)
+    before = sim.state.body_qd.numpy()[5].copy()
+    push = shift("push", body="ball", direction=[0, 0, 1], torque=0.5, interval=100, duration=3, name="push")
+    randomizer = Randomizer(sim.solver, [push])
+    randomizer.resample([1], pins={"push": 0}, state=sim.state)
+    for _ in range(5):
+        randomizer.step()
+        sim.step()
+    inertia = sim.model.body_inertia.numpy()[5][2, 2]
+    assert sim.state.body_qd.numpy()[5, 5] - before[5] == pytest.approx(0.5 / inertia * 0.012, rel=0.02)
+
+
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("solver", IGNORED)
 def test_a_kick_and_state_noise_reach_only_their_world(solver, device):
     plain = nominal(solver, device)

@@ -11,6 +11,7 @@ from support import GYMNASIUM_ASSETS, WORKSHOP, arrays, differing, shadow_hand, 
 
 from simshift import Randomizer
 from simshift.adapters import get_adapter
+from simshift.backends.mujoco.table import NOT_IN_MJCF
 
 THETA = [0.1, 0.1, -0.1, 0.2, 0.05, -0.05, 0.1, 0.01, -0.02, 0.01]
 FINGER, KNUCKLE, SERVO, TENDON = "robot0:ffproximal", "robot0:FFJ2", "robot0:A_FFJ2", "robot0:T_FFJ1c"
@@ -217,8 +218,10 @@ def test_a_camera_orientation_is_normalised_as_the_compiler_does():
 def test_every_parameter_has_a_case():
     tested = {case[0] for cases in [*CASES.values(), RENDERING] for case in cases}
     # freejoint_pos is state, not model: see test_wrapper.py.
-    # The cases of the last three are in test_real_machine.py.
-    others = {"cam_quat", "freejoint_pos", "actuator_strength", "actuator_delay", "ground_slope"}
+    others = {"cam_quat", "freejoint_pos"}
+    # test_real_machine.py, test_terrain.py and test_assets.py have the cases of these.
+    others |= {*NOT_IN_MJCF, "freejoint_quat", "joint_start_pos", "dof_start_vel"}
+    others |= {"light_dir", "geom_material", "mat_texture"}
     assert tested | others == set(get_adapter(workshop()).list_params())
 
 

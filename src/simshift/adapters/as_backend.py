@@ -94,9 +94,15 @@ class _AdapterBackend(Backend):
     def scatter(self) -> Any:
         return self._bundled and self._bundled.scatter
 
-    def hold_controls(self, worlds: Ints) -> None:
-        if self._bundled:
-            self._bundled.hold_controls(worlds)
+    def start_memories(self, worlds: Ints, selections: Sequence[Selection]) -> bool:
+        return self._bundled is not None and self._bundled.start_memories(worlds, selections)
+
+    def asset_ids(self, kind: str, names: Sequence[str]) -> Ints:
+        return self._bundled.asset_ids(kind, names) if self._bundled else super().asset_ids(kind, names)
+
+    def move_ground(self, worlds: Ints, places: Floats | None) -> None:
+        if self._bundled is not None:
+            self._bundled.move_ground(worlds, places)
 
     def warnings_for(self, used: Collection[str]) -> list[ShiftWarning]:
         return bypassed_overrides(self._adapter, used) if self._bundled else []

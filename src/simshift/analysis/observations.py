@@ -19,3 +19,10 @@ def stacked(observations: Sequence[Any] | np.ndarray) -> Any:
     if isinstance(observations[0], dict):
         return {key: stacked([observation[key] for observation in observations]) for key in observations[0]}
     return np.asarray(observations)
+
+
+def by_world(observations: Any) -> np.ndarray:
+    """Return a batch as an array whose first axis is the world. For a dict, each item is one world's dict."""
+    if not isinstance(observations, dict):
+        return observations
+    return np.array([dict(zip(observations, parts, strict=True)) for parts in zip(*observations.values(), strict=True)])

@@ -11,7 +11,9 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
+from simshift.analysis.observations import by_world
 from simshift.analysis.start_state import Start
+from simshift.backends.mujoco.backlash import added_play_joints
 from simshift.backends.mujoco.model_owners import find_owner
 from simshift.backends.mujoco.start_pose import violations_of
 from simshift.backends.stepper import Stepper
@@ -133,7 +135,7 @@ class VectorRunner(EpisodeRunner):
         mask = np.arange(self.num_worlds) < (used if self._has_begun else self.num_worlds)
         padded = seeds and [*seeds, *[0] * (self.num_worlds - used)]
         self._has_begun = True
-        return self.env.reset(seed=padded, options={"reset_mask": mask, "shifts": pins})[0][:used]
+        return by_world(self.env.reset(seed=padded, options={"reset_mask": mask, "shifts": pins})[0])[:used]
 
     def step(self, actions: Any, playing: Bools) -> StepResult:
         used, actions = len(playing), np.asarray(actions)
@@ -142,11 +144,16 @@ class VectorRunner(EpisodeRunner):
         pause_worlds(self.env, paused)
         observations, rewards, terminated, truncated, info = self.env.step_running(padded)
         diverged = info[DIVERGED] if DIVERGED in info else np.zeros(used, dtype=bool)
-        ended = terminated | truncated
+        ended, observations = terminated | truncated, by_world(observations)
         return StepResult(observations[:used], rewards[:used], terminated[:used], ended[:used], diverged[:used], info)
 
     def motion(self, used: int) -> Floats:
-        return np.hstack([self._base.batch.bind("qpos")[:used], self._base.batch.bind("qvel")[:used]])
+        whole = np.hstack([self._base.batch.bind("qpos")[:used], self._base.batch.bind("qvel")[:used]])
+        # Leave out the joints that were added for backlash, so that the motion compares with the nominal one.
+        model = self._base.task.model
+        if (is_added := added_play_joints(model)).any():
+            return np.delete(whole, np.append(model.jnt_qposadr[is_added], model.nq + model.jnt_dofadr[is_added]), 1)
+        return whole
 
     def solver_faults(self, used: int) -> list[str | None]:
         counts = self._base.batch.warning[:used, :, 1]

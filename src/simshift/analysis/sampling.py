@@ -14,6 +14,7 @@ from simshift.analysis.check.subjects import opener_for
 from simshift.analysis.files import make_folder, write_atomically
 from simshift.analysis.runners import EpisodeRunner
 from simshift.core.arrays import Floats, Ints
+from simshift.core.formulas import interpolate
 from simshift.engine.shifts.disturbances import Disturbance, StateNoiseShift
 from simshift.engine.shifts.substep import SubstepShift
 from simshift.engine.shifts.writing import WritingShift, writes_for
@@ -151,12 +152,13 @@ def _values_of(bound: Any, state: State, worlds: Ints) -> Sample:
     elif isinstance(bound, SubstepShift):
         quantity, values = "added to a control step [s]", bound.added_time(shift_state, state.clock, worlds)
     elif isinstance(bound, Disturbance):
-        size, unit = (params.force, "force [N]") if hasattr(params, "force") else (params.velocity, "kick [m/s]")
+        unit = "kick [m/s]" if hasattr(params, "velocity") else "force [N]" if params.torque is None else "torque [N m]"
+        size = interpolate(bound.sizes[0], bound.sizes[1], stream.uniform(1))
         quantity, values = f"{unit}, every {params.interval} steps", size * strength
     else:
         fields = (params.resolved() if hasattr(params, "resolved") else params).model_dump()
-        quantity = next(key for key in ("frac", "eps", "degrees", "steps") if key in fields)
-        values = fields[quantity] * (1 if quantity == "steps" else strength) + np.zeros(count)
+        quantity = next(key for key in ("frac", "eps", "degrees", "steps", "probability", "step") if key in fields)
+        values = np.mean(fields[quantity]) * (1 if quantity == "steps" else strength) + np.zeros(count)
     return Sample(label, quantity, [""], np.array([nominal]), np.reshape(values, (count, 1)))
 
 

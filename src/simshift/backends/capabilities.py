@@ -11,7 +11,11 @@ from simshift.spec.errors import ShiftError
 
 
 class Pushes(Protocol):
-    """Applies forces to bodies. A force stays in effect until it is replaced."""
+    """Applies forces to bodies. A force stays in effect until it is replaced.
+
+    A simulator that can also apply torques has a method `select_turned`, like `select_bodies`. For the selection that
+    it returns, `push` takes torques in N m.
+    """
 
     def select_bodies(self, index: Any) -> Selection:
         """Resolve the bodies of a push."""

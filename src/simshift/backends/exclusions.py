@@ -56,7 +56,8 @@ def filter_entities(
         if not is_kept and (entity in match.explicit or exclusions[entity].verdict in _ALWAYS_REPORTED or not any_kept):
             left_out.setdefault(exclusions[entity], []).append(names[entity])
     warnings: list[ShiftWarning] = []
-    for (verdict, reason), entities in left_out.items():
+    # A refusal comes first, because it is the real cause if a pattern has matched nothing else that applies.
+    for (verdict, reason), entities in sorted(left_out.items(), key=lambda item: item[0].verdict != "refused"):
         message = f"{'each of ' if len(entities) > 1 else ''}{listing(entities)} {reason}"
         if verdict == "absent":
             error = NoEntityError(f"index: {message}")

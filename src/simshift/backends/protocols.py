@@ -125,9 +125,24 @@ class Backend(ABC):
         """Return the error for a shift that needs a capability which is `None`."""
         return UnsupportedError(f"this simulator has no support for {capability.replace('_', ' ')}; remove the shift")
 
-    def hold_controls(self, worlds: Ints) -> None:
-        """After a reset, make the current controls act until the first delayed command arrives."""
+    def start_memories(self, worlds: Ints, selections: Sequence[Selection]) -> bool:
+        """After a reset, fill what delays and lags remember with the present values.
+
+        Return whether that has changed the sensors' readings. Only a simulator with such parameters needs this.
+        """
+        return False
+
+    def move_ground(self, worlds: Ints, places: Floats | None) -> None:
+        """Put uneven ground under the robots. Only a simulator with such parameters needs this.
+
+        After a reset, `places` has (worlds, 2) uniform numbers that say where in the pattern each robot starts. Before
+        a step it is `None`.
+        """
         return
+
+    def asset_ids(self, kind: str, names: Sequence[str]) -> Ints:
+        """Return the ids of named meshes, materials or textures."""
+        raise UnsupportedError(f"this simulator cannot find a {kind} by its name; use the mode 'choice' with ids")
 
     def warnings_for(self, used: Collection[str]) -> list[ShiftWarning]:
         """Return warnings about the features that the shifts use. `used` has `"parameters"` or capability names."""

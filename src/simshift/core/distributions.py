@@ -7,13 +7,14 @@ formula (see `namespace.py`), so the same code runs on NumPy and in Warp kernels
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy
 
 from simshift.core.arrays import Floats
-from simshift.core.formulas import interpolate, weaken
+from simshift.core.formulas import ONE, ZERO, interpolate, weaken
 from simshift.core.namespace import Formula, formula, xp
 
 # The least and the greatest draw that is physically valid. Each may be an array with one number for each entity.
@@ -21,7 +22,8 @@ Interval = tuple[Floats, Floats]
 UNBOUNDED: Interval = (np.array(-np.inf), np.array(np.inf))
 # The ends of a range may be sums of many steps. A value within this distance of the range counts as inside.
 RANGE_TOLERANCE = 1e-9
-_ONE = 1.0
+# The table of a beta distribution: its half-width in standard deviations, the width of a cell, and the last cell.
+_TABLE_REACH, _TABLE_SPACING, _LAST_CELL = 8.0, 1 / 256, 4095.0
 
 
 @dataclass(frozen=True)
@@ -147,8 +149,8 @@ def _loguniform_quantile(u: Any, constants: Any) -> Any:
 
 @formula
 def _loguniform_scheduled_factor(u: Any, constants: Any, strength: Any) -> Any:
-    low = weaken(constants[0], strength, _ONE)
-    return low * xp.exp(xp.log(weaken(constants[1], strength, _ONE) / low) * u)
+    low = weaken(constants[0], strength, ONE)
+    return low * xp.exp(xp.log(weaken(constants[1], strength, ONE) / low) * u)
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,38 @@ class LogUniform(Uniform):
 
     quantile_formula = _loguniform_quantile
     scheduled_factor_formula = _loguniform_scheduled_factor
+
+
+@formula
+def _beta_quantile(u: Any, constants: Any) -> Any:
+    place = xp.clip((xp.normal_quantile(u) + _TABLE_REACH) / _TABLE_SPACING, ZERO, _LAST_CELL + ONE)
+    cell = xp.minimum(xp.floor(place), _LAST_CELL)
+    return interpolate(constants[xp.to_index(cell)], constants[xp.to_index(cell + ONE)], place - cell)
+
+
+@dataclass(frozen=True)
+class Beta(Distribution):
+    """The beta distribution, stretched from `low` to `high`.
+
+    Kernels have no inverse of its distribution function. So all libraries interpolate in one table of its quantiles.
+    """
+
+    low: float
+    high: float
+    alpha: float
+    beta: float
+    quantile_formula = _beta_quantile
+
+    @cached_property
+    def constants(self) -> Floats:
+        """The quantiles at evenly spaced quantiles of the normal distribution, which resolves the tails."""
+        shares = scipy.special.ndtr(np.linspace(-_TABLE_REACH, _TABLE_REACH, round(_LAST_CELL) + 2))
+        shares[[0, -1]] = 0.0, 1.0
+        return interpolate(self.low, self.high, scipy.special.betaincinv(self.alpha, self.beta, shares))
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.low, self.high
 
 
 @formula

@@ -151,3 +151,13 @@ class DrawRule:
     def truncated_to(self, valid: Interval) -> "DrawRule":
         """Return the same rule with another valid interval."""
         return replace(self, valid=valid)
+
+
+@dataclass(frozen=True)
+class SeparateRanges(DrawRule):
+    """A rule in which each entity or component has its own range. `ends` has the low and the high ends."""
+
+    ends: Any = None
+
+    def draw(self, u: Floats, strength: Floats | None = None) -> Floats:
+        return type(self.distribution).quantile_formula(u, self.ends)

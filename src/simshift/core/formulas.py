@@ -100,9 +100,10 @@ def scheduled_drawn_value(value: Any, centre: Any, multiplier: Any) -> Any:
 
 
 @formula
-def is_disturbed(steps_since_first: Any, interval: Any, duration: Any) -> Any:
-    """Return whether a push or a kick acts in the coming step."""
-    return xp.where(steps_since_first >= _NO_STEPS, steps_since_first % interval < duration, False)
+def is_disturbed(steps_since_first: Any, interval: Any, lateness: Any, duration: Any) -> Any:
+    """Return whether a push or a kick acts in the coming step. The current one starts `lateness` steps late."""
+    elapsed = steps_since_first % interval - lateness
+    return xp.where(xp.minimum(steps_since_first, elapsed) >= _NO_STEPS, elapsed < duration, False)
 
 
 @formula

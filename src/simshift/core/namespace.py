@@ -31,6 +31,7 @@ xp: Any = SimpleNamespace(
     maximum=np.maximum,
     minimum=np.minimum,
     to_float=partial(np.asarray, dtype=np.float64),
+    to_index=partial(np.asarray, dtype=np.intp),
     # SciPy loads `special` on first use, so a program that only reads declarations does not wait for it.
     normal_quantile=lambda u: scipy.special.ndtri(u),
     size=len,

@@ -46,6 +46,8 @@ class Plan:
         shifts: The shifts that the simulator supports, in the order of the declaration.
         skipped: A warning for each optional shift that the simulator does not support.
         parameters: The shifts that write parameters. `model_parameters` and `state_parameters` divide them.
+        memories: The selections of the delays and lags, which need the values from before an episode.
+        terrain: A shift that makes the ground uneven, if there is one.
         acts_in_steps: Whether any shift has something to do between resets.
         scheduled: The shifts whose values follow a schedule during an episode.
         rewritten: The shifts to write again when a schedule changes. These are the scheduled shifts and all
@@ -58,7 +60,8 @@ class Plan:
         self.parameters = [bound for bound in self.shifts if isinstance(bound, WritingShift)]
         self.model_parameters = [bound for bound in self.parameters if not bound.selection.parameter.is_state]
         self.state_parameters = [bound for bound in self.parameters if bound.selection.parameter.is_state]
-        self.delays_actuators = any(bound.selection.parameter.name == "actuator_delay" for bound in self.parameters)
+        self.memories = [bound.selection for bound in self.parameters if bound.selection.parameter.has_memory]
+        self.terrain = next((bound for bound in self.parameters if bound.selection.parameter.is_terrain), None)
         self.pushes = [bound for bound in self.shifts if isinstance(bound, PushShift)]
         self.kicks = [bound for bound in self.shifts if isinstance(bound, KickShift)]
         self.noises = [bound for bound in self.shifts if isinstance(bound, StateNoiseShift)]
@@ -96,7 +99,9 @@ class Plan:
             bound for bound in during_episodes if bound in in_scheduled_group or not backend.knows_overlaps
         ]
 
-        self.acts_in_steps = bool(self.scheduled or self.pushes or self.kicks or self.noises or self.substep)
+        self.acts_in_steps = bool(
+            self.scheduled or self.pushes or self.kicks or self.noises or self.substep or self.terrain
+        )
 
         value_ranges = [bound.value_range() for bound in self.parameters]
         inert = self._find_inert(value_ranges)

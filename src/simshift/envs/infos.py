@@ -1,6 +1,6 @@
 """Builds a vector environment's `info` from whole arrays, laid out as Gymnasium lays it out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,10 +34,12 @@ def add_outcome(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools, d
         add_info(info, entries, mask)
 
 
-def add_final(info: dict[str, Any], observations: np.ndarray, entries: Mapping[str, Any], mask: Bools) -> None:
+def add_final(
+    info: dict[str, Any], observation_of: Callable[[int], Any], entries: Mapping[str, Any], mask: Bools
+) -> None:
     """Add the last observation and `info` of the episodes that a same-step autoreset has ended."""
     final = np.full(len(mask), None, dtype=object)
-    for world in mask.nonzero()[0]:
-        final[world] = observations[world].copy()
+    for world in mask.nonzero()[0].tolist():
+        final[world] = observation_of(world)
     info["final_obs"], info["_final_obs"] = final, mask.copy()
     add_info(info, {"final_info": entries}, mask)

@@ -11,6 +11,7 @@ from simshift.core.arrays import Floats, Ints
 from simshift.envs.layer import stack_of
 from simshift.envs.observation_parts import observation_parts
 from simshift.envs.step_length import known_step_length, step_length
+from simshift.tasks.batched_task import BatchedTask
 
 _MAZE_AGENTS = ("point_env", "ant_env")
 
@@ -32,6 +33,11 @@ def _parts(env: Any) -> dict[str, Ints]:
             if parts := observation_parts(holder):
                 return parts
     return {}
+
+
+def _batched_task(env: Any) -> BatchedTask | None:
+    task = vars(list(stack_of(env))[-1]).get("task")
+    return task if isinstance(task, BatchedTask) else None
 
 
 def _unmeasured_parts(env: Any) -> Sequence[str]:
@@ -60,6 +66,9 @@ class SingleTask:
     def unmeasured_parts(self) -> Sequence[str]:
         return _unmeasured_parts(self._env)
 
+    def has_actor(self) -> bool:
+        return _batched_task(self._env) is not None
+
 
 class VectorTask:
     """A vector environment. If it lacks an attribute, its members (the single environments inside) are asked."""
@@ -79,6 +88,9 @@ class VectorTask:
 
     def unmeasured_parts(self) -> Sequence[str]:
         return _unmeasured_parts(self._envs)
+
+    def has_actor(self) -> bool:
+        return _batched_task(self._envs) is not None
 
     def of_members(self, name: str) -> tuple[Any, ...] | None:
         """Return an attribute of each member, or `None` if they lack it or there are no members."""

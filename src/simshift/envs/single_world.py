@@ -33,17 +33,22 @@ class SingleWorldEnv(gymnasium.Env[Any, Any], WrapsVector):
     def reset(self, *, seed: int | None = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
         observations, info = self.env.reset(seed=seed, options=options)
         super().reset(seed=seed)
-        return observations[0], _first_world(info)
+        return _first_observation(observations), _first_world(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observations, rewards, terminated, truncated, info = self.env.step(np.asarray(action)[None])
-        return observations[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), _first_world(info)
+        flags = bool(terminated[0]), bool(truncated[0])
+        return _first_observation(observations), float(rewards[0]), *flags, _first_world(info)
 
     def render(self) -> Any:
         return self.env.render()[0]
 
     def close(self) -> None:
         self.env.close()
+
+
+def _first_observation(observations: Any) -> Any:
+    return {key: part[0] for key, part in observations.items()} if isinstance(observations, dict) else observations[0]
 
 
 def _first_world(info: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from simshift.core.arrays import Bools
+from simshift.envs.dict_observations import packed
+from simshift.envs.divergence import copied
 from simshift.spec.errors import ShiftError
 from simshift.tasks.batched_task import BatchedTask, WorldRandom
 from simshift.tasks.managed_worlds import ManagedWorlds
@@ -13,13 +15,15 @@ from simshift.tasks.managed_worlds import ManagedWorlds
 _PROBED_STEPS = 3
 
 
-def try_methods(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> np.ndarray:
+def try_methods(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> Any:
     """Run the methods of a step once, and return the observations. This binds the fields that the methods read."""
     task.act(sim, actions)
+    if task.acts_in_physics_steps:
+        task.before_physics_step(sim, 0)
     task.reset_info(sim)
-    observations, rewards = np.array(task.observe(sim)), task.reward(sim, actions)
+    observations, rewards = copied(task.observe(sim)), task.reward(sim, actions)
     shapes = {
-        "observe": observations.shape[:1],
+        "observe": packed(observations).shape[:1],
         "reward": np.shape(rewards[0] if isinstance(rewards, tuple) else rewards),
         "terminated": np.shape(task.terminated(sim)),
     }
@@ -29,7 +33,7 @@ def try_methods(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> n
     return observations
 
 
-def try_users_task(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> tuple[np.ndarray, bool]:
+def try_users_task(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> tuple[Any, bool]:
     """Reset and try a copy of the task, so that the task's own counters and generators do not advance.
 
     Returns:
@@ -49,7 +53,7 @@ def try_users_task(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -
     return result
 
 
-def _try_in_place(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> np.ndarray:
+def _try_in_place(task: BatchedTask, sim: ManagedWorlds, actions: np.ndarray) -> Any:
     try:
         return try_methods(task, sim, actions)
     except AttributeError:
@@ -67,7 +71,7 @@ def observe_some(task: BatchedTask, sim: ManagedWorlds, others: Bools) -> np.nda
     """
     attributes = vars(task)
     before = {name: (array, array[others]) for name, array in attributes.items() if _has_rows(array, len(others))}
-    observations = np.array(task.observe(sim))
+    observations = packed(task.observe(sim)).copy()
     for name, (earlier, rows) in before.items():
         array = attributes.get(name)
         if isinstance(array, np.ndarray) and array.shape == earlier.shape and array[others].tobytes() != rows.tobytes():
@@ -88,7 +92,7 @@ def _shares_memory(task: BatchedTask, sim: ManagedWorlds) -> bool:
         sim.qpos[...] += 1e-3
         sim.qvel[...] += 1e-3
         sim.start(everyone.nonzero()[0])
-        if np.array(task.observe(sim)).tobytes() != np.array(other.observe(sim)).tobytes():
+        if packed(task.observe(sim)).tobytes() != packed(other.observe(sim)).tobytes():
             # Copies that differ before any extra call use a global generator. The test then shows nothing.
             return step > 0
         observe_some(other, sim, everyone)

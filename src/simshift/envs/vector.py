@@ -14,11 +14,12 @@ from simshift.backends.mujoco.backend import MujocoBackend
 from simshift.backends.mujoco.simulation import find_simulation
 from simshift.backends.mujoco.versions import Batch
 from simshift.core.arrays import Bools, Floats, Ints
-from simshift.engine.plan import Plan
 from simshift.envs.autoreset import AutoresetTracker
+from simshift.envs.dict_observations import layout_of, packed, space_like, unpacked
 from simshift.envs.divergence import copied, has_any, has_nan, in_any, invalid_worlds, is_finite
 from simshift.envs.infos import add_final, add_info, add_outcome
 from simshift.envs.layer import Layer
+from simshift.envs.model_preparation import prepare_model
 from simshift.envs.resets import check_world, closed_error, reset_mask, world_seeds
 from simshift.envs.task_trial import observe_some, try_methods, try_users_task
 from simshift.envs.vector_members import WholeStack
@@ -30,12 +31,13 @@ from simshift.tasks import forks
 from simshift.tasks.batched_task import BatchedTask, Info, WorldRandom
 from simshift.tasks.gymnasium.base import GymnasiumTask
 from simshift.tasks.managed_worlds import ManagedWorlds
+from simshift.tasks.own_parameters import OwnParameters
 from simshift.tasks.rendering import FollowingRenderer
 
-Step = tuple[np.ndarray, Floats, Bools, Bools, dict[str, Any]]
+Step = tuple[Any, Floats, Bools, Bools, dict[str, Any]]
 
 
-class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack, Layer):
+class RobustVectorEnv(VectorEnv[Any, np.ndarray, np.ndarray], WholeStack, Layer):
     """Many worlds of one MuJoCo task, each with its own parameters. Build it with `make_robust_vec`.
 
     Attributes:
@@ -47,6 +49,8 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
     _executor: HostExecutor
     # True if an extra call of the task's `observe` changes its later results, and no warning has been given yet.
     _shares_memory = False
+    # The shapes and types of a dict observation's entries.
+    _layout: Any = None
     # It renders a task that has no renderer of its own.
     _renderer: FollowingRenderer | None = None
 
@@ -75,12 +79,13 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
             warn(warning)
         actions = np.zeros((num_envs, *(self.single_action_space.shape or ())), self.single_action_space.dtype)
         if self._is_bundled:
-            self._observations = try_methods(task, self._sim, actions)
+            first = try_methods(task, self._sim, actions)
         else:
-            self._observations, self._shares_memory = try_users_task(task, self._sim, actions)
+            first, self._shares_memory = try_users_task(task, self._sim, actions)
+        self._observations, self._layout = packed(first), layout_of(first)
         if autoreset_mode == AutoresetMode.SAME_STEP:
             self._warn_of_shared_memory()
-        self.single_observation_space = task.observation_space or _box_like(self._observations[0])
+        self.single_observation_space = task.observation_space or space_like(first)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.metadata = {**getattr(template, "metadata", {}), "autoreset_mode": autoreset_mode}
@@ -90,15 +95,14 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         task = self.task
         # Gymnasium's own tasks need none of the precautions that a user's task gets.
         self._is_bundled = isinstance(task, GymnasiumTask)
-        if self.template is not None:
-            # Some shifts need the model to be compiled differently. That must happen before the batch copies the model.
-            Plan(MujocoBackend(find_simulation(self.template, None, None)), self._declared_shifts)
+        prepare_model(task, self._declared_shifts)
         self._sim = ManagedWorlds(
             task.model, self.num_envs, self._num_threads, task.frame_skip, task.needs_contact_forces
         )
         self.batch, self.frame_skip = self._sim.batch, self._sim.frame_skip
         self.single_action_space = task.action_space or _control_space(task.model)
         backend = MujocoBackend(find_simulation(self, None, None))
+        self._sim.own_parameters = OwnParameters(backend)
         self._executor = HostExecutor(backend, self._declared_shifts, self._seed, reset_writes_model=False)
 
     @property
@@ -108,7 +112,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         """Reset all worlds, or those of `options["reset_mask"]`. `options["shifts"]` pins draws."""
         self._check_open()
         mask = reset_mask(options, self.num_envs)
@@ -120,7 +124,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         self._observe_after_reset(mask)
         if seeds[0] is not None and mask[0]:
             super().reset(seed=seeds[0])
-        return self._observations.copy(), add_info({}, self._reset_info(), mask)
+        return unpacked(self._observations, self._layout), add_info({}, self._reset_info(), mask)
 
     def step(self, actions: np.ndarray) -> Step:
         """Step all worlds, and reset those that are due under the autoreset mode."""
@@ -140,7 +144,9 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         executor.before_step(worlds)
         task.act(sim, actions)
         sim.policy_actions = None
-        failed = sim.step(simulated) if has_nan_action is None else sim.step(simulated) | has_nan_action
+        failed = sim.step(simulated, task)
+        if has_nan_action is not None:
+            failed = failed | has_nan_action
 
         rewards, entries = self._reward(actions)
         executor.finish_step(worlds)
@@ -152,7 +158,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
             # A user's task may overwrite these arrays in `reset`. Gymnasium's tasks change only the rows that restart.
             entries = entries if self._is_bundled else copied(entries)
             self._reset_worlds(restarting.nonzero()[0])
-        observations = np.asarray(task.observe(sim))
+        observations = packed(task.observe(sim))
         if restarting is not None:
             self._record_first_observations(observations[restarting], restarting)
         if not (is_finite(observations) and is_finite(rewards)):
@@ -167,7 +173,7 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         ended, _ = tracker.note_step(terminated | truncated)
         info: dict[str, Any] = {}
         if tracker.is_same_step and has_any(ended):
-            add_final(info, self._observations, {"shifts": executor.state.draws()}, ended)
+            add_final(info, self._observation_of, {"shifts": executor.state.draws()}, ended)
             add_outcome(info["final_info"], entries, ended, diverged)
             add_outcome(info, entries, ~ended, diverged)
             self._reset_worlds(ended.nonzero()[0])
@@ -184,12 +190,15 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
                 add_info(info, task.reset_info(sim), restarting)
         if executor.plan.noises:
             executor.after_step((stepping & ~ended).nonzero()[0])
-        return self._observations.copy(), rewards, terminated, truncated, info
+        return unpacked(self._observations, self._layout), rewards, terminated, truncated, info
+
+    def _observation_of(self, world: int) -> Any:
+        return unpacked(self._observations[world], self._layout)
 
     def _observe_after_reset(self, begun: Bools) -> None:
         """Store the first observations of worlds that were reset outside a step. Other worlds do not change."""
         if self._is_bundled or begun.all():
-            observations = np.asarray(self.task.observe(self._sim))
+            observations = packed(self.task.observe(self._sim))
         else:
             self._warn_of_shared_memory()
             observations = observe_some(self.task, self._sim, ~begun)
@@ -271,6 +280,8 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
             vars(self).pop(name, None)
 
     def _reset_worlds(self, worlds: Ints, seeds: Sequence[int | None] | None = None, pins: Any = None) -> None:
+        if self._sim.own_parameters.written:
+            self._sim.own_parameters.restore(worlds)
         self._executor.begin(worlds, seeds, pins)
         generators = []
         for world, seed in zip(worlds.tolist(), seeds or [None] * len(worlds), strict=True):
@@ -347,10 +358,6 @@ class RobustVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray], WholeStack,
         self._executor.load(saved["executor"])
         self._executor.resume()
         self._sim.load(saved["worlds"])
-
-
-def _box_like(observation: np.ndarray) -> gymnasium.spaces.Box:
-    return gymnasium.spaces.Box(-np.inf, np.inf, observation.shape, observation.dtype.type)
 
 
 def _control_space(model: mujoco.MjModel) -> gymnasium.spaces.Box:

@@ -39,6 +39,8 @@ class Executor(ABC, Generic[Worlds]):
         plan = self.plan
         if plan.scheduled:
             self._advance_schedules(worlds)
+        if plan.terrain:
+            self._move_ground(worlds)
         for push in plan.pushes:
             self._push(push, worlds)
         for kick in plan.kicks:
@@ -103,6 +105,10 @@ class Executor(ABC, Generic[Worlds]):
 
     @abstractmethod
     def _add_noise(self, noise: StateNoiseShift, worlds: Worlds) -> None: ...
+
+    # No simulator on a device has uneven ground.
+    def _move_ground(self, worlds: Worlds) -> None:
+        raise NotImplementedError
 
     # A plan has a shift of the step's length only if the backend has the capability `substeps`.
     def _set_step_length(self, substep: SubstepShift, worlds: Worlds) -> None:

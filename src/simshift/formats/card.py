@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from simshift.formats import kinds
 from simshift.formats.document import Document, FilePath, check_format
-from simshift.formats.robot_card import is_robot_card
+from simshift.formats.robot_card import BUNDLED_ROBOT, is_robot_card
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
 from simshift.spec.validation import Arguments, Count, Declaration, Number
 
@@ -67,13 +67,13 @@ class Card(Declaration):
 
 
 def is_card_path(text: str) -> bool:
-    """Return whether a text is the path of a card, and not the name of a task."""
-    return Path(text).suffix.lower() in _SUFFIXES
+    """Return whether a text is the path of a card or the name of the bundled one, and not the name of a task."""
+    return Path(text).suffix.lower() in _SUFFIXES or text == BUNDLED_ROBOT
 
 
 def load_card(task: CardLike) -> Card:
     """Read a card from a file or a mapping. A task's name or a robot card's path becomes the card's `env_id`."""
-    if isinstance(task, str) and not is_card_path(task):
+    if isinstance(task, str) and (task == BUNDLED_ROBOT or not is_card_path(task)):
         return Card(env_id=task)
     if not isinstance(task, str | os.PathLike | Mapping):
         raise ShiftError(f"expected a task's name, a task card or its path; got {task!r}")

@@ -13,6 +13,7 @@ from simshift.spec.errors import ShiftError, located
 from simshift.spec.validation import Count, Declaration, Keyword, NonNegative, Number, Numbers, Positive
 
 FORMAT = 1
+BUNDLED_ROBOT = "puppy"
 _MOST_HISTORY = 1000
 Vector = Annotated[list[Number], Field(min_length=3, max_length=3)]
 TermName = Literal[
@@ -37,6 +38,7 @@ class Action(Declaration):
     scale: Numbers = 1.0
     offset: Numbers | None = None
     clip: Positive | None = None
+    smoothing: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     kp: Numbers | None = None
     kd: Numbers | None = None
     joints: Annotated[list[str], Field(min_length=1)] | None = None
@@ -74,6 +76,11 @@ class Term(Declaration):
         return self
 
     @property
+    def is_measured(self) -> bool:
+        """Whether the controller needs a sensor for this part. Noise and delay leave other parts alone by default."""
+        return self.term not in ("command", "clock", "last_action", "target")
+
+    @property
     def part(self) -> str:
         """The name by which a shift's `keys` picks this part."""
         return self.name or self.sensor or str(self.term)
@@ -92,6 +99,47 @@ class Reach(Declaration):
         if (self.site is None) == (self.body is None):
             raise ValueError("give either 'site' or 'body'")
         return self
+
+
+class Command(Declaration):
+    """Commands that change: drawn between `low` and `high`, or taken from `sequence` in turn.
+
+    `every` is the number of seconds for which one command holds. By default, the commands share the episode equally.
+    """
+
+    low: Vector | None = None
+    high: Vector | None = None
+    sequence: Annotated[list[Vector], Field(min_length=1)] | None = None
+    every: Positive | None = None
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        if (self.low is None) != (self.high is None) or (self.low is None) == (self.sequence is None):
+            raise ValueError("give three numbers, or both 'low' and 'high', or a 'sequence'")
+        if self.low and self.high and any(low > high for low, high in zip(self.low, self.high, strict=True)):
+            raise ValueError(f"the range is empty: low ({self.low}) is above high ({self.high})")
+        return self
+
+
+class Reward(Declaration):
+    """The weights of the terms whose sum is the reward of a step."""
+
+    tracking: Number = 1.0
+    alive: Number = 0.0
+    tracking_error: Number = 0.0
+    power: Number = 0.0
+    torque_saturation: Number = 0.0
+    joint_limit_hits: Number = 0.0
+    action_smoothness: Number = 0.0
+    tilt: Number = 0.0
+
+
+def _command(value: Any) -> Command:
+    if isinstance(value, Mapping):
+        return Command.parse(value, "command")
+    if not isinstance(value, list | tuple) or len(value) != 3:
+        raise ValueError(f"expected three numbers (forward speed, sideways speed and turn rate), got {value!r}")
+    return Command.parse({"sequence": [value]}, "command")
 
 
 def _section(kind: type[Declaration], what: str) -> BeforeValidator:
@@ -119,10 +167,14 @@ class RobotCard(Declaration):
     control_dt: Positive
     duration: Positive = 10.0
     start: Annotated[Start, _section(Start, "start")] = Start()
-    command: Vector = Field([0.0, 0.0, 0.0])
+    command: Annotated[Command, BeforeValidator(_command)] = Command(sequence=[[0.0, 0.0, 0.0]])
     reach: Annotated[Reach | None, _section(Reach, "reach")] = None
     action: Annotated[Action, _section(Action, "action")] = Action()
     observation: Annotated[list[Term], BeforeValidator(_terms)]
+    frames: Annotated[Count, Field(le=_MOST_HISTORY)] = 1
+    history_order: Annotated[Literal["oldest_first", "newest_first"], Keyword] = "oldest_first"
+    history_start: Annotated[Literal["repeat", "zeros"], Keyword] = "repeat"
+    reward: Annotated[Reward, _section(Reward, "reward")] = Reward()
 
 
 class LoadedCard(NamedTuple):
@@ -133,6 +185,11 @@ class LoadedCard(NamedTuple):
     document: Document
 
 
+def bundled_card(name: Any) -> Path | None:
+    """Return the path of the card that comes with simshift, if `name` is its name."""
+    return Path(__file__).with_name("robots") / f"{name}.yaml" if name == BUNDLED_ROBOT else None
+
+
 def is_robot_card(data: Any) -> bool:
     """Return whether a file's data is a robot card, or Unitree's deployment file."""
     return kinds.identify(data) in (kinds.ROBOT_CARD, kinds.UNITREE)
@@ -140,6 +197,7 @@ def is_robot_card(data: Any) -> bool:
 
 def load_robot_card(source: FilePath | Mapping[str, Any]) -> LoadedCard:
     """Read a robot card or Unitree's deployment file. The model's path is relative to the file."""
+    source = bundled_card(source) or source
     wanted = ("a robot card", kinds.ROBOT_CARD, kinds.UNITREE)
     document = Document(source) if isinstance(source, Mapping) else kinds.read(source, *wanted)
     folder = Path(os.path.abspath(os.path.expanduser(document.path))).parent if document.path else Path.cwd()

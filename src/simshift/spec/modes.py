@@ -18,6 +18,8 @@ PARAMS: dict[str, dict[str, type[sim.Params]]] = {
         "relative": signal.Relative,
         "bias": signal.Bias,
         "adversarial": signal.Attack,
+        "dropout": signal.Dropout,
+        "quantize": signal.ObservationQuantize,
     },
     "action": {
         "gauss": signal.ActionGauss,
@@ -27,6 +29,7 @@ PARAMS: dict[str, dict[str, type[sim.Params]]] = {
         "rotate": signal.Rotate,
         "oppose_goal": signal.OpposeGoal,
         "adversarial": signal.ActionAdversary,
+        "quantize": signal.ActionQuantize,
     },
     "reward": {
         "gauss": signal.Gauss,

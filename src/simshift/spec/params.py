@@ -19,6 +19,8 @@ from simshift.spec.validation import (
     Number,
     Numbers,
     Positive,
+    Text,
+    Whole,
 )
 
 
@@ -114,6 +116,11 @@ class Drawn(ParameterParams):
         """Return the distribution that the mode's own keys describe."""
         raise ShiftError("this mode's class has no method 'distribution'; docs/architecture.md says how to write it")
 
+    @property
+    def separate_ends(self) -> tuple[Any, Any] | None:
+        """The low and high ends, if entities or components have ranges of their own. `distribution` covers them all."""
+        return None
+
     def draw_rule(self) -> DrawRule:
         """Return the distribution together with the keys that act on its draws."""
         low, high = self.clip or (-math.inf, math.inf)
@@ -173,27 +180,74 @@ class Gauss(Drawn):
 
 
 class Uniform(Drawn):
-    low: Number = 0.8
-    high: Number = 1.2
+    """`low` and `high` may be lists, with a number for each entity or component."""
+
+    low: Numbers = 0.8
+    high: Numbers = 1.2
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lists_draw_separately(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        has_lists = any(isinstance(fields.get(key), list) for key in ("low", "high"))
+        return {"per_entity": True, "per_component": True, **fields} if has_lists else fields
+
+    @property
+    def separate_ends(self) -> tuple[Any, Any] | None:
+        return (self.low, self.high) if np.ndim(self.low) or np.ndim(self.high) else None
+
+    @property
+    def _widest(self) -> tuple[float, float]:
+        return float(np.min(self.low)), float(np.max(self.high))
 
     @model_validator(mode="after")
     def _has_range(self) -> Self:
         if self.operation == "add" and not {"low", "high"} <= self.model_fields_set:
             raise ValueError("operation 'add' needs both 'low' and 'high': their defaults are factors")
-        if self.low > self.high:
-            raise ValueError(f"the range is empty: low ({self.low:g}) is above high ({self.high:g})")
+        if np.ndim(self.low) and np.ndim(self.high) and np.shape(self.low) != np.shape(self.high):
+            raise ValueError("low and high differ in length")
+        for low, high in np.broadcast(self.low, self.high):
+            if low > high:
+                raise ValueError(f"the range is empty: low ({low:g}) is above high ({high:g})")
+        if self.separate_ends and (self.clip or self.buckets or self.scheduled == "range"):
+            raise ValueError("'clip', 'buckets' and 'scheduled: range' need one number for 'low' and one for 'high'")
         return self
 
     def distribution(self) -> Distribution:
-        return distributions.Uniform(self.low, self.high)
+        return distributions.Uniform(*self._widest)
+
+    def keys_for_limits(self, low: float, high: float) -> dict[str, Any]:
+        if self.separate_ends:
+            raise ShiftError("it has a list of ranges, so it cannot follow one range; write a shift for each range")
+        return super().keys_for_limits(low, high)
 
 
 class LogUniform(Uniform):
-    low: Positive = 0.8
-    high: Positive = 1.2
+    @field_validator("low", "high")
+    @classmethod
+    def _has_a_logarithm(cls, end: Any) -> Any:
+        if np.min(end) <= 0:
+            raise ValueError(f"must be greater than 0, got {np.min(end):g}")
+        return end
 
     def distribution(self) -> Distribution:
-        return distributions.LogUniform(self.low, self.high)
+        return distributions.LogUniform(*self._widest)
+
+
+class Beta(Uniform):
+    low: Number = 0.8
+    high: Number = 1.2
+    alpha: Annotated[Number, Field(ge=0.1, le=1e6)] = 2.0
+    beta: Annotated[Number, Field(ge=0.1, le=1e6)] = 2.0
+
+    def distribution(self) -> Distribution:
+        return distributions.Beta(self.low, self.high, self.alpha, self.beta)
+
+
+def _check_weights(weights: list[float] | None, count: int) -> None:
+    if weights is not None and len(weights) != count:
+        raise ValueError(f"{count} values need as many weights, got {len(weights)}")
+    if weights is not None and not 0 < sum(weights) < math.inf:
+        raise ValueError("the weights must have a finite sum above 0")
 
 
 class Choice(Drawn):
@@ -202,10 +256,7 @@ class Choice(Drawn):
 
     @model_validator(mode="after")
     def _weights_fit(self) -> Self:
-        if self.weights is not None and len(self.weights) != len(self.values):
-            raise ValueError(f"{len(self.values)} values need as many weights, got {len(self.weights)}")
-        if self.weights is not None and not 0 < sum(self.weights) < math.inf:
-            raise ValueError("the weights must have a finite sum above 0")
+        _check_weights(self.weights, len(self.values))
         return self
 
     def distribution(self) -> Distribution:
@@ -226,8 +277,47 @@ class Choice(Drawn):
         return {"values": [number]}
 
 
+class Pick(Drawn):
+    """One of several named assets, such as meshes. The draw is the position in `names`."""
+
+    operation: Annotated[Literal["set"], Keyword] = "set"
+    names: Annotated[list[Text], Field(min_length=1)]
+    weights: list[NonNegative] | None = None
+
+    @model_validator(mode="after")
+    def _has_no_arithmetic(self) -> Self:
+        _check_weights(self.weights, len(self.names))
+        if self.clip or self.buckets or self.saturate or self.nominal is not None:
+            raise ValueError("names are not numbers, so remove 'clip', 'buckets', 'saturate' and 'nominal'")
+        return self
+
+    def distribution(self) -> Distribution:
+        count = len(self.names)
+        return distributions.Choice(tuple(map(float, range(count))), tuple(self.weights or [1.0] * count))
+
+    def keys_for_part(self, low: float, high: float) -> dict[str, Any]:
+        kept = slice(round(low), round(high) + 1)
+        return {"names": self.names[kept], "weights": self.weights and self.weights[kept]}
+
+
 # The drawn modes, by the name that a declaration gives as `mode`.
-DRAWN_MODES: dict[str, type[Drawn]] = {"gauss": Gauss, "uniform": Uniform, "loguniform": LogUniform, "choice": Choice}
+DRAWN_MODES: dict[str, type[Drawn]] = {
+    "gauss": Gauss,
+    "uniform": Uniform,
+    "loguniform": LogUniform,
+    "choice": Choice,
+    "beta": Beta,
+    "pick": Pick,
+}
+
+
+def _size(value: Any) -> Any:
+    if isinstance(value, list) and (np.shape(value) != (2,) or value[0] > value[1]):
+        raise ValueError(f"expected a number, or a range as [low, high]; got {value}")
+    return value
+
+
+Size = Annotated[Numbers, AfterValidator(_size)]
 
 
 class Disturbance(Params):
@@ -236,6 +326,7 @@ class Disturbance(Params):
     body: Index = "torso"
     interval: Count = 200
     direction: Annotated[Any, Keyword] = "random_xy"
+    jitter: Whole = 0
 
     @field_validator("direction")
     @classmethod
@@ -261,11 +352,36 @@ class Disturbance(Params):
 
 class Push(Disturbance):
     duration: Count = 10
-    force: Number = 50.0
+    torque: Size | None = None
+    force: Size = 50.0
+
+    @model_validator(mode="after")
+    def _is_one_push(self) -> Self:
+        if self.torque is not None and "force" in self.model_fields_set:
+            raise ValueError("give 'force' or 'torque'; for both, write two shifts")
+        if self.jitter and self.jitter + self.duration > self.interval:
+            raise ValueError("a late push would run into the next one; keep jitter + duration within the interval")
+        return self
+
+    @property
+    def size(self) -> Any:
+        """The force or the torque: a number, or a range."""
+        return self.force if self.torque is None else self.torque
 
 
 class Kick(Disturbance):
-    velocity: Number = 1.0
+    velocity: Size = 1.0
+
+    @model_validator(mode="after")
+    def _is_one_kick(self) -> Self:
+        if self.jitter >= self.interval:
+            raise ValueError("a late kick would come after the next one; keep jitter below the interval")
+        return self
+
+    @property
+    def size(self) -> Any:
+        """The change of velocity: a number, or a range."""
+        return self.velocity
 
 
 class StateNoise(Params):

@@ -169,6 +169,26 @@ class Bias(OnObservation):
         return self
 
 
+class Dropout(OnObservation):
+    """Readings that do not arrive. The policy then gets the last reading that did, or 0."""
+
+    probability: Annotated[Number, Field(ge=0, le=1)] = 0.05
+    fill: Annotated[Literal["hold", "zero"], Keyword] = "hold"
+    per_feature: bool = False
+
+
+class Quantize(SignalParams):
+    """Rounds each number to a multiple of `step`, as an encoder or a converter does."""
+
+    step: Spreads
+
+
+class ObservationQuantize(Quantize, OnObservation): ...
+
+
+class ActionQuantize(Quantize, OnAction): ...
+
+
 class Attack(SignalParams):
     eps: Number = 0.05
     steps: Count = 10
@@ -241,7 +261,12 @@ class Buffer(DrawnDelay):
 class Interp(DrawnDelay):
     low: NonNegative = 0.0
     high: NonNegative = 0.0
+    keys: Index | None = None
     control_dt: Positive = 1.0
+
+    @property
+    def address(self) -> str:
+        return "" if self.keys is None else f"[{joined(self.keys)}]"
 
 
 class RewardDelay(SignalParams):

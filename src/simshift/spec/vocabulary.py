@@ -7,6 +7,8 @@ _TINY = 1e-15
 XYZ = ("x", "y", "z")
 RGB = ("r", "g", "b")
 RGBA = (*RGB, "a")
+TERRAINS = ("ground_roughness", "ground_steps", "ground_stairs")
+_SURFACES = ("material", "texture")
 FRICTION = ("slide", "spin", "roll")
 
 
@@ -67,6 +69,9 @@ class Parameter:
         per_component: Whether drawn modes draw each part separately by default.
         is_state: Whether this is part of the state, which a reset overwrites.
         needs_reset: Whether a new value takes effect only at the next reset.
+        is_stepped: Whether the effect can jump with a tiny change of the value, and stay the same over a larger one.
+        has_memory: Whether it keeps past values in the state, which must be filled after a reset.
+        picks: The kind of asset whose id is the value, such as a mesh. The mode `pick` takes the assets' names.
     """
 
     name: str
@@ -79,11 +84,19 @@ class Parameter:
     per_component: bool = False
     is_state: bool = False
     needs_reset: bool = False
+    is_stepped: bool = False
+    has_memory: bool = False
+    picks: str | None = None
 
     @property
     def is_visual(self) -> bool:
         """Whether the parameter changes only rendered images."""
-        return self.name.endswith("_rgba") or self.kind in ("light", "camera")
+        return self.name.endswith("_rgba") or self.kind in ("light", "camera") or self.picks in _SURFACES
+
+    @property
+    def is_terrain(self) -> bool:
+        """Whether the parameter is the height of a pattern in the ground."""
+        return self.name in TERRAINS
 
     @property
     def width(self) -> int:
@@ -95,6 +108,9 @@ _P = Parameter
 _GEAR = ("x", "y", "z", "rx", "ry", "rz")
 _PSEUDO_INERTIA = ("alpha", "d1", "d2", "d3", "s12", "s13", "s23", "t1", "t2", "t3")
 _SOLIMP = ("dmin", "dmax", "width", "midpoint", "power")
+_ANGLES = ("roll", "pitch", "yaw")
+_HEIGHT = Domain("within [0, 0.3]", 0.0, 0.3)
+_ID = Domain("an id, or -1 for none", -1.0)
 
 # fmt: off
 _ROWS = (
@@ -128,6 +144,16 @@ _ROWS = (
     _P("timestep", "world", "s", "Length of a physics step", POSITIVE),
     _P("ground_slope", "world", "rad", "Slope of the ground, uphill along +x or +y; the nominal value is 0",
        Domain("within [-1.5, 1.5]", -1.5, 1.5), ("x", "y"), 0),
+    _P("ground_roughness", "world", "m", "Height of random bumps, rounded to millimetres", _HEIGHT,
+       needs_reset=True, is_stepped=True),
+    _P("ground_steps", "world", "m", "Greatest height of random steps along x, rounded to millimetres", _HEIGHT,
+       needs_reset=True, is_stepped=True),
+    _P("ground_stairs", "world", "m", "Rise of each stair along x, rounded to millimetres", _HEIGHT,
+       needs_reset=True, is_stepped=True),
+
+    _P("freejoint_quat", "body", "rad", "Start orientation of a free body", ANY, _ANGLES, is_state=True),
+    _P("joint_start_pos", "joint", "rad or m", "Start position of a hinge or slide joint", is_state=True),
+    _P("dof_start_vel", "dof", "rad/s or m/s", "Start velocity", is_state=True),
 
     _P("body_mass_inertia", "body", "kg", "Mass; the inertia scales with the mass", POSITIVE),
     _P("body_inverse_mass", "body", "1/kg", "Inverse of the mass; the inertia scales with the mass", POSITIVE),
@@ -137,6 +163,7 @@ _ROWS = (
        "Mass, centre of mass and inertia together, always physically valid; the nominal value is 0",
        Domain("within [-10, 10]", -10.0, 10.0), _PSEUDO_INERTIA, per_component=True),
     _P("body_scale", "body", "1", "Size of the body and its descendants, at constant density", POSITIVE),
+    _P("body_quat", "body", "rad", "Tilt about the body's own axes; the nominal value is 0", ANY, _ANGLES),
     _P("body_kinematic", "body", "1", "Whether the body ignores forces"),
 
     _P("geom_friction_spin", "geom", "m", "Torsional friction", NON_NEGATIVE),
@@ -157,6 +184,18 @@ _ROWS = (
     _P("geom_compliance", "geom", "m/N", "Deformation of a contact per unit of force", NON_NEGATIVE),
     _P("pair_friction", "pair", "1", "Sliding friction of an explicit pair", NON_NEGATIVE, FRICTION, 0),
     _P("site_pos", "site", "m", "Position in the body's frame", ANY, XYZ),
+    _P("site_quat", "site", "rad", "Tilt about the site's own axes; the nominal value is 0", ANY, _ANGLES),
+    _P("sensor_delay", "sensor", "s", "Age of a sensor's reading, rounded up to physics steps", NON_NEGATIVE,
+       is_stepped=True, has_memory=True),
+
+    _P("mesh_scale", "geom", "1", "Size of the geom's mesh, rounded to 1%; the mass does not change",
+       Domain("at least 0.01", 0.01), is_stepped=True),
+    _P("geom_mesh", "geom", "id", "The geom's mesh; the mass does not change", Domain("an id", 0.0),
+       is_stepped=True, picks="mesh"),
+    _P("geom_material", "geom", "id", "The geom's material (rendering only)", _ID, is_stepped=True, picks="material"),
+    _P("mat_texture", "material", "id", "The material's colour texture (rendering only)", _ID,
+       is_stepped=True, picks="texture"),
+    _P("light_dir", "light", "1", "Light direction as a unit vector (rendering only)", ANY, XYZ),
 
     _P("dof_armature", "dof", "kg m^2 or kg", "Reflected rotor inertia", NON_NEGATIVE),
     _P("dof_velocity_limit", "dof", "rad/s or m/s", "Greatest joint speed", POSITIVE),
@@ -165,6 +204,10 @@ _ROWS = (
     _P("joint_spring_ref", "joint", "rad or m", "Rest position of the joint's spring"),
     _P("joint_limit_lower", "joint", "rad or m", "Lower position limit", _below("joint_limit_upper")),
     _P("joint_limit_upper", "joint", "rad or m", "Upper position limit", _above("joint_limit_lower")),
+    _P("joint_zero", "joint", "rad or m", "Offset of the encoder: the reading less the true position",
+       needs_reset=True),
+    _P("joint_backlash", "joint", "rad or m", "Whole width of the play in the gear", NON_NEGATIVE,
+       needs_reset=True, is_stepped=True),
 
     _P("actuator_kp", "actuator", "N m/rad or N/m", "Position gain of a servo", NON_NEGATIVE),
     _P("actuator_kd", "actuator", "N m s/rad or N s/m", "Velocity gain of a servo", NON_NEGATIVE),
@@ -176,7 +219,12 @@ _ROWS = (
     _P("actuator_strength", "actuator", "1",
        "Factor on the force and the force limits; a servo's set point stays; the nominal value is 1", POSITIVE),
     _P("actuator_delay", "actuator", "s", "Time until a command reaches the actuator, rounded up to physics steps",
-       NON_NEGATIVE),
+       NON_NEGATIVE, is_stepped=True, has_memory=True),
+    _P("actuator_lag", "actuator", "s", "Time constant with which the actuator follows its command", NON_NEGATIVE,
+       is_stepped=True, has_memory=True),
+    _P("actuator_speed_limit", "actuator", "rad/s or m/s",
+       "Joint speed at which the available force, falling linearly, reaches 0; 0 means no limit", NON_NEGATIVE,
+       is_stepped=True),
 
     _P("tendon_stiffness", "tendon", "N/m", "Stiffness of the tendon's spring", NON_NEGATIVE),
     _P("tendon_damping", "tendon", "N s/m", "Tendon damping", NON_NEGATIVE),

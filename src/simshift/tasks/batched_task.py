@@ -1,5 +1,6 @@
 """`BatchedTask`: a task written over arrays, for the fast path."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,7 @@ class BatchedTask(ABC):
     Pass an instance to `make_robust_vec`. Each method gets `sim`, whose attributes are `MjData`'s fields
     with a leading world axis: `sim.qpos`, `sim.xpos`, `sim.sensordata`. It also has `sim.dt`, the length
     of a control step in each world, and `sim.parameter("body_mass")` for shifted model fields.
+    `sim.set_parameter` changes a parameter in some worlds until their episodes end.
 
     An observation that is one array may have named parts, which a shift's `keys` can pick. Give the task an attribute
     `observation_parts` that maps each name to its positions. List in `unmeasured_parts` the names that noise and delay
@@ -53,6 +55,8 @@ class BatchedTask(ABC):
 
     Attributes:
         model: The nominal model.
+        model_path: The MJCF of `model`. With it, simshift can compile the model again for a delay, a lag, uneven
+            ground or a scaled mesh, and then replaces `model`.
         frame_skip: The number of physics steps in one control step.
         max_episode_steps: The number of steps after which an episode is truncated. `make_robust_vec` can override it.
         needs_contact_forces: Whether the task reads `sim.cfrc_ext`, which takes extra work.
@@ -61,6 +65,7 @@ class BatchedTask(ABC):
     """
 
     model: "mujoco.MjModel"
+    model_path: "str | os.PathLike[str] | None" = None
     frame_skip: int = 1
     max_episode_steps: int | None = None
     needs_contact_forces: bool = False
@@ -72,8 +77,12 @@ class BatchedTask(ABC):
         """Write the start state of `worlds`. They have the model's default state when this is called."""
 
     @abstractmethod
-    def observe(self, sim: "Worlds") -> np.ndarray:
-        """Return the observations, with shape (worlds, ...)."""
+    def observe(self, sim: "Worlds") -> Any:
+        """Return the observations: an array with shape (worlds, ...), or a dict of such arrays.
+
+        If a dict has the key `"actor"`, that entry is what the policy measures. The named parts lie in it, noise and
+        delay change only it by default, and a study gives it to the policy. The other entries may serve a critic.
+        """
 
     @abstractmethod
     def reward(self, sim: "Worlds", actions: np.ndarray) -> Floats | tuple[Floats, Info]:
@@ -86,6 +95,18 @@ class BatchedTask(ABC):
     def act(self, sim: "Worlds", actions: np.ndarray) -> None:
         """Apply the actions just before the physics runs. By default they are written to `sim.ctrl`."""
         sim.ctrl[:] = actions
+
+    def before_physics_step(self, sim: "Worlds", step: int) -> None:
+        """Run before each physics step, such as for a motor model. `step` counts from 0 within the control step.
+
+        A task that defines this method runs more slowly, because the physics then stops for Python at every step.
+        """
+        return
+
+    @property
+    def acts_in_physics_steps(self) -> bool:
+        """Whether `before_physics_step` is called. By default it is called if the task's class defines it."""
+        return type(self).before_physics_step is not BatchedTask.before_physics_step
 
     def reset_info(self, sim: "Worlds") -> Info:
         """Return arrays for the `info` of a reset."""

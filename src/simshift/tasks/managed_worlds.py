@@ -1,5 +1,6 @@
 """The methods that the vector environment uses to reset, step and save its worlds. A task does not call them."""
 
+import copy
 from typing import Any
 
 import mujoco
@@ -39,34 +40,42 @@ class ManagedWorlds(Worlds):
         if self._forces:
             self._forces.begin(worlds)
 
-    def step(self, worlds: Ints) -> Bools:
+    def step(self, worlds: Ints, task: BatchedTask) -> Bools:
         """Step `worlds`. Return a mask over all worlds that is true if a world has diverged since its reset."""
-        batch, counts = self.batch, self.frame_skip
-        if counts.tobytes() == counts[:1].tobytes() * len(counts):
-            groups = [(None if len(worlds) == len(counts) else worlds, counts.item(0))]
+        counts = self.frame_skip
+        if task.acts_in_physics_steps:
+            for step in range(counts[worlds].max(initial=0)):
+                task.before_physics_step(self, step)
+                self._advance(worlds[counts[worlds] > step], 1)
+        elif counts.tobytes() == counts[:1].tobytes() * len(counts):
+            self._advance(None if len(worlds) == len(counts) else worlds, counts.item(0))
         else:
-            groups = [(worlds[counts[worlds] == count], count) for count in set(counts[worlds].tolist())]
-        for group, count in groups:
-            try:
-                batch.step(group, count)
-            except SimulationError as error:
-                # The other worlds have completed their step.
-                if not self._watch.diverged()[error.ids].all():
-                    raise
+            for count in set(counts[worlds].tolist()):
+                self._advance(worlds[counts[worlds] == count], count)
         diverged = self._watch.diverged()
         if self._forces:
             self._forces.update(worlds[~diverged[worlds]])
         return diverged
 
+    def _advance(self, worlds: Ints | None, count: int) -> None:
+        try:
+            self.batch.step(worlds, count)
+        except SimulationError as error:
+            # The other worlds have completed their step.
+            if not self._watch.diverged()[error.ids].all():
+                raise
+
     def save(self) -> dict[str, Any]:
         """Return the state and the derived fields in use, for a pickle."""
         derived = [*self._outputs, "cfrc_ext"] if self._forces else self._outputs
         return {
+            "own_parameters": copy.deepcopy(self.own_parameters.written),
             "state": self.batch.state.copy(),
             "derived": {field: getattr(self, field).copy() for field in derived},
         }
 
     def load(self, saved: dict[str, Any]) -> None:
         """Restore the state that `save` returned."""
+        self.own_parameters.written = saved.get("own_parameters", {})
         self.batch.state[...] = saved["state"]
         self._forward_keeping(saved["derived"])

@@ -1,5 +1,7 @@
 """`Worlds`: the interface through which a task reads and writes a `mujoco.batch.Batch`."""
 
+from typing import Any
+
 import mujoco
 import numpy as np
 
@@ -10,6 +12,7 @@ from simshift.spec.capacity import check_memory
 from simshift.spec.errors import ShiftError, unknown
 from simshift.tasks import forks
 from simshift.tasks.contact_forces import ContactForces
+from simshift.tasks.own_parameters import OwnParameters
 
 _NEEDS_OWN_DATA = mujoco.mjtEnableBit.mjENBL_SLEEP | mujoco.mjtEnableBit.mjENBL_IPC
 # Measured sizes in bytes for each world. The first is for its generator, clocks and draws. The second is for an MjData
@@ -44,6 +47,7 @@ class Worlds:
     _resetting: Ints | None = None
     # The actions as the policy returned them, if shifts have changed them on their way to the task.
     policy_actions: np.ndarray | None = None
+    own_parameters: OwnParameters
 
     def __init__(
         self, model: mujoco.MjModel, count: int, threads: int | None, frame_skip: int, contact_forces: bool
@@ -104,6 +108,21 @@ class Worlds:
             shared = np.asarray(getattr(holder, name))
             self._constants[field] = np.broadcast_to(shared, (self.batch.nsim, *shared.shape))
         return self._constants[field]
+
+    def set_parameter(
+        self, param: str, values: Any, index: Any = None, *, component: Any = None, worlds: Any = None
+    ) -> None:
+        """Set a parameter of the vocabulary in some worlds, until their episodes end.
+
+        Derived constants are refreshed, as for a shift. The value replaces that of any shift of the same numbers.
+
+        Args:
+            values: One number, one for each of `worlds`, or an array with further axes for entities and components.
+            worlds: Positions or a mask. The default is the worlds being reset in `reset`, and all worlds elsewhere.
+        """
+        everyone = np.arange(self.batch.nsim)
+        default = everyone if self._resetting is None else self._resetting
+        self.own_parameters.write(param, values, index, component, default if worlds is None else everyone[worlds])
 
     def _forward_keeping(self, derived: dict[str, np.ndarray]) -> None:
         """Compute the derived fields of all worlds. Then set the fields in `derived` to the given values."""

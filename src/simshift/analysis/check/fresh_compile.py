@@ -9,7 +9,7 @@ import numpy as np
 from simshift.adapters.mujoco import MujocoDynamicsAdapter
 from simshift.backends.capabilities import Review
 from simshift.backends.mujoco.inertia import body_pseudo_inertia
-from simshift.backends.mujoco.table import BINDINGS
+from simshift.backends.mujoco.table import BINDINGS, NOT_IN_MJCF
 from simshift.backends.selection import Selection, Write
 from simshift.core.arrays import Floats
 
@@ -19,8 +19,6 @@ _TOLERANCE, _TOLERANCES = 1e-5, {"actuator_lengthrange": 1e-2}
 # The order of a body's principal axes is arbitrary, so its inertia is compared as a matrix.
 _NOT_COMPARED = ("bvh_aabb", "body_iquat", "body_inertia", "key_qpos", "key_mpos")
 _GEOM_ATTRIBUTES = {"geom_mass": "mass", "geom_density": "density", "geom_pos": "pos", "geom_quat": "quat"}
-# These have no attribute of their own in an MJCF, or need a model that is compiled for them.
-_NOT_IN_MJCF = ("actuator_strength", "actuator_delay", "ground_slope")
 _GAINS = ("actuator_kp", "joint_kp")
 
 
@@ -31,7 +29,7 @@ def differing_fields(review: Review, selection: Selection, values: Floats) -> li
     values. The user's model and MJCF are not changed.
     """
     parameter = selection.parameter
-    spec = None if parameter.is_state or parameter.is_visual or parameter.name in _NOT_IN_MJCF else review.open_source()
+    spec = None if parameter.is_state or parameter.is_visual or parameter.name in NOT_IN_MJCF else review.open_source()
     if spec is None or parameter.name not in BINDINGS:
         return None
     try:

@@ -167,8 +167,10 @@ def _parts(runner: EpisodeRunner, result: StepResult, costs: Sequence[str]) -> S
     used, observations = len(result.rewards), result.observations
     if runner.env is None:
         return observations, np.zeros((used, 0)), np.zeros((used, 0))
-    is_array = isinstance(observations, np.ndarray)
-    numbers = (observations.reshape(used, -1) if is_array else numbers_of(observations[0])[None]).astype(np.float64)
+    is_array = isinstance(observations, np.ndarray) and observations.dtype != object
+    numbers = (observations.reshape(used, -1) if is_array else np.array(list(map(numbers_of, observations)))).astype(
+        np.float64
+    )
     if numbers.shape[1] > _WIDEST:
         edges = np.linspace(0, numbers.shape[1], _WIDEST, endpoint=False, dtype=int)
         numbers = np.add.reduceat(numbers, edges, axis=1)

@@ -56,8 +56,8 @@ def dead_stretches(rollouts: RolloutSet, runner: EpisodeRunner, bound: Any) -> l
     if not pins_across(bound, [0.0]):
         return []
     shares, draws, acts = scan(0.0, 1.0)
-    # A delay acts in whole physics steps, so neighbouring draws are meant to give the same rollouts.
-    if isinstance(bound, ParameterShift) and bound.selection.parameter.name == "actuator_delay" and any(acts):
+    # A delay, for example, acts in whole physics steps. So neighbouring draws are meant to give the same rollouts.
+    if isinstance(bound, ParameterShift) and bound.selection.parameter.is_stepped and any(acts):
         return []
     stretches = []
     for is_live, cells in groupby(range(len(acts)), acts.__getitem__):

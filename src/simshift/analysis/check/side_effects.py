@@ -24,7 +24,7 @@ _TINY = 1e-8
 # The least relative difference in the first steps that a tiny change cannot explain.
 _JUMP = 1e-4
 # For these parameters, any change from 0 switches a feature on.
-_SWITCHES = ("actuator_delay", "actuator_force_limit", "enable_wind", "body_kinematic")
+_SWITCHES = ("actuator_force_limit", "enable_wind", "body_kinematic")
 # Any change of these parameters puts `solref` in its direct form. MuJoCo combines that form of two geoms differently.
 _DIRECT_FORM = ("geom_stiffness", "geom_damping")
 
@@ -78,7 +78,7 @@ def tiny_shift_problem(rollouts: RolloutSet, bound: Any) -> str | None:
         return None
     name, nominal = bound.selection.parameter.name, bound.selection.nominal[0]
     offsets = _TINY * np.where(nominal == 0, float(name not in _SWITCHES), np.abs(nominal))
-    if name in _DIRECT_FORM or not offsets.any():
+    if name in _DIRECT_FORM or bound.selection.parameter.is_stepped or not offsets.any():
         return None
     probe = scans.probe_for(bound)
     probe.params["saturate"] = True

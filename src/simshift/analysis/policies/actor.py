@@ -4,6 +4,7 @@ import copy
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from simshift.analysis.observations import stacked
+from simshift.engine.signals.base import ACTOR
 from simshift.spec.errors import ShiftError
 
 
@@ -43,7 +45,10 @@ class Actor:
         batch_forms = (True,) if getattr(policy, "batched", False) else (False, True)
         # A Torch module may have been written for arrays, so it gets tensors only if it refuses those.
         is_module = not self._predicts and isinstance(policy, getattr(sys.modules.get("torch.nn"), "Module", ()))
-        for self._takes_tensors in (False, True) if is_module else (False,):
+        has_actor = isinstance(observation, dict) and ACTOR in observation
+        for self._takes_tensors, self._sees_actor in product(
+            (False, True) if is_module else (False,), (True, False) if has_actor else (False,)
+        ):
             problems = []
             for self.batched in batch_forms:
                 # Use two observations, because a policy for single observations may also accept a batch of one.
@@ -73,6 +78,8 @@ class Actor:
     def act(self, observations: Sequence[Any] | np.ndarray, episodes: Sequence[int] | np.ndarray) -> Any:
         """Return an action for each observation. `episodes` has each observation's index in the seeds of `begin`."""
         actions: Any
+        if self._sees_actor:
+            observations = [observation[ACTOR] for observation in observations]
         if isinstance(self.policy, RandomPolicy):
             actions = [self._samplers[episode].sample() for episode in episodes]
         elif self.batched:

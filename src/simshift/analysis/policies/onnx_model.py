@@ -3,6 +3,8 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from simshift.spec.capacity import MOST_POLICY_BYTES
 from simshift.spec.errors import ShiftError, import_extra, located
 
 _TYPES = {"float": np.float32, "double": np.float64}
+_TRIAL_BATCHES = (1, 2, 3, 7, 16, 61, 200)
 # Matches the start of the entry that names a tensor's external data file. The group is the length of the file name,
 # in one or two bytes.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
@@ -61,6 +64,27 @@ class OnnxPolicy:
         last = [None, *self._inputs[0].shape][-1]
         self.observation_size = last if isinstance(last, int) else None
         self.batched = not isinstance([*self._inputs[0].shape, 0][0], int)
+        # Whether each row of a batch gets exactly the action that it gets alone.
+        self.ignores_batch_size = False
+        if len(self._inputs) == 1 and len(shape := self._inputs[0].shape) == 2 and self.observation_size:
+            with suppress(Exception):
+                self._try_batches(runtime, options, shape[0] == 1)
+
+    def _try_batches(self, runtime: Any, options: Any, is_fixed: bool) -> None:
+        """Use batches freely if they change no bit of any action. Most graphs with a fixed batch of one allow that."""
+        session, node = self._session, self._inputs[0]
+        if is_fixed:
+            graph = import_module("onnx").load_from_string(self._content)
+            for value in (next(each for each in graph.graph.input if each.name == node.name), *graph.graph.output):
+                value.type.tensor_type.shape.dim[0].dim_param = "batch"
+            del graph.graph.value_info[:]
+            session = runtime.InferenceSession(graph.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        trials = np.random.default_rng(0).standard_normal((max(_TRIAL_BATCHES), node.shape[1])).astype(_type(node))
+        alone = np.concatenate([self._session.run(self._outputs[:1], {node.name: row[None]})[0] for row in trials])
+        batches = (session.run(self._outputs[:1], {node.name: trials[-size:]})[0] for size in _TRIAL_BATCHES)
+        if all(np.array_equal(actions, alone[-size:]) for actions, size in zip(batches, _TRIAL_BATCHES, strict=True)):
+            self._session, self._inputs = session, session.get_inputs()
+            self.batched = self.ignores_batch_size = True
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: vars(self)[key] for key in ("_path", "_content", "digest")}

@@ -37,8 +37,8 @@ class _Group:
 
 
 def _groups(actor: Actor, jobs: Sequence[Job]) -> list[_Group]:
-    """Give each condition its own group if the policy is batched. A network's rounding depends on the batch size."""
-    if not actor.batched or type(actor.policy) is MlpPolicy:
+    """Give each condition its own group if the policy is batched. A network's rounding may depend on the batch size."""
+    if not actor.batched or type(actor.policy) is MlpPolicy or getattr(actor.policy, "ignores_batch_size", False):
         return [_Group(actor, jobs, 0, len(jobs))]
     runs = [list(run) for _, run in groupby(range(len(jobs)), lambda world: jobs[world].condition)]
     return [_Group(actor, jobs, run[0], run[-1] + 1) for run in runs]

@@ -60,6 +60,8 @@ def swept_draw_of(shift: Shift, bound: Any) -> tuple[SweptDraw | None, list[Shif
         return SweptDraw(shift.label, "latency", "fixed", "steps", params.low, params.high, {}, template), []
     if not isinstance(params, Drawn):
         return None, []
+    if params.separate_ends or bound.asset_ids is not None:
+        return None, [ShiftWarning(f"{shift.title} is not one range, so it is drawn in each episode, and not varied.")]
     notes = []
     if (schedule := shift.schedule) and schedule.clock == "training" and len(set(schedule.extremes)) > 1:
         notes.append(

@@ -8,20 +8,22 @@ import numpy as np
 from simshift.backends.bundled import BundledBackend
 from simshift.backends.capabilities import Kicks, Prefetch, Pushes, Snapshots, StateNoise, Substeps
 from simshift.backends.limits import Limits
-from simshift.backends.mujoco import delays, mocap_gain, selecting
+from simshift.backends.mujoco import delays, mocap_gain, selecting, terrain
+from simshift.backends.mujoco.additions import Additions
 from simshift.backends.mujoco.capabilities import MujocoDisturbances, MujocoSnapshots, MujocoSubsteps, MujocoTaskHooks
 from simshift.backends.mujoco.consistency import check_consistent, constrained_bodies
 from simshift.backends.mujoco.diagnostics import MujocoDiagnostics
 from simshift.backends.mujoco.edit import Edit
-from simshift.backends.mujoco.entities import unique_names
+from simshift.backends.mujoco.entities import entity_names, unique_names
 from simshift.backends.mujoco.field_store import missing_data_error
+from simshift.backends.mujoco.height_fields import PERIOD
 from simshift.backends.mujoco.prepared import PreparedEdit
 from simshift.backends.mujoco.simulation import Simulation
-from simshift.backends.mujoco.table import BINDINGS, SITUATIONAL, read
+from simshift.backends.mujoco.table import BINDINGS, SITUATIONAL, read, stage, trial_values
 from simshift.backends.selection import Selection, ValueRange, Write
 from simshift.core.arrays import Floats, Ints
-from simshift.spec.errors import ShiftError, UnsupportedError
-from simshift.spec.vocabulary import Parameter
+from simshift.spec.errors import NoEntityError, ShiftError, UnsupportedError, unknown
+from simshift.spec.vocabulary import TERRAINS, Parameter
 
 
 class MujocoBackend(BundledBackend):
@@ -59,43 +61,82 @@ class MujocoBackend(BundledBackend):
         return self.simulation.edit(np.arange(1), [Write(selection, values[None])])
 
     def prepare(self, value_ranges: Sequence[ValueRange]) -> None:
-        for selection, low, high in value_ranges:
-            for values in (low, high):
-                self._recompile_if_needed(self._trial_edit(selection, values))
+        for value_range in value_ranges:
+            values = trial_values(value_range)
+            self._checked_edit(
+                np.zeros(len(values), dtype=np.intp), [Write(value_range.selection, values)], is_whole=False
+            )
 
-    def _recompile_if_needed(self, edit: Edit) -> None:
-        """Compile the model again if the edit needs a longer history, or moves the inertia of a 'simple' body."""
-        bodies, history = constrained_bodies(edit), delays.missing_history(edit)
-        if len(bodies) or history is not None:
-            self.simulation.recompile(bodies, history)
+    def _checked_edit(self, worlds: Ints, writes: Sequence[Write], *, is_whole: bool = True) -> Edit:
+        """Stage writes. If they need more than the compiled model has, compile it again first.
+
+        `is_whole` says that these are all the writes, so they must be valid together.
+        """
+        edit = self.simulation.edit(worlds, writes)
+        if is_whole:
+            check_consistent(edit)
+        if needs := _needs_of(edit):
+            self.simulation.recompile(needs)
+            return self.simulation.edit(worlds, writes)
+        return edit
 
     def write(self, worlds: Ints, writes: Sequence[Write]) -> None:
-        edit = self.simulation.edit(worlds, writes)
-        check_consistent(edit)
-        self._recompile_if_needed(edit)
+        edit = self._checked_edit(worlds, writes)
         edit.commit()
         mocap_gain.deliver_to(self.simulation.task, edit.record)
 
     def write_ahead(self, worlds: Ints, writes: Sequence[Write]) -> PreparedEdit | None:
         """Implement the capability `Prefetch`."""
-        # A mocap task stores its gain itself, so each write must be passed to the task when it happens.
-        if mocap_gain.NAME in self.simulation.record.derived:
+        # A mocap task stores its gain itself, so each write must be passed to the task when it happens. Uneven ground
+        # moves during an episode.
+        if mocap_gain.NAME in self.simulation.record.derived or terrain.GROUND in self.simulation.record.virtual:
             return None
         try:
             edit = self.simulation.edit(worlds, writes)
             check_consistent(edit)
-            lacks_history = delays.missing_history(edit) is not None
+            needs = _needs_of(edit)
         except ShiftError:
             return None
-        return None if len(constrained_bodies(edit)) or lacks_history else PreparedEdit(self.simulation.store, edit)
+        return None if needs else PreparedEdit(self.simulation.store, edit)
 
     def read_selection(self, worlds: Ints, selection: Selection) -> Floats:
         edit = self.simulation.edit(worlds)
         return read(edit.model, edit.record, edit.live, selection)
 
-    def hold_controls(self, worlds: Ints) -> None:
-        if self.simulation.has_state and not self.simulation.is_on_warp:
-            delays.hold_controls(self.simulation.store, worlds)
+    def start_memories(self, worlds: Ints, selections: Sequence[Selection]) -> bool:
+        store, names = self.simulation.store, {selection.parameter.name for selection in selections}
+        if not self.simulation.has_state:
+            return False
+        if "actuator_delay" in names:
+            delays.hold_controls(store, worlds)
+        for lags in (selection for selection in selections if selection.parameter.name == "actuator_lag"):
+            # The start of a filter that the model's author has declared is left to the task.
+            delays.settle_filters(store, worlds, lags.entities[lags.nominal[0, :, 0] == 0])
+        if has_readings := "sensor_delay" in names and bool(store.model.sensor_history.any()):
+            delays.hold_readings(store, worlds)
+        return has_readings
+
+    def move_ground(self, worlds: Ints, places: Floats | None) -> None:
+        if not self.simulation.has_state:
+            raise missing_data_error()
+        store, ground = self.simulation.store, self.simulation.record.virtual[terrain.GROUND][worlds, 0]
+        robots = terrain.robot_positions(store.model, store.state("qpos")[worlds])
+        if places is None:
+            centres = ground[:, terrain.CENTRE] + PERIOD * np.rint((robots - ground[:, terrain.CENTRE]) / PERIOD)
+        else:
+            # On stairs, the robot starts on the landing.
+            centres = robots + PERIOD * (places - 0.5) * (ground[:, [TERRAINS.index("ground_stairs")]] == 0)
+        if (is_moved := (centres != ground[:, terrain.CENTRE]).any(axis=1)).any():
+            edit = self.simulation.edit(worlds[is_moved])
+            edit.set(terrain.GROUND, np.arange(1), centres[is_moved, None], terrain.CENTRE)
+            stage(edit, []).commit()
+
+    def asset_ids(self, kind: str, names: Sequence[str]) -> Ints:
+        known = entity_names(self.simulation.store.model, kind)
+        for name in names:
+            if name not in known:
+                raise NoEntityError(f"params.names: {unknown(kind, name, filter(None, known))}")
+        return np.array([list(known).index(name) for name in names])
 
     def refresh_state(self) -> None:
         self.simulation.store.forward(self.all_worlds)
@@ -153,3 +194,10 @@ class MujocoBackend(BundledBackend):
         if capability == "substeps":
             return UnsupportedError("this needs a task with 'frame_skip' or 'n_substeps'; use the mode 'buffer'")
         return missing_data_error()
+
+
+def _needs_of(edit: Edit) -> Additions:
+    """Return all that the compiled model lacks for an edit."""
+    edit.needs.general_bodies.update(constrained_bodies(edit).tolist())
+    edit.needs.histories.update(delays.missing_histories(edit))
+    return edit.needs

@@ -11,6 +11,7 @@ from simshift.backends.bundled import state_changes
 from simshift.backends.capabilities import Noise, Snapshots, TaskHooks
 from simshift.backends.kicks import why_kick_is_inert
 from simshift.backends.mujoco import mocap_gain, state
+from simshift.backends.mujoco.additions import Additions
 from simshift.backends.mujoco.diagnosis import why_push_is_inert
 from simshift.backends.mujoco.edit import take_nominals
 from simshift.backends.mujoco.model_owners import ModelOwner
@@ -18,6 +19,9 @@ from simshift.backends.mujoco.simulation import Simulation
 from simshift.backends.mujoco.table import FIELDS
 from simshift.backends.selection import Selection
 from simshift.core.arrays import Floats, Ints
+
+# The handle of the bodies of a push that is a torque.
+_TORQUE = "torque"
 
 
 class MujocoDisturbances:
@@ -30,11 +34,15 @@ class MujocoDisturbances:
         return self._simulation.select_bodies(index)
 
     def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:
-        return why_push_is_inert(self._store.model, bodies.entities, directions)
+        return why_push_is_inert(self._store.model, bodies.entities, directions, is_torque=bodies.handle is _TORQUE)
+
+    def select_turned(self, index: Any) -> Selection:
+        return replace(self.select_bodies(index), handle=_TORQUE)
 
     def push(self, worlds: Ints, bodies: Selection, forces: Floats, source: str, *, applied: bool = False) -> None:
+        is_torque = bodies.handle is _TORQUE
         for body in bodies.entities.tolist():
-            state.hold_force(self._store, worlds, body, forces, source, applied)
+            state.hold_force(self._store, worlds, body, forces, source, applied, is_torque)
 
     def select_kicked(self, index: Any) -> Selection:
         bodies = self.select_bodies(index)
@@ -113,17 +121,16 @@ class MujocoSnapshots(Snapshots):
             "record": copy.deepcopy(self._simulation.record),
             "fields": {field: store.table(field).copy() for field in FIELDS},
             "simple": store.model.body_simple > 0,
-            "history": store.model.actuator_history[:, 0].copy(),
+            "additions": vars(Additions.of(store.model)),
             "data": store.owner and store.owner.data,
         }
 
     def load_snapshot(self, snapshot: Any) -> None:
         simulation, store = self._simulation, self._simulation.store
-        general = ((store.model.body_simple > 0) & ~snapshot["simple"]).nonzero()[0]
-        history = snapshot.get("history")
-        history = history if np.any(history) and (history > store.model.actuator_history[:, 0]).any() else None
-        if len(general) or history is not None:
-            simulation.recompile(general, history)
+        # Release 263f508 stored only which bodies were 'simple'.
+        additions = snapshot.get("additions") or {"general_bodies": set(np.flatnonzero(~snapshot["simple"]).tolist())}
+        if needs := Additions(**additions).beyond(Additions.of(store.model)):
+            simulation.recompile(needs)
         record, worlds = simulation.record, np.arange(store.num_worlds)
         vars(record).update(vars(snapshot["record"]))
         take_nominals(record, store, FIELDS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -10,31 +11,20 @@ from simshift.backends.mujoco.actuators import TOTAL_FORCE_RANGES, force_limited
 from simshift.backends.mujoco.binding import Details
 from simshift.backends.mujoco.dependence import Dependence, changed_entities
 from simshift.backends.mujoco.edit import Record
-from simshift.backends.mujoco.entities import actuator_targets, moving_bodies, per_model, unique_names
+from simshift.backends.mujoco.entities import moving_bodies, unique_names
 from simshift.backends.mujoco.linked import keyframe_places
 from simshift.backends.mujoco.masks import CONTACT_FIELDS, actuators_of
-from simshift.backends.mujoco.rules import FREE, PID
+from simshift.backends.mujoco.motors import added_inertia
+from simshift.backends.mujoco.rules import FREE, PID, floating_joints
 from simshift.backends.mujoco.table import binding_of
+from simshift.backends.mujoco.terrain import floating_roots
 from simshift.backends.selection import Selection, ValueRange
 from simshift.core.arrays import Bools, Ints
 from simshift.spec.errors import listing
 
 _PHYSICAL_JOINT_PARAMS = ("dof_damping", "dof_armature", "dof_frictionloss", "joint_stiffness")
+_NOTICEABLE_INERTIA = 0.05
 _SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO3))
-
-
-@per_model
-def floating_joints(model: mujoco.MjModel) -> Bools:
-    """Return the joints that only let a robot float: free joints, and the root joints of a planar robot."""
-    is_slide = model.jnt_type == int(mujoco.mjtJoint.mjJNT_SLIDE)
-    is_physical = (model.jnt_limited != 0) | np.isin(np.arange(model.njnt), actuator_targets(model, "joint"))
-    slides, physical = (
-        np.bincount(model.jnt_bodyid[joints], minlength=model.nbody) for joints in (is_slide, is_physical)
-    )
-    is_planar = (
-        (slides >= 2) & (model.body_jntnum > slides) & (physical == 0) & ~moving_bodies(model)[model.body_parentid]
-    )
-    return (model.jnt_type == FREE) | is_planar[model.jnt_bodyid]
 
 
 class Cautions:
@@ -56,7 +46,15 @@ class Cautions:
         selection = value_range.selection
         if not value_range.changed.any() or not isinstance(selection.handle, Details):
             return []
-        rules = (self._floating_base, self._actuators, self._keyframes, self._pairs, self._camera, self._stale)
+        rules: tuple[Any, ...] = (
+            self._floating_base,
+            self._actuators,
+            self._keyframes,
+            self._pairs,
+            self._camera,
+            self._stale,
+        )
+        rules += (self._speed_limit, self._terrain)
         return [text for rule in rules for text in rule(value_range, selection.handle)]
 
     def _names(self, kind: str, entities: Ints) -> str:
@@ -113,6 +111,24 @@ class Cautions:
                     "together, so it is not shifted. To shift their limits, replace it with a forcerange on each "
                     "actuator"
                 )
+
+    def _speed_limit(self, value_range: ValueRange, details: Details) -> Iterator[str]:
+        actuators, low, high = value_range.selection.entities, value_range.low[:, 0], value_range.high[:, 0]
+        if value_range.selection.parameter.name == "actuator_speed_limit":
+            shares = added_inertia(self._model, self._record, actuators, np.where(low > 0, low, high))
+            if shares.max() > _NOTICEABLE_INERTIA:
+                names = self._names("actuator", actuators[shares > _NOTICEABLE_INERTIA])
+                yield (
+                    f"with Euler's method, the limit also adds up to {shares.max():.0%} to the inertia of {names}. "
+                    'Give the model\'s <option> integrator="implicitfast", or a shorter time step'
+                )
+
+    def _terrain(self, value_range: ValueRange, details: Details) -> Iterator[str]:
+        if value_range.selection.parameter.is_terrain and floating_roots(self._model).sum() > 1:
+            yield (
+                "the uneven ground moves along with the heaviest free body, and ends 2.4 m from it. Another free body "
+                "that is farther away falls through the floor. Keep the bodies together, or use a height field"
+            )
 
     def _keyframes(self, value_range: ValueRange, details: Details) -> Iterator[str]:
         selection, model = value_range.selection, self._model

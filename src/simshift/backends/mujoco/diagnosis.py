@@ -275,8 +275,10 @@ def _cells(value_range: ValueRange) -> tuple[Ints, ...]:
     return np.ix_(selection.entities, selection.components + binding_of(selection.parameter).column)
 
 
-def why_push_is_inert(model: mujoco.MjModel, bodies: Ints, directions: Floats) -> str | None:
-    """Return a message if no joint lets the bodies move along any of `directions` (n, 3), or else `None`."""
+def why_push_is_inert(
+    model: mujoco.MjModel, bodies: Ints, directions: Floats, *, is_torque: bool = False
+) -> str | None:
+    """Return a message if no joint lets the bodies move along, or turn about, any of `directions` (n, 3)."""
     data, jacobian = mujoco.MjData(model), np.zeros((3, model.nv))
     # A straight arm cannot move along its own axis, but a bent arm can. So bent poses are tested too.
     for bend in (0.0, 0.37, 0.81):
@@ -285,11 +287,12 @@ def why_push_is_inert(model: mujoco.MjModel, bodies: Ints, directions: Floats) -
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
         for body in bodies:
-            mujoco.mj_jacBodyCom(model, data, jacobian, None, body)
+            mujoco.mj_jacBodyCom(model, data, *((None, jacobian) if is_torque else (jacobian, None)), body)
             if np.abs(directions @ jacobian).max(initial=0.0) > 1e-9:
                 return None
     names = listing(unique_names(model, "body")[body] for body in bodies)
-    return f"no joint lets {names} move in this direction. Push another body, or in another direction"
+    motion = "turn" if is_torque else "move"
+    return f"no joint lets {names} {motion} in this direction. Push another body, or in another direction"
 
 
 def likely_cause(model: mujoco.MjModel, selection: Selection) -> str | None:

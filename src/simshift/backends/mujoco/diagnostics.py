@@ -17,9 +17,10 @@ from simshift.backends.mujoco.rules import is_free
 from simshift.backends.mujoco.simulation import Simulation
 from simshift.backends.mujoco.start_pose import GEOMETRY, ModelStartPose
 from simshift.backends.mujoco.table import binding_of
+from simshift.backends.mujoco.terrain import check_one_pattern
 from simshift.backends.selection import Selection, ValueRange, Write
 from simshift.core.arrays import Ints
-from simshift.spec.errors import listing
+from simshift.spec.errors import ShiftError, listing
 
 
 class MujocoDiagnostics(Diagnostics):
@@ -55,6 +56,15 @@ class MujocoDiagnostics(Diagnostics):
         return likely_cause(self._store.model, selection)
 
     def coordinate(self, selections: Sequence[Selection]) -> None:
+        check_one_pattern({selection.parameter.name for selection in selections})
+        scaled, picked = (
+            {name for selection in selections if selection.parameter.name == param for name in selection.names}
+            for param in ("mesh_scale", "geom_mesh")
+        )
+        if both := sorted(scaled & picked):
+            raise ShiftError(
+                f"{listing(both)} cannot have both 'mesh_scale' and 'geom_mesh'. Add the sizes to the MJCF as meshes"
+            )
         # If a shift addresses a velocity gain, that gain no longer changes with the position gain. The order of the
         # shifts does not matter.
         addressed = np.zeros(self._store.model.nactuator + 1, dtype=bool)

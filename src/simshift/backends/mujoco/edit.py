@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco.additions import Additions
 from simshift.backends.mujoco.field_store import FieldStore
 from simshift.backends.mujoco.versions import DATA_FIELDS, NEEDS_SET_CONST
 from simshift.backends.undo import undo_all
@@ -85,6 +86,8 @@ class Edit:
         self.following: list[tuple[str, Any, Any]] = []
         # Data that one write passes to a later write of the same edit.
         self.notes: dict[str, Any] = {}
+        # What the compiled model lacks for these writes.
+        self.needs = Additions()
 
     def nominal(self, name: str) -> np.ndarray:
         """Return a field's nominal values, in a shape that broadcasts against this edit's worlds."""

@@ -16,12 +16,16 @@ _OBJECTS = {
     "body": (mujoco.mjtObj.mjOBJ_BODY, "nbody"),
     "camera": (mujoco.mjtObj.mjOBJ_CAMERA, "ncam"),
     "geom": (mujoco.mjtObj.mjOBJ_GEOM, "ngeom"),
+    "hfield": (mujoco.mjtObj.mjOBJ_HFIELD, "nhfield"),
     "joint": (mujoco.mjtObj.mjOBJ_JOINT, "njnt"),
     "light": (mujoco.mjtObj.mjOBJ_LIGHT, "nlight"),
     "material": (mujoco.mjtObj.mjOBJ_MATERIAL, "nmat"),
+    "mesh": (mujoco.mjtObj.mjOBJ_MESH, "nmesh"),
     "pair": (mujoco.mjtObj.mjOBJ_PAIR, "npair"),
+    "sensor": (mujoco.mjtObj.mjOBJ_SENSOR, "nsensor"),
     "site": (mujoco.mjtObj.mjOBJ_SITE, "nsite"),
     "tendon": (mujoco.mjtObj.mjOBJ_TENDON, "ntendon"),
+    "texture": (mujoco.mjtObj.mjOBJ_TEXTURE, "ntex"),
 }
 _DRIVEN_KINDS = {
     int(mujoco.mjtTrn.mjTRN_JOINT): "joint",

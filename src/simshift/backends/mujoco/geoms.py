@@ -5,27 +5,51 @@ import numpy as np
 
 from simshift.backends.mujoco.binding import Binding
 from simshift.backends.mujoco.edit import Edit, Tables
+from simshift.backends.mujoco.entities import per_model
 from simshift.backends.mujoco.inertia import rotation_matrices
 from simshift.backends.mujoco.linked import Orientation
+from simshift.backends.mujoco.rotations import CONJUGATE, product
 from simshift.core.arrays import Bools, Floats, Ints
 
 # MuJoCo's default colour. A geom with exactly this value shows its material's colour.
 NO_COLOUR = (0.5, 0.5, 0.5, 1.0)
 _MESHES = (int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_SDF))
-_CONJUGATE = np.array([1.0, -1.0, -1.0, -1.0])
+_FOLLOW_THE_MESH = ("geom_pos", "geom_quat", "geom_size", "geom_aabb", "geom_rbound")
 # Smaller numbers are treated as the rounding error of a declared 0.
 _ROUNDING = 1e-14
 
 
-def _is_mesh(model: mujoco.MjModel, geoms: Ints) -> Bools:
+def is_mesh_geom(model: mujoco.MjModel, geoms: Ints) -> Bools:
     shapes = model.geom_type[geoms]
     return (shapes == _MESHES[0]) | (shapes == _MESHES[1])
 
 
-def _product(first: Floats, second: Floats) -> Floats:
-    """Multiply (..., 4) quaternions."""
-    (a, u), (b, v) = ((quaternion[..., :1], quaternion[..., 1:]) for quaternion in np.broadcast_arrays(first, second))
-    return np.concatenate([a * b - (u * v).sum(axis=-1, keepdims=True), a * v + b * u + np.cross(u, v)], axis=-1)
+def _mesh_ids(tables: Tables, meshes: Ints) -> Ints:
+    return tables("geom_dataid")[:, meshes, 0]
+
+
+def with_meshes(model: mujoco.MjModel, fields: dict[str, np.ndarray], ids: Ints) -> dict[str, np.ndarray]:
+    """Return the fields that give the geoms (worlds, geoms, 1) other meshes, in the poses that the MJCF declares."""
+    is_changed = ids != fields["geom_dataid"]
+    geoms, old = np.flatnonzero(is_changed.any(axis=(0, 2))), fields.__getitem__
+    new = {"geom_dataid": ids} | {name: fields[name].copy() for name in fields if name in _FOLLOW_THE_MESH}
+    if len(geoms):
+        quaternions = product(_declared_orientations(model, old, geoms), model.mesh_quat[ids[:, geoms, 0]])
+        new["geom_quat"][:, geoms] = np.where(is_changed[:, geoms], quaternions, old("geom_quat")[:, geoms])
+        positions = _declared_positions(model, old, geoms) + _mesh_centres(model, new.__getitem__, geoms)
+        new["geom_pos"][:, geoms] = np.where(is_changed[:, geoms], positions, old("geom_pos")[:, geoms])
+    # `mj_setConst` takes a mesh's bounds as they are.
+    for mesh in np.unique(ids[is_changed]).tolist():
+        users, (low, high) = (is_changed & (ids == mesh))[..., 0], _corners(model, mesh)
+        new["geom_size"][users], new["geom_aabb"][users] = np.maximum(-low, high), np.append(high + low, high - low) / 2
+        new["geom_rbound"][users] = np.linalg.norm(np.maximum(-low, high))
+    return new
+
+
+@per_model
+def _corners(model: mujoco.MjModel, mesh: int) -> tuple[Floats, Floats]:
+    vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]].astype(np.float64)
+    return vertices.min(axis=0), vertices.max(axis=0)
 
 
 def _cleaned(values: Floats) -> Floats:
@@ -33,13 +57,13 @@ def _cleaned(values: Floats) -> Floats:
 
 
 def _declared_orientations(model: mujoco.MjModel, tables: Tables, meshes: Ints) -> Floats:
-    return _cleaned(_product(tables("geom_quat")[:, meshes], model.mesh_quat[model.geom_dataid[meshes]] * _CONJUGATE))
+    return _cleaned(product(tables("geom_quat")[:, meshes], model.mesh_quat[_mesh_ids(tables, meshes)] * CONJUGATE))
 
 
 def _mesh_centres(model: mujoco.MjModel, tables: Tables, meshes: Ints) -> Floats:
     """Return the offset of each mesh's centre from its geom's declared position, in the body's frame."""
     axes = rotation_matrices(_declared_orientations(model, tables, meshes))
-    return (axes @ model.mesh_pos[model.geom_dataid[meshes], :, None])[..., 0]
+    return (axes @ model.mesh_pos[_mesh_ids(tables, meshes), :, None])[..., 0]
 
 
 def _declared_positions(model: mujoco.MjModel, tables: Tables, meshes: Ints) -> Floats:
@@ -68,7 +92,7 @@ class GeomPosition(Binding):
     """A geom's `pos` as the MJCF gives it. For a mesh, the compiled field also holds the offset of its centre."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
-        positions, is_mesh = super().get(model, tables, entities), _is_mesh(model, entities)
+        positions, is_mesh = super().get(model, tables, entities), is_mesh_geom(model, entities)
         if is_mesh.any():
             declared = _declared_positions(model, tables, entities[is_mesh])
             positions = np.broadcast_to(positions, (len(declared), *positions.shape[1:])).copy()
@@ -76,7 +100,7 @@ class GeomPosition(Binding):
         return positions
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        is_mesh = _is_mesh(edit.model, entities)
+        is_mesh = is_mesh_geom(edit.model, entities)
         super().put(edit, entities[~is_mesh], components, values[:, ~is_mesh])
         if is_mesh.any():
             meshes = entities[is_mesh]
@@ -91,19 +115,19 @@ class GeomOrientation(Orientation):
     """A geom's `quat` as the MJCF gives it. For a mesh, the compiled field also holds its principal axes."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
-        quaternions, is_mesh = super().get(model, tables, entities), _is_mesh(model, entities)
+        quaternions, is_mesh = super().get(model, tables, entities), is_mesh_geom(model, entities)
         if is_mesh.any():
             quaternions[:, is_mesh] = _declared_orientations(model, tables, entities[is_mesh])
         return quaternions
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        model, is_mesh = edit.model, _is_mesh(edit.model, entities)
+        model, is_mesh = edit.model, is_mesh_geom(edit.model, entities)
         super().put(edit, entities[~is_mesh], components, values[:, ~is_mesh])
         if is_mesh.any():
             meshes = entities[is_mesh]
             positions, nominal = _positions_so_far(edit, meshes), _declared_orientations(model, edit.nominal, meshes)
             declared = self.completed(nominal, components, values[:, is_mesh])
-            compiled = _product(declared, model.mesh_quat[model.geom_dataid[meshes]])
+            compiled = product(declared, model.mesh_quat[_mesh_ids(edit.nominal, meshes)])
             is_nominal = (declared == nominal).all(axis=-1, keepdims=True)
             edit.set(self.field, meshes, np.where(is_nominal, edit.nominal(self.field)[:, meshes], compiled))
             # The mesh turns about the geom's declared origin, so its centre moves.

@@ -20,11 +20,12 @@ _CONTACTS = (*CONTACT_FIELDS, "pair_friction")
 _LIMITS = ("jnt_range", "tendon_range")
 # The attributes of <flag> that switch a force off, and the fields that only this force reads.
 _FLAGS = {
-    "gravity": ("opt.gravity",),
-    "contact": _CONTACTS,
+    "gravity": ("opt.gravity", "ground_slope"),
+    "sensor": ("sensor_delay",),
+    "contact": (*_CONTACTS, "ground"),
     "frictionloss": ("dof_frictionloss",),
     "limit": _LIMITS,
-    "constraint": (*_CONTACTS, "dof_frictionloss", *_LIMITS),
+    "constraint": (*_CONTACTS, "ground", "dof_frictionloss", *_LIMITS),
     "spring": ("jnt_stiffness", "qpos_spring", "tendon_stiffness", "tendon_lengthspring"),
     "damper": ("dof_damping", "tendon_damping"),
 }
@@ -109,6 +110,8 @@ def _actuator_masks(model: mujoco.MjModel, record: Record, value_range: ValueRan
             "MuJoCo scales the muscle {names} to a fixed acceleration, which cancels its gear. "
             "Give it a 'force' in the MJCF",
         )
+    if param == "actuator_speed_limit" and is_disabled(model, "damper"):
+        yield Mask(active, 'the limit needs damping, which the model has disabled. Remove damper="disable"')
     if param == "actuator_force_limit":
         peak, nominal = _peak_forces(model, record, actuators), value_range.selection.nominal[0, :, 0]
         is_unlimited = (value_range.low[:, 0] >= peak) & ((nominal == 0) | (nominal >= peak))
@@ -140,6 +143,11 @@ def _image_masks(model: mujoco.MjModel, record: Record, selection: Selection) ->
             is_directional & ~np.isin(model.light_mode[entities], _TARGETING),
             "the light {names} is directional, so its position does not matter. "
             "Shift 'light_diffuse' or 'light_ambient', or make it a spot light",
+        )
+    if param == "light_dir":
+        yield Mask(
+            np.isin(model.light_mode[entities], _TARGETING),
+            "the light {names} always turns towards its target body. Shift 'light_pos', or change its mode",
         )
     if param == "cam_quat":
         yield Mask(

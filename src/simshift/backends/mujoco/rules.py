@@ -5,8 +5,15 @@ import numpy as np
 
 from simshift.backends.mujoco.binding import Exclusion
 from simshift.backends.mujoco.edit import Record
-from simshift.backends.mujoco.entities import colliding_geoms, moving_bodies, per_model, subtree_ends, unique_names
-from simshift.core.arrays import Ints
+from simshift.backends.mujoco.entities import (
+    actuator_targets,
+    colliding_geoms,
+    moving_bodies,
+    per_model,
+    subtree_ends,
+    unique_names,
+)
+from simshift.core.arrays import Bools, Ints
 
 FREE = int(mujoco.mjtJoint.mjJNT_FREE)
 SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
@@ -20,6 +27,20 @@ _SERVO_GAINS = (int(mujoco.mjtGain.mjGAIN_FIXED), int(mujoco.mjtGain.mjGAIN_SO3)
 def is_free(model: mujoco.MjModel, body: int) -> bool:
     """Whether a body has a free joint."""
     return bool(model.body_jntnum[body] and model.jnt_type[model.body_jntadr[body]] == FREE)
+
+
+@per_model
+def floating_joints(model: mujoco.MjModel) -> Bools:
+    """Return the joints that only let a robot float: free joints, and the root joints of a planar robot."""
+    is_slide = model.jnt_type == int(mujoco.mjtJoint.mjJNT_SLIDE)
+    is_physical = (model.jnt_limited != 0) | np.isin(np.arange(model.njnt), actuator_targets(model, "joint"))
+    slides, physical = (
+        np.bincount(model.jnt_bodyid[joints], minlength=model.nbody) for joints in (is_slide, is_physical)
+    )
+    is_planar = (
+        (slides >= 2) & (model.body_jntnum > slides) & (physical == 0) & ~moving_bodies(model)[model.body_parentid]
+    )
+    return (model.jnt_type == FREE) | is_planar[model.jnt_bodyid]
 
 
 def real_body(model: mujoco.MjModel, record: Record, body: int) -> Exclusion | None:
@@ -100,7 +121,11 @@ def limited_tendon(model: mujoco.MjModel, record: Record, tendon: int) -> Exclus
 
 
 def servo(model: mujoco.MjModel, record: Record, actuator: int) -> Exclusion | None:
-    if model.actuator_biastype[actuator] in _SERVO_BIASES and model.actuator_gaintype[actuator] in _SERVO_GAINS:
+    # A speed limit gives a motor a bias, so the model's present type would make it look like a servo.
+    if (
+        record.nominal["actuator_biastype"][0, actuator, 0] in _SERVO_BIASES
+        and model.actuator_gaintype[actuator] in _SERVO_GAINS
+    ):
         return None
     return Exclusion("absent", "is not a servo; 'actuator_gear' changes a motor's strength")
 

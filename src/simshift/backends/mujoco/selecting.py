@@ -6,9 +6,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simshift.backends.exclusions import filter_entities, world_component
+from simshift.backends.exclusions import Exclusion, filter_entities, world_component
 from simshift.backends.limits import Limits
 from simshift.backends.mujoco.actuators import damping_at_ratio
+from simshift.backends.mujoco.backlash import added_play_joints
 from simshift.backends.mujoco.binding import Binding, Details
 from simshift.backends.mujoco.classes import MEANINGS, members
 from simshift.backends.mujoco.conventions import Conventions
@@ -58,6 +59,9 @@ def select(
         for entity in match.positions
         if binding.rule and (exclusion := binding.rule(model, record, entity))
     }
+    if kind in ("joint", "dof") and (is_added := added_play_joints(model)).any():
+        is_added = is_added if kind == "joint" else is_added[model.dof_jntid]
+        exclusions |= dict.fromkeys(np.flatnonzero(is_added).tolist(), Exclusion("unusual", "is only a gear's play"))
     # A body without a free joint has no such position to read, so it is left out for reading too.
     kept, warnings = filter_entities(match, exclusions if for_writing or parameter.is_state else {}, names)
     entities = np.array(match.positions)[kept]

@@ -10,14 +10,13 @@ import numpy as np
 
 from simshift.backends.bundled import find_parameter
 from simshift.backends.mujoco import mocap_gain, selecting, state
+from simshift.backends.mujoco.additions import Additions, least_lag
 from simshift.backends.mujoco.binding import Details
 from simshift.backends.mujoco.conventions import conventions_of
-from simshift.backends.mujoco.delays import no_history_error
 from simshift.backends.mujoco.edit import RECORDS, Edit, Record, record_of, take_nominals
-from simshift.backends.mujoco.entities import unique_names
 from simshift.backends.mujoco.field_store import BatchStore, FieldStore, ModelStore
 from simshift.backends.mujoco.model_owners import ModelOwner, find_owner
-from simshift.backends.mujoco.source import Source, replace_model, simple_body_error
+from simshift.backends.mujoco.source import Source, replace_model
 from simshift.backends.mujoco.table import BINDINGS, FIELDS, LACKING, binding_of, stage
 from simshift.backends.mujoco.versions import Batch
 from simshift.backends.selection import Selection, Write
@@ -146,15 +145,14 @@ class Simulation:
         edit = Edit(self.store, self.record, worlds)
         return stage(edit, writes) if writes else edit
 
-    def recompile(self, bodies: Ints, history: Ints | None) -> None:
-        """Compile the task's model again, without the 'simple body' shortcut for `bodies`, and with these histories."""
+    def recompile(self, needs: Additions) -> None:
+        """Compile the task's model again with these additions, or raise the error that says how the user can."""
         task, model, record = self.store.owner and self.task, self.store.model, self.record
         # A task's model can be replaced. A model that the user holds cannot, because the user would not notice.
         is_replaceable = hasattr(task, "fullpath") or hasattr(task, "build_spec")
-        fresh = self.source and is_replaceable and self.source.recompiled(model, bodies, history)
+        fresh = self.source and is_replaceable and self.source.recompiled(model, needs)
         if not fresh:
-            if history is not None:
-                raise no_history_error(model, history)
-            raise simple_body_error([unique_names(model, "body")[body] for body in bodies])
+            raise needs.error(model)
         replace_model(task, fresh)
         RECORDS[fresh] = record
+        record.nominal["actuator_dynprm"][:, sorted(needs.filters), 0] = least_lag(fresh)

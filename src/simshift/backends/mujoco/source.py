@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from simshift.core.arrays import Bools, Floats, Ints
-from simshift.spec.errors import ShiftError
+from simshift.backends.mujoco.additions import Additions
+from simshift.backends.mujoco.entities import entity_names
+from simshift.core.arrays import Bools, Floats
+
+_COMPARED_KINDS = ("body", "joint", "geom", "site", "tendon", "actuator", "sensor", "pair")
 
 
 class DeclaredMasses(NamedTuple):
@@ -56,7 +59,8 @@ class Source:
             compiled = spec.compile()
         except ValueError:
             return None
-        same = all(getattr(compiled, size) == getattr(model, size) for size in ("nq", "nu", "nbody", "ngeom", "names"))
+        same = all(getattr(compiled, size) == getattr(model, size) for size in ("nq", "nu"))
+        same = same and all(entity_names(compiled, kind) == entity_names(model, kind) for kind in _COMPARED_KINDS)
         return (spec, compiled) if same else None
 
     def declared_masses(self, model: mujoco.MjModel) -> DeclaredMasses | None:
@@ -79,35 +83,26 @@ class Source:
         opened = self.open(model)
         return None if opened is None else _explicit_inertials(opened[0])
 
-    def recompiled(self, model: mujoco.MjModel, bodies: Ints, history: Ints | None) -> mujoco.MjModel | None:
-        """Compile `model` again, and keep all edits made to it.
-
-        `bodies` get `simple="false"`, and the actuators get histories of the lengths in `history`.
-        """
+    def recompiled(self, model: mujoco.MjModel, needs: Additions) -> mujoco.MjModel | None:
+        """Compile `model` again with more additions, and keep all edits made to it."""
         opened = self.open(model)
         if opened is None:
             return None
         spec, original = opened
-        relaxed = (original.body_simple > 0) & (model.body_simple == 0)
-        relaxed[bodies] = True
-        for body in spec.bodies:
-            if relaxed[body.id]:
-                body.simple = False
-        for actuator, length in zip(
-            spec.actuators, model.actuator_history[:, 0] if history is None else history, strict=True
-        ):
-            actuator.nsample = int(length)
+        if earlier := Additions.of(model).beyond(Additions.of(original)):
+            earlier.add_to(spec, original)
+            original = spec.compile()
+        needs.add_to(spec, original)
         fresh = spec.compile()
         edited = {}
         for field in dir(model):
             value = None if field.startswith("_") else getattr(model, field)
-            differs = isinstance(value, np.ndarray) and not np.array_equal(value, getattr(original, field))
-            if (
-                differs
-                and not field.startswith(("body_simple", "dof_simplenum", "M_", "map"))
-                and "history" not in field
-            ):
-                getattr(fresh, field)[...] = edited[field] = value
+            if isinstance(value, np.ndarray) and value.shape == getattr(original, field).shape:
+                # An addition only appends rows, so each edited number keeps its place.
+                cells = np.nonzero((value != getattr(original, field)) & (value == value))
+                if len(cells[0]):
+                    getattr(fresh, field)[cells] = value[cells]
+                    edited[field] = cells, value[cells]
         for field in dir(model.opt):
             if not field.startswith("_") and not callable(getattr(model.opt, field)):
                 setattr(fresh.opt, field, getattr(model.opt, field))
@@ -116,7 +111,7 @@ class Source:
         mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
         # The refresh has overwritten the constants that the task set directly.
         for field in edited.keys() & mujoco.MjModel._setconst_outputs:
-            getattr(fresh, field)[...] = edited[field]
+            getattr(fresh, field)[edited[field][0]] = edited[field][1]
         return fresh
 
 
@@ -135,6 +130,8 @@ def replace_model(task: Any, model: mujoco.MjModel) -> None:
     kind = int(mujoco.mjtState.mjSTATE_INTEGRATION)
     if model.nhistory != task.model.nhistory:
         kind &= ~int(mujoco.mjtState.mjSTATE_HISTORY)
+    if model.na != task.model.na:
+        kind &= ~int(mujoco.mjtState.mjSTATE_ACT)
     state = np.empty(mujoco.mj_stateSize(task.model, kind))
     mujoco.mj_getState(task.model, task.data, state, kind)
     task.model, task.data = model, mujoco.MjData(model)
@@ -145,12 +142,3 @@ def replace_model(task: Any, model: mujoco.MjModel) -> None:
         renderer.close()
         task.mujoco_renderer = renderer = copy.copy(renderer)
         renderer.model, renderer.data, renderer.viewer, renderer._viewers = model, task.data, None, {}
-
-
-def simple_body_error(names: list[str]) -> ShiftError:
-    """Return the error for a shift that moves the inertial frame of bodies that were compiled as 'simple'."""
-    return ShiftError(
-        f"MuJoCo compiled {', '.join(map(repr, names))} as 'simple', which ties the centre of mass and the "
-        'axes of inertia to the body\'s frame. Add simple="false" to that <body> in the MJCF '
-        "(in an MjSpec: body.simple = False)."
-    )

@@ -19,6 +19,7 @@ from simshift.core.arrays import Floats
 # The parameters that move a surface, a limit or an anchor.
 GEOMETRY = frozenset(
     {"body_scale", "body_pos", "body_pos_xyz", "freejoint_pos", "site_pos"}
+    | {"body_quat", "freejoint_quat", "joint_start_pos", "mesh_scale", "geom_mesh"}
     | {"geom_size", "geom_size_xyz", "geom_pos", "geom_quat"}
     | {f"{kind}_limit_{end}" for kind in ("joint", "tendon") for end in ("lower", "upper")}
 )

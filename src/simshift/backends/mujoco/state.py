@@ -29,13 +29,17 @@ class _Ledger:
 LEDGERS: WeakKeyDictionary[object, dict[int, _Ledger]] = WeakKeyDictionary()
 
 
-def hold_force(store: FieldStore, worlds: Ints, body: int, forces: Floats, source: str, applied: bool) -> None:
-    """Replace the force that `source` applies to a body. With `applied`, a restored state may already contain it."""
-    live = store.state("xfrc_applied")[:, body, :3]
+def hold_force(
+    store: FieldStore, worlds: Ints, body: int, forces: Floats, source: str, applied: bool, is_torque: bool
+) -> None:
+    """Replace the force or torque that `source` applies to a body. With `applied`, the state may have it already."""
+    live = store.state("xfrc_applied")[:, body, 3 * is_torque : 3 * is_torque + 3]
+    # The torques of a body have their own ledger, under a negative key.
+    key = -1 - body if is_torque else body
     ledgers = LEDGERS.setdefault(store.state_holder, {})
-    if body not in ledgers:
-        ledgers[body] = _Ledger(np.zeros(live.shape), np.zeros(live.shape))
-    ledger = ledgers[body]
+    if key not in ledgers:
+        ledgers[key] = _Ledger(np.zeros(live.shape), np.zeros(live.shape))
+    ledger = ledgers[key]
     if source not in ledger.pushes:
         ledger.pushes[source] = np.zeros(live.shape)
     ledger.pushes[source][worlds] = forces
@@ -43,7 +47,7 @@ def hold_force(store: FieldStore, worlds: Ints, body: int, forces: Floats, sourc
     intact = live[worlds] == ledger.written[worlds]
     if not applied:
         ledger.own[worlds] = np.where(intact, ledger.own[worlds], live[worlds])
-    pushed = sum(ledger.pushes[key][worlds] for key in sorted(ledger.pushes))
+    pushed = sum(ledger.pushes[name][worlds] for name in sorted(ledger.pushes))
     ledger.written[worlds] = ledger.own[worlds] + pushed
     restored = applied and ~intact
     live[worlds] = np.where(restored, live[worlds], ledger.written[worlds])

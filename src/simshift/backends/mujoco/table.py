@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import mujoco
 import numpy as np
 
-from simshift.backends.mujoco import mocap_gain, rules
+from simshift.backends.mujoco import alignment, assets, mocap_gain, motors, rules, start_state, terrain
 from simshift.backends.mujoco.actuators import TOTAL_FORCE_RANGES, ForceLimit, Gear, ServoGain
+from simshift.backends.mujoco.backlash import Backlash, geared_joint
 from simshift.backends.mujoco.binding import Binding
 from simshift.backends.mujoco.contact_spring import ContactSpring
 from simshift.backends.mujoco.delays import Delay
@@ -25,16 +26,36 @@ from simshift.backends.mujoco.linked import (
     PairFriction,
     RestLength,
 )
-from simshift.backends.mujoco.modifiers import MODIFIERS, Modifier, without_modifiers
+from simshift.backends.mujoco.modifiers import Modified, Modifier
 from simshift.backends.mujoco.reshaping import SCALED_FIELDS, BodyScale, PseudoInertia
-from simshift.backends.selection import Selection, Write
+from simshift.backends.selection import Selection, ValueRange, Write
 from simshift.core.arrays import Floats
-from simshift.spec.vocabulary import Parameter
+from simshift.spec.vocabulary import TERRAINS, Parameter
 
 _POSES = ("qpos0", "qpos_spring", "key_qpos", "key_mpos")
 _INHERITED = ("actuator_ctrlrange", "actuator_actrange")
 _KP = ServoGain("actuator_biasprm", 1, rules.position_servo, also=("actuator_gainprm",))
 _KD = ServoGain("actuator_biasprm", 2, rules.servo, also=("actuator_gainprm",))
+_TERRAINS = {
+    name: terrain.Terrain(terrain.GROUND, column, terrain.level_floor, also=terrain.TERRAIN_FIELDS)
+    for column, name in enumerate(TERRAINS)
+}
+# The modifiers act in this order. One of the terrains acts for all three.
+_MODIFIERS: dict[str, Modifier] = {
+    "actuator_strength": motors.Strength("actuator_strength", rule=motors.scalable_force, also=motors.STRENGTH_FIELDS),
+    "actuator_speed_limit": motors.SpeedLimit(
+        "actuator_speed_limit", rule=motors.speed_limited_motor, also=motors.SPEED_LIMIT_FIELDS
+    ),
+    "joint_zero": alignment.EncoderZero(
+        "joint_zero", rule=alignment.encoded_joint, also=("qpos0", "qpos_spring", "jnt_range")
+    ),
+    "body_quat": alignment.Tilt("body_tilt", rule=alignment.mounted_body, also=("body_quat",)),
+    "site_quat": alignment.Tilt("site_tilt", also=("site_quat",), count="nsite"),
+    "geom_mesh": assets.MeshChoice("geom_mesh", rule=assets.mesh_geom, also=assets.MESH_FIELDS),
+    "mesh_scale": assets.MeshScale("geom_mesh_scale", rule=assets.mesh_geom, also=assets.MESH_FIELDS),
+    "ground_slope": alignment.Slope("ground_slope", also=("opt.gravity",)),
+    "ground_roughness": _TERRAINS["ground_roughness"],
+}
 
 BINDINGS: dict[str, Binding] = {
     "gravity": Binding("opt.gravity"),
@@ -71,8 +92,8 @@ BINDINGS: dict[str, Binding] = {
     "geom_friction_roll": Binding("geom_friction", 2),
     "geom_mass": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS),
     "geom_density": GeomMass("geom_mass", rule=massive_geom, also=INERTIAL_FIELDS, as_density=True),
-    "geom_pos": GeomPosition("geom_pos", also=("geom_quat",)),
-    "geom_quat": GeomOrientation("geom_quat", also=("geom_pos",)),
+    "geom_pos": GeomPosition("geom_pos", also=("geom_quat", "geom_dataid")),
+    "geom_quat": GeomOrientation("geom_quat", also=("geom_pos", "geom_dataid")),
     "geom_margin": Binding("geom_margin"),
     "geom_gap": Binding("geom_gap"),
     "geom_adhesion": Binding("geom_adhesion"),
@@ -95,7 +116,17 @@ BINDINGS: dict[str, Binding] = {
         "actuator_forcerange", also=("actuator_forcelimited", *TOTAL_FORCE_RANGES.values())
     ),
     "actuator_delay": Delay("actuator_delay"),
-    **{modifier.field: modifier for modifier in MODIFIERS},
+    "actuator_lag": motors.Lag("actuator_dynprm", rule=motors.filtered_command),
+    "sensor_delay": Delay("sensor_delay"),
+    "joint_backlash": Backlash("jnt_range", rule=geared_joint, also=("jnt_axis",)),
+    **_MODIFIERS,
+    **_TERRAINS,
+    "freejoint_quat": start_state.FreeOrientation("qpos0", rule=rules.free_body),
+    "joint_start_pos": start_state.JointPosition("qpos0", rule=rules.scalar_joint),
+    "dof_start_vel": start_state.Velocity("qpos0"),
+    "light_dir": Orientation("light_dir"),
+    "geom_material": assets.Surface("geom_matid"),
+    "mat_texture": assets.Surface("mat_texid", int(mujoco.mjtTextureRole.mjTEXROLE_RGB), kind="texture"),
     "tendon_stiffness": Binding("tendon_stiffness"),
     "tendon_damping": Binding("tendon_damping"),
     "tendon_rest_length": RestLength("tendon_lengthspring"),
@@ -114,26 +145,48 @@ def binding_of(parameter: Parameter) -> Binding:
 def read(model: mujoco.MjModel, record: Record, tables: Tables, selection: Selection) -> Floats:
     """Return a selection's (worlds, entities, components) values."""
     binding = binding_of(selection.parameter)
-    tables = tables if isinstance(binding, Modifier) else without_modifiers(model, record, tables)
-    rows = binding.get(model, tables, selection.entities)
+    modified = Modified(list(_MODIFIERS.values()), model, record, tables)
+    if isinstance(binding, Modifier):
+        rows = modified.in_force(binding, selection.entities)
+    else:
+        rows = binding.get(model, modified.plain, selection.entities)
     return rows.take(selection.components, axis=-1).astype(np.float64, copy=False)
 
 
 def stage(edit: Edit, writes: Iterable[Write]) -> Edit:
     """Add the writes to an edit in their order, and return it."""
+    modified = Modified(list(_MODIFIERS.values()), edit.model, edit.record, edit.live)
+    modified.remove_from(edit)
     for selection, values in writes:
         if len(selection.entities):
             values = np.broadcast_to(values, (edit.num_worlds, *selection.shape))
             binding_of(selection.parameter).stage(edit, selection, values)
-    for modifier in MODIFIERS:
-        if modifier.field in edit.record.virtual:
-            modifier.apply_to(edit)
+    modified.apply_to(edit)
     return edit
+
+
+def trial_values(value_range: ValueRange) -> Floats:
+    """Return values, one row for each trial, whose writes need all that any value in the range needs of the model."""
+    selection, low, high = value_range
+    parameter = selection.parameter
+    spacing = terrain.MILLIMETRE if parameter.is_terrain else _SPACINGS.get(parameter.name)
+    if spacing is None or not low.size:
+        return np.array([low, high])
+    count = min(round((high - low).max() / spacing), _MOST_TRIALS) + 2
+    return np.minimum(low + spacing * np.arange(count)[:, None, None], high)
+
+
+# Each of these parameters has a separate asset for every value, and the values lie this far apart.
+_SPACINGS = {"mesh_scale": assets.PERCENT, "geom_mesh": 1.0}
+_MOST_TRIALS = 10_000
+# An MJCF has no attribute for these parameters, or the model must be compiled for them.
+NOT_IN_MJCF = frozenset({*_MODIFIERS, *_TERRAINS, "actuator_delay", "actuator_lag", "sensor_delay", "joint_backlash"})
 
 
 # The effect of these parameters depends on which poses a robot reaches and on what its task reads.
 SITUATIONAL = frozenset(
     {"body_inertia", "site_pos", "actuator_force_limit", "tendon_rest_length", "actuator_delay"}
+    | {"actuator_speed_limit", "sensor_delay", "site_quat", "mesh_scale", *TERRAINS}
     | {name for name in BINDINGS if "_limit_" in name}
     | {name for name in BINDINGS if name.startswith(("geom_", "pair_")) and name not in ("geom_mass", "geom_density")}
 )

@@ -16,6 +16,7 @@ from simshift.backends.attachments import attachments
 from simshift.backends.mujoco import state
 from simshift.backends.mujoco.backend import MujocoBackend
 from simshift.backends.mujoco.capabilities import MujocoDisturbances
+from simshift.backends.mujoco.diagnosis import why_push_is_inert
 from simshift.backends.mujoco.simulation import Mjcf, Simulation
 from simshift.backends.mujoco.table import BINDINGS
 from simshift.backends.mujoco.versions import NEEDS_SET_CONST
@@ -32,7 +33,13 @@ from simshift.backends.warp.overflow import Overflows
 from simshift.backends.warp.scatter import SIZES, Changes, ScatterMap, Writer
 from simshift.core.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError
-from simshift.spec.vocabulary import Parameter
+from simshift.spec.vocabulary import TERRAINS, Parameter
+
+# These need a history that is filled after each reset, or a field that all worlds of MuJoCo Warp share.
+_ONLY_ON_THE_CPU = (
+    *("actuator_delay", "actuator_lag", "actuator_speed_limit", "sensor_delay"),
+    *("mesh_scale", "geom_mesh", *TERRAINS),
+)
 
 
 @wp.kernel(enable_backward=False)
@@ -43,15 +50,18 @@ def _hold_forces(
     live: wp.array[wp.spatial_vector],
 ) -> None:
     body = wp.tid()
-    force = wp.spatial_top(live[body])
-    user_force = user_forces[body]
-    for axis in range(3):
-        # If the force differs from simshift's last write, the user has set a force or reset the data.
-        if force[axis] != written[body][axis]:
-            user_force[axis] = force[axis]
-    user_forces[body] = user_force
-    written[body] = user_force + pushed[body]
-    live[body] = wp.spatial_vector(written[body], wp.spatial_bottom(live[body]))
+    wrench = live[body]
+    # The first three arrays have the forces of all bodies, and then their torques.
+    for half in range(2):
+        row = body + half * live.shape[0]
+        user_force = user_forces[row]
+        for axis in range(3):
+            # If the force differs from simshift's last write, the user has set a force or reset the data.
+            if wrench[3 * half + axis] != written[row][axis]:
+                user_force[axis] = wrench[3 * half + axis]
+        user_forces[row] = user_force
+        written[row] = user_force + pushed[row]
+    live[body] = wp.spatial_vector(written[body], written[body + live.shape[0]])
 
 
 class MujocoWarpBackend(WarpBackend, MujocoBackend):
@@ -105,11 +115,11 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
         return UnsupportedError("all worlds of MuJoCo Warp step together; delay the actions in your loop instead")
 
     def list_params(self) -> list[str]:
-        return [name for name in super().list_params() if name != "actuator_delay"]
+        return [name for name in super().list_params() if name not in _ONLY_ON_THE_CPU]
 
     def parameter(self, param: str) -> Parameter:
-        if param == "actuator_delay":
-            raise UnknownParameterError("param: on MuJoCo Warp, simshift has no 'actuator_delay'; use mujoco.batch")
+        if param in _ONLY_ON_THE_CPU:
+            raise UnknownParameterError(f"param: on MuJoCo Warp, simshift has no {param!r}; use mujoco.batch")
         return super().parameter(param)
 
     def resolve(self, param: str, index: Any, component: Any, *, for_writing: bool) -> Selection:
@@ -153,7 +163,9 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
         return self._writers[selection]
 
     def _scatter_maps(self, selection: Selection) -> list[ScatterMap] | None:
-        traced = None if selection.parameter.is_state else trace(self._store.model, self.simulation.record, selection)
+        if selection.parameter.is_state or selection.parameter.is_stepped:
+            return None
+        traced = trace(self._store.model, self.simulation.record, selection)
         # Except for the body sizes, values without a model field are stored on the host. So the host must write them.
         if traced is None or traced.keys() & self.simulation.record.virtual.keys() - {SIZES}:
             return None
@@ -195,7 +207,7 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
             quaternions = np.stack(np.broadcast_arrays(edges[:-1, None], edges[:-1, None] * model.nq + firsts), axis=-1)
             layout = StateLayout(edges * model.nq, edges * model.nv, quaternions, self.num_worlds * model.nbody)
             self._shared["disturbances"] = Disturbances(layout, self.device)
-            self._shared["ledger"] = [wp.zeros(layout.num_bodies, dtype=wp.vec3, device=self.device) for _ in range(2)]
+            self._shared["ledger"] = [wp.zeros_like(self._shared["disturbances"].forces) for _ in range(2)]
         return self._shared["disturbances"]
 
     def select_bodies(self, index: Any) -> Selection:
@@ -203,7 +215,8 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
         return replace(bodies, handle=self.all_worlds[:, None] * self._store.model.nbody + bodies.entities)
 
     def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:
-        return MujocoDisturbances(self.simulation).diagnose_push(bodies, directions)
+        is_torque = bool(np.any(bodies.handle >= self.num_worlds * self._store.model.nbody))
+        return why_push_is_inert(self._store.model, bodies.entities, directions, is_torque=is_torque)
 
     def select_kicked(self, index: Any) -> Selection:
         bodies = MujocoDisturbances(self.simulation).select_kicked(index)
@@ -212,7 +225,7 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
 
     def deliver_pushes(self) -> None:
         forces, live = self.disturbances.forces, self._store.data.xfrc_applied.flatten()
-        wp.launch(_hold_forces, len(forces), [forces, *self._shared["ledger"], live], device=self.device)
+        wp.launch(_hold_forces, len(live), [forces, *self._shared["ledger"], live], device=self.device)
 
     def deliver_changes(self) -> None:
         self.disturbances.deliver_to(flat(self._store.data.qpos), flat(self._store.data.qvel))

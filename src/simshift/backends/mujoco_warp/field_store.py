@@ -14,7 +14,7 @@ from simshift.backends.warp.arrays import downloaded, flat, refuse_in_capture
 from simshift.core.arrays import Ints
 from simshift.spec.errors import ShiftWarning, warn
 
-_STATE_FIELDS = ("qpos",)
+_STATE_FIELDS = ("qpos", "qvel")
 # `set_const` writes this field, but tasks also edit it at run time, for example to remove a weld's offset.
 _EQUALITIES = "eq_data"
 # The largest difference that single precision may cause between a derived number and the compiler's value.
@@ -86,7 +86,8 @@ class WarpStore:
 
     def width(self, field: str) -> int:
         """Return how many numbers a row of a field has on the device. The `MjModel` may have more."""
-        return int(wp.types.type_size(self.array(field).dtype))
+        array = self.array(field)
+        return int(wp.types.type_size(array.dtype) * np.prod(array.shape[2:]))
 
     def expand(self, field: str) -> None:
         """Give a field a row for each world, with the values that the worlds have now."""

@@ -31,7 +31,7 @@ def check_reaches_physics(store: WarpStore, changed: dict[str, Bools]) -> None:
                 f"on MuJoCo Warp an actuator is limited in all worlds or in none; give {names} a forcerange in the MJCF"
             )
         raise UnsupportedError(f"MuJoCo Warp has no {field} for each world; remove the shift, or use mujoco.batch")
-    moved = np.zeros(model.nbody, dtype=bool) | changed.get("body_pos", False)
+    moved = np.zeros(model.nbody, dtype=bool) | changed.get("body_pos", False) | changed.get("body_quat", False)
     for body in range(1, model.nbody) if moved.any() else ():
         moved[body] |= moved[model.body_parentid[body]]
     static = (model.body_weldid == 0) & (model.body_mocapid[model.body_rootid] < 0)

@@ -266,7 +266,8 @@ class NewtonBackend(WarpBackend):
             raise
 
     def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:
-        rows = bodies.handle[0]
+        # A torque's positions come after those of all forces.
+        rows = bodies.handle[0] % len(self._layout.parents)
         if (self._layout.moving_bodies[rows] & (self._store.nominal[KINEMATIC][rows, 0] == 0)).any():
             return None
         return f"{listing(bodies.names)} is fixed or kinematic. Push another body"

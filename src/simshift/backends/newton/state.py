@@ -39,7 +39,7 @@ def _add_forces(
 ) -> None:
     body = wp.tid()
     before[body] = body_f[body]
-    body_f[body] = body_f[body] + wp.spatial_vector(forces[body], wp.vec3(0.0))
+    body_f[body] = body_f[body] + wp.spatial_vector(forces[body], forces[body + forces.shape[0] // 2])
 
 
 class States:

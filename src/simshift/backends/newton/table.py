@@ -134,6 +134,9 @@ LACKING = {
     "dof_friction_load": "call SolverSteel.register_custom_attributes(builder) before you build the model",
     "geom_adhesion": "the installed Steel has no adhesion (1.9 has none), or its attributes are not registered",
     "actuator_gear": "you turn actions into control.joint_f yourself, so scale them there; a drive has 'actuator_kp'",
+    "actuator_strength": "scale 'actuator_kp', 'actuator_kd' and 'actuator_force_limit' with one shared 'stream'",
+    "actuator_speed_limit": "'dof_velocity_limit' caps a joint's speed",
+    "ground_slope": "give 'gravity' a component x",
     "timestep": "you pass it to solver.step yourself",
 }
 

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,11 @@ class WarpBackend(BundledBackend):
     @abstractmethod
     def select_bodies(self, index: Any) -> Selection:
         """Resolve the bodies of a push."""
+
+    def select_turned(self, index: Any) -> Selection:
+        """Resolve the bodies of a push that is a torque."""
+        bodies = self.select_bodies(index)
+        return replace(bodies, handle=bodies.handle + len(self.disturbances.forces) // 2)
 
     @abstractmethod
     def diagnose_push(self, bodies: Selection, directions: Floats) -> str | None:

@@ -104,7 +104,7 @@ class Disturbances:
     """The pushes, kicks and noise that all shifts on one simulator apply to its state.
 
     Attributes:
-        forces: The sum of the pushes on each body, in N.
+        forces: The sum of the pushes on each body in N, and then the sum of the torques on each body in N m.
         pending: (worlds + 1,) marks the worlds whose changes of position or velocity are not yet in the state.
     """
 
@@ -115,7 +115,7 @@ class Disturbances:
         self._changes = [wp.zeros(int(starts[-1]), device=device) for starts in (layout.coordinates, layout.dofs)]
         self._quaternions = uploaded(layout.quaternions.reshape(-1, 2), wp.vec2i, device)
         self._pushes: dict[str, tuple[wp.array, wp.array]] = {}
-        self.forces = wp.zeros(layout.num_bodies, dtype=wp.vec3, device=device)
+        self.forces = wp.zeros(2 * layout.num_bodies, dtype=wp.vec3, device=device)
         self.pending = wp.zeros(self._num_worlds + 1, dtype=wp.bool, device=device)
 
     def push_vectors(self, source: str, bodies: Ints) -> wp.array:

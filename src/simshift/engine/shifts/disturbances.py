@@ -1,5 +1,7 @@
 """The shifts that act on the state during an episode: pushes, kicks and state noise."""
 
+from typing import Any
+
 import numpy as np
 
 from simshift.backends.capabilities import Kicks, Noise, Pushes, StateNoise
@@ -7,17 +9,17 @@ from simshift.backends.protocols import Backend
 from simshift.backends.selection import Selection
 from simshift.core import formulas
 from simshift.core.arrays import Bools, Floats, Ints
-from simshift.core.streams import Stream, sequence_stream
+from simshift.core.streams import Stream, sequence_stream, whole_number_below
 from simshift.engine.arrays import ShiftState
 from simshift.engine.bound_shift import BoundShift, check_sequence_pins, check_whole_pins
 from simshift.engine.clock import Clock
 from simshift.spec import params as modes
 from simshift.spec.checked import Shift
-from simshift.spec.errors import NoEffectWarning
+from simshift.spec.errors import NoEffectWarning, UnsupportedError
 
 _AXES = {"random_xy": [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]], "random_x": [[1.0, 0.0, 0.0]]}
-# The substream that gives the direction. Substream 0 gives the step of the first disturbance.
-DIRECTION_SUBSTREAM = 1
+# The substreams of each disturbance. Substream 0 gives the step of the first one.
+DIRECTION_SUBSTREAM, SIZE_SUBSTREAM, JITTER_SUBSTREAM = 1, 2, 3
 
 
 class Disturbance(BoundShift):
@@ -26,17 +28,19 @@ class Disturbance(BoundShift):
     Attributes:
         interval: The number of steps from the start of one disturbance to the start of the next.
         duration: The number of steps that each disturbance lasts.
-        size: The magnitude of the force or of the velocity change.
+        sizes: The least and the greatest magnitude of the force, the torque or the velocity change.
+        jitter: Each disturbance starts late by up to this many steps.
         axes: The (n, 3) vectors that span the possible directions.
     """
 
     bodies: Selection
 
-    def __init__(self, shift: Shift, duration: int, size: float) -> None:
+    def __init__(self, shift: Shift, duration: int, size: Any) -> None:
         super().__init__(shift)
         assert isinstance(shift.params, modes.Disturbance)
         direction = shift.params.direction
-        self.interval, self.duration, self.size = shift.params.interval, duration, size
+        self.interval, self.duration, self.jitter = shift.params.interval, duration, shift.params.jitter
+        self.sizes: list[float] = np.broadcast_to(size, 2).tolist()
         self.direction_code = formulas.DIRECTION_CODES.get(str(direction), formulas.GIVEN)
         self.axes = np.array(_AXES[direction] if isinstance(direction, str) else [direction])
 
@@ -57,17 +61,27 @@ class Disturbance(BoundShift):
             return []
         starts = range(int(state.draws[world]), clock.steps[world], self.interval)
         stream = clock.stream(self.shift, np.array([world]))
-        return [(step, self._directions(stream.at(count))[0]) for count, step in enumerate(starts)]
+        streams = [stream.at(count) for count in range(len(starts))]
+        steps = [step + self._lateness(own).item() for step, own in zip(starts, streams, strict=True)]
+        pairs = zip(steps, streams, strict=True)
+        return [(step, self._directions(own)[0]) for step, own in pairs if step < clock.steps[world]]
 
     def due(self, state: ShiftState, clock: Clock, worlds: Ints) -> tuple[Bools, Floats]:
         """Return a mask of the `worlds` that are disturbed in the coming step, and their (n, 3) vectors."""
         since_first = clock.steps[worlds] - state.draws[worlds].astype(np.int64)
-        is_due = formulas.is_disturbed(since_first, self.interval, self.duration)
+        numbers, late = formulas.disturbance_number(since_first, self.interval), np.zeros(1, dtype=np.int64)
+        if self.jitter:
+            late = self._lateness(clock.stream(self.shift, worlds).at(np.maximum(numbers, 0)))
+        is_due = formulas.is_disturbed(since_first, self.interval, late, self.duration)
         if not is_due.any():
             return is_due, np.zeros((0, 3))
-        worlds, numbers = worlds[is_due], formulas.disturbance_number(since_first[is_due], self.interval)
-        sizes = self.size * clock.multiplier(self.shift.schedule, worlds)
-        return is_due, self._directions(clock.stream(self.shift, worlds).at(numbers)) * sizes[:, None]
+        stream, (low, high) = clock.stream(self.shift, worlds[is_due]).at(numbers[is_due]), self.sizes
+        size = low if low == high else formulas.interpolate(low, high, stream.uniform(1, SIZE_SUBSTREAM)[:, 0])
+        sizes = size * clock.multiplier(self.shift.schedule, worlds[is_due])
+        return is_due, self._directions(stream) * sizes[:, None]
+
+    def _lateness(self, stream: Stream) -> Ints:
+        return whole_number_below(stream.uniform(1, JITTER_SUBSTREAM)[:, 0], self.jitter + 1).astype(np.int64)
 
     def _directions(self, stream: Stream) -> Floats:
         u = stream.uniform(1, DIRECTION_SUBSTREAM)
@@ -75,7 +89,7 @@ class Disturbance(BoundShift):
 
 
 class PushShift(Disturbance):
-    """A force that lasts some steps. The state's array `forces` has the current force in each world.
+    """A force or a torque that lasts some steps. The state's array `forces` has its current value in each world.
 
     Attributes:
         source: The name that identifies this push in the backend, so that the forces of several pushes add up.
@@ -83,9 +97,14 @@ class PushShift(Disturbance):
 
     def __init__(self, shift: Shift, backend: Backend) -> None:
         assert isinstance(shift.params, modes.Push)
-        super().__init__(shift, shift.params.duration, shift.params.force)
+        super().__init__(shift, shift.params.duration, shift.params.size)
         self.pushes: Pushes = backend.require("pushes")
-        self.bodies = self.pushes.select_bodies(shift.params.body)
+        select = (
+            self.pushes.select_bodies if shift.params.torque is None else getattr(self.pushes, "select_turned", None)
+        )
+        if select is None:
+            raise UnsupportedError("params.torque: on this simulator, simshift applies only forces; give 'force'")
+        self.bodies = select(shift.params.body)
         self.source = f"{shift.seed}|{shift.identity}"
         self._warn_if_inert(self.pushes.diagnose_push(self.bodies, self.axes))
 
@@ -98,7 +117,7 @@ class KickShift(Disturbance):
 
     def __init__(self, shift: Shift, backend: Backend) -> None:
         assert isinstance(shift.params, modes.Kick)
-        super().__init__(shift, 1, shift.params.velocity)
+        super().__init__(shift, 1, shift.params.size)
         self.kicks: Kicks = backend.require("kicks")
         self.bodies = self.kicks.select_kicked(shift.params.body)
         self._warn_if_inert(self.kicks.diagnose_kick(self.bodies, self.axes))

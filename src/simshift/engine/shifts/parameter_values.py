@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from simshift.backends.limits import within_triangle
 from simshift.backends.protocols import Backend
-from simshift.backends.selection import Write
+from simshift.backends.selection import Selection, Write
 from simshift.core import formulas
 from simshift.core.arrays import Bools, Floats, Ints
-from simshift.core.draws import DrawRule
+from simshift.core.draws import DrawRule, SeparateRanges
 from simshift.core.streams import derive_key, to_unit_interval
 from simshift.engine.arrays import ShiftState
 from simshift.engine.bound_shift import draw_records
@@ -19,7 +20,7 @@ from simshift.engine.shifts.draw_layout import draw_layout
 from simshift.engine.shifts.writing import WritingShift
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError
-from simshift.spec.params import FIXED_KEYS, FIXED_MODES, Drawn, ParameterParams
+from simshift.spec.params import FIXED_KEYS, FIXED_MODES, Drawn, ParameterParams, Pick
 from simshift.spec.schedule import Schedule
 
 _OPERATIONS = {mode: operation for operation, mode in FIXED_MODES.items()}
@@ -33,6 +34,7 @@ class ParameterValues(WritingShift):
     Attributes:
         drawn: The keys of a drawn mode, or `None` for a fixed mode.
         rule: For a drawn mode, how uniform numbers become draws.
+        asset_ids: For the mode `pick`, the value for each draw.
         draw_keys: For a drawn mode, the key of each independent draw of one world.
         fixed: For a fixed mode, the declared numbers.
         grid: The shape of a draw as (entities or 1, components or 1). Users see it without the axes of length 1.
@@ -45,6 +47,7 @@ class ParameterValues(WritingShift):
     """
 
     rule: DrawRule
+    asset_ids: Ints | None = None
 
     def __init__(self, shift: Shift, backend: Backend) -> None:
         params = shift.params
@@ -57,6 +60,10 @@ class ParameterValues(WritingShift):
             selection = backend.select(params.param, params.index, params.component)
             self.draw_keys, shape = draw_layout(self.drawn, selection)
             self.grid = self.draw_keys.shape
+            if ends := self.drawn.separate_ends:
+                self.rule = SeparateRanges(**vars(self.rule), ends=self._fit_ends(selection, ends))
+            if isinstance(params, Pick):
+                self.asset_ids = _asset_ids(shift, params, selection, backend)
         else:
             self._fixed_key, self.operation = FIXED_KEYS[shift.spec.mode], _OPERATIONS[shift.spec.mode]
             number = getattr(params, self._fixed_key)
@@ -90,6 +97,13 @@ class ParameterValues(WritingShift):
             if not all(0 <= multiplier <= 1 for multiplier in self.schedule.extremes):
                 raise ShiftError("schedule: with 'scheduled: range', start and end must lie within [0, 1]")
             self.range_schedule, self.schedule = self.schedule, None
+
+    def _fit_ends(self, selection: Selection, ends: tuple[Any, Any]) -> Floats:
+        """Return the (2, 1, entities, components) ends of separate ranges."""
+        fitted = [selection.fit(end, f"params.{key}") for end, key in zip(ends, ("low", "high"), strict=True)]
+        if np.broadcast_shapes(self.grid, *(end.shape[1:] for end in fitted)) != self.grid:
+            raise ShiftError("params: a list of ranges needs separate draws; remove 'per_entity' and 'per_component'")
+        return np.array([np.broadcast_to(end, (1, *self.grid)) for end in fitted])
 
     def new_state(self, num_worlds: int) -> ShiftState:
         shape = (num_worlds, *self.selection.shape)
@@ -162,6 +176,8 @@ class ParameterValues(WritingShift):
     def _apply(self, base: Floats, draws: Floats | float, multiplier: Floats | float) -> Floats:
         if not self.drawn:
             return formulas.scheduled_fixed_value(self.operation_code, base, draws, multiplier)
+        if self.asset_ids is not None:
+            draws = self.asset_ids.take(np.rint(draws).astype(np.intp), mode="clip").astype(np.float64)
         values = formulas.apply_operation(self.operation_code, base, draws)
         if not self.schedule:
             return values
@@ -179,3 +195,11 @@ class ParameterValues(WritingShift):
         moments = np.broadcast_to(nominal, (len(values), *nominal.shape[1:])).copy()
         moments[..., components] = values
         return within_triangle(moments, nominal)[..., components]
+
+
+def _asset_ids(shift: Shift, params: Pick, selection: Selection, backend: Backend) -> Ints:
+    if selection.parameter.picks is None:
+        raise ShiftError(f"the mode 'pick' is for meshes, materials and textures; for {params.param!r}, use 'choice'")
+    if shift.schedule is not None:
+        raise ShiftError("schedule: there is nothing between two names, so the mode 'pick' takes no schedule")
+    return backend.asset_ids(selection.parameter.picks, params.names)

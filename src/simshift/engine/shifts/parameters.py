@@ -9,11 +9,15 @@ import numpy as np
 from simshift.backends.protocols import Backend
 from simshift.backends.selection import ValueRange
 from simshift.core.arrays import Bools, Floats, Ints
+from simshift.core.draws import SeparateRanges
+from simshift.engine.bound_shift import check_whole_pins
 from simshift.engine.shifts.draw_layout import valid_draws
 from simshift.engine.shifts.parameter_values import ParameterValues
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, listing
 from simshift.spec.schedule import extremes_of
+
+_SET_BY_THE_RESET = ("joint_start_pos", "dof_start_vel")
 
 
 class ParameterShift(ParameterValues):
@@ -85,6 +89,10 @@ class ParameterShift(ParameterValues):
         """Return the draws that must be valid because the user has declared them. Each comes with its key."""
         if not self.drawn:
             return [(f"params.{self._fixed_key} = {getattr(self.params, self._fixed_key)}", self.fixed)]
+        if isinstance(self.rule, SeparateRanges):
+            return list(zip(("params.low", "params.high"), self.rule.ends, strict=True))
+        if self.asset_ids is not None:
+            return [("params.names", float(position)) for position in range(len(self.asset_ids))]
         low, high = self.rule.declared_range
         draws = {"": self.rule.distribution.centre} if self.unbounded else {"low": low, "high": high}
         return [(f"params.{self.drawn.key_of(draw, key)} = {draw:g}", draw) for key, draw in draws.items()]
@@ -158,7 +166,9 @@ class ParameterShift(ParameterValues):
             self.limits.check(values, cause + scheduled)
 
     def check_pins(self, pins: Floats, worlds: Ints) -> None:
-        if not self.saturates:
+        if self.asset_ids is not None:
+            check_whole_pins(pins, "a position in 'names'", len(self.asset_ids))
+        elif not self.saturates:
             self._check_draws(self._in_all_worlds(pins, worlds), "the pinned value")
 
     def accepts(self, draws: Floats, worlds: Ints) -> Bools:
@@ -178,6 +188,8 @@ class ParameterShift(ParameterValues):
         asks_for_change = (
             self.unbounded or self.schedule or any(np.any(draws != 1) for _, draws in self._declared_draws())
         )
+        # A factor on the state applies to what the task's reset has set, which is unknown here.
+        asks_for_change = asks_for_change and selection.parameter.name not in _SET_BY_THE_RESET
         if self.operation == "scale" and asks_for_change and selection.nominal.size and not np.any(self._extreme_bases):
             of = "" if selection.parameter.kind == "world" else f" of {listing(selection.names)}"
             remedy = "operation: set or add" if self.drawn else "mode 'set' (in a drawn mode, operation: set)"

@@ -12,12 +12,14 @@ from simshift.core.streams import Stream, sequence_stream
 from simshift.engine.arrays import ShiftState
 from simshift.engine.bound_shift import BoundShift, check_sequence_pins
 from simshift.engine.clock import Clock
-from simshift.engine.signals.view import PartView, View, leaves_of
+from simshift.engine.signals.view import Leaf, PartView, View, leaves_of
 from simshift.spec.checked import Shift
 from simshift.spec.errors import NoEntityError, ShiftError, ShiftWarning, unknown
 from simshift.spec.signal_params import OnObservation
 
 Channel = Literal["observation", "action", "reward", "cost"]
+# The entry of a `BatchedTask`'s dict observation that the policy measures.
+ACTOR = "actor"
 _SCALAR = spaces.Box(-np.inf, np.inf, (), np.float64)
 
 
@@ -39,6 +41,9 @@ class Task(Protocol):
 
     def observation_parts(self) -> dict[str, Ints]:
         """Return the positions of the named parts of an observation that is one array."""
+
+    def has_actor(self) -> bool:
+        """Return whether the key `ACTOR` of a dict observation has its special meaning."""
 
     def unmeasured_parts(self) -> Sequence[str]:
         """Return the parts that the controller knows without a sensor, such as its command and its last action."""
@@ -113,22 +118,28 @@ def view_for(shift: Shift, task: Task, channel: Channel) -> View:
                 "The latency modes 'fixed' and 'buffer' work on any action."
             )
         return View(leaves)
-    return _observation_view(task, shift.params.keys if isinstance(shift.params, OnObservation) else None)
+    return observation_view(task, shift.params.keys if isinstance(shift.params, OnObservation) else None)
+
+
+def _actor_leaves(task: Task) -> list[Leaf]:
+    """Return the one array in which the named parts lie: the entry `"actor"`, or else the whole observation."""
+    leaves = list(leaves_of(task.observation_space))
+    return [leaf for leaf in leaves if leaf.path in ((), (ACTOR,)) and leaf.is_numeric]
 
 
 def measured_view(task: Task) -> View | None:
     """Return the measured features of the observation, or `None` if the task does not tell them from the others."""
-    unmeasured = task.unmeasured_parts()
-    if not (unmeasured and (parts := task.observation_parts())):
-        return None
-    leaves = list(leaves_of(task.observation_space))
+    unmeasured, leaves = task.unmeasured_parts(), _actor_leaves(task)
+    if not (leaves and unmeasured and (parts := task.observation_parts())):
+        return View(leaves) if leaves and leaves[0].path and task.has_actor() else None
     features = np.setdiff1d(np.arange(View(leaves).size), np.concatenate([parts[name] for name in unmeasured]))
     if not len(features):
         raise NoEntityError("the task measures no part of its observation; name the parts to shift in 'keys'")
     return PartView(leaves, features)
 
 
-def _observation_view(task: Task, keys: Any) -> View:
+def observation_view(task: Task, keys: Any) -> View:
+    """Return a view of the entries or named parts that `keys` picks. By default, that is all that is measured."""
     space = task.observation_space
     leaves = list(leaves_of(space))
     known = list(dict.fromkeys(leaf.path[0] for leaf in leaves if leaf.path))
@@ -139,21 +150,23 @@ def _observation_view(task: Task, keys: Any) -> View:
             leaf for leaf in leaves if leaf.is_numeric and ("observation" not in known or leaf.path[0] == "observation")
         ]
     else:
-        keys = keys if isinstance(keys, list) else [keys]
-        parts = task.observation_parts() if leaves[0].is_numeric and not known else {}
+        keys, actor = keys if isinstance(keys, list) else [keys], _actor_leaves(task)
+        parts = task.observation_parts() if actor and not set(keys) <= set(known) else {}
         if not (known or parts):
             raise NoEntityError(
                 f"params.keys: the observation space is {space}, not a dict; leave 'keys' out, or give the task "
                 "an attribute 'observation_parts' that maps each name to its positions"
             )
         for key in keys:
-            if key not in (known or parts):
-                raise NoEntityError(f"params.keys: {unknown('observation key', key, map(str, known or parts))}")
+            if key not in (*known, *parts):
+                raise NoEntityError(f"params.keys: {unknown('observation key', key, map(str, (*known, *parts)))}")
+            if parts and key not in parts:
+                raise ShiftError(f"params.keys: {key!r} is an entry, and the others are parts; write two shifts")
         if parts:
             features = np.unique(np.concatenate([parts[key] for key in keys]))
-            if not (len(features) and 0 <= features[0] <= features[-1] < View(leaves).size):
+            if not (len(features) and 0 <= features[0] <= features[-1] < View(actor).size):
                 raise ShiftError(f"params.keys: the task's 'observation_parts' for {keys} do not lie in {space}")
-            return PartView(leaves, features)
+            return PartView(actor, features)
         chosen = [leaf for leaf in leaves if leaf.path[0] in keys]
     if not chosen or not all(leaf.is_numeric for leaf in chosen):
         raise ShiftError(f"noise needs observations that are numbers in a Box, but the space is {space}")

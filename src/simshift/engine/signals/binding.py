@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from simshift.engine.signals import adversaries, delays, offsets, step_noise
+from simshift.engine.signals import adversaries, delays, offsets, readings, step_noise
 from simshift.engine.signals.base import SignalShift, Task
 from simshift.spec import signal_params as modes
 from simshift.spec.checked import Shift
@@ -13,6 +13,8 @@ _KINDS: dict[type, Callable[[Shift, Task], SignalShift]] = {
     modes.Offset: offsets.Offset,
     modes.Bias: offsets.Bias,
     modes.Relative: offsets.RelativeNoise,
+    modes.Dropout: readings.Dropout,
+    modes.Quantize: readings.Quantize,
     modes.Attack: adversaries.ObservationAttack,
     modes.Oppose: adversaries.ActionAdversary,
     modes.Rotate: adversaries.ActionAdversary,

@@ -14,7 +14,7 @@ from simshift.core.streams import whole_number_below
 from simshift.engine.arrays import ShiftState
 from simshift.engine.bound_shift import check_whole_pins
 from simshift.engine.clock import Clock
-from simshift.engine.signals.base import Moment, SignalShift, Task, measured_view, view_for
+from simshift.engine.signals.base import Moment, SignalShift, Task, measured_view, observation_view, view_for
 from simshift.engine.signals.view import View, leaves_of
 from simshift.spec import signal_params as modes
 from simshift.spec.capacity import MOST_DELAY, check_memory
@@ -102,7 +102,8 @@ class ObservationDelay(DrawnDelay):
 
     def __init__(self, shift: Shift, task: Task) -> None:
         assert isinstance(shift.params, modes.Interp)
-        super().__init__(shift, task, "observation", measured_view(task) or _whole_view(task.observation_space))
+        view = measured_view(task) if shift.params.keys is None else observation_view(task, shift.params.keys)
+        super().__init__(shift, task, "observation", view or _whole_view(task.observation_space))
         self._params, self._task = shift.params, task
         self._each_step = self._params.resample == "step"
         self._lengths = self._step_lengths()

@@ -21,6 +21,9 @@ from simshift.executors.host.prefetch import Prefetcher
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftWarning
 
+# The substream that says where in the pattern of uneven ground an episode starts.
+_PLACE_SUBSTREAM = 1
+
 
 class HostExecutor(EpisodeStarter, Executor[Ints]):
     """Runs the shifts of one pipeline that act on its simulator.
@@ -137,11 +140,19 @@ class HostExecutor(EpisodeStarter, Executor[Ints]):
         self._remember(self.plan.state_parameters, worlds)
 
     def after_reset(self, worlds: Ints) -> bool:
+        is_changed, plan = self._write_after_reset(worlds), self.plan
+        if plan.terrain:
+            places = self.state.clock.stream(plan.terrain.shift, worlds).uniform(2, _PLACE_SUBSTREAM)
+            self.backend.move_ground(worlds, places)
+        return (bool(plan.memories) and self.backend.start_memories(worlds, plan.memories)) or is_changed
+
+    def _move_ground(self, worlds: Ints) -> None:
+        self.backend.move_ground(worlds, None)
+
+    def _write_after_reset(self, worlds: Ints) -> bool:
         # This comes first, because a rebuild replaces the plan and the state.
         is_rebuilt = self.follow_rebuild()
         backend, states, watches_model = self.backend, self.state.shifts, self._reset_writes_model
-        if self.plan.delays_actuators:
-            backend.hold_controls(worlds)
         if self._was_prefetched and watches_model:
             watches_model = not self._prefetcher.is_intact(worlds)
             for bound in self.plan.model_parameters if watches_model else ():

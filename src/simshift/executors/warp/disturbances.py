@@ -6,7 +6,15 @@ from simshift.backends.warp.disturbances import Disturbances
 from simshift.core.streams import SEQUENCES
 from simshift.engine.arrays import ShiftState
 from simshift.engine.bound_shift import BoundShift
-from simshift.engine.shifts.disturbances import DIRECTION_SUBSTREAM, Disturbance, KickShift, PushShift, StateNoiseShift
+from simshift.engine.shifts.disturbances import (
+    DIRECTION_SUBSTREAM,
+    JITTER_SUBSTREAM,
+    SIZE_SUBSTREAM,
+    Disturbance,
+    KickShift,
+    PushShift,
+    StateNoiseShift,
+)
 from simshift.executors.warp import library
 from simshift.executors.warp.clock import (
     DeviceClock,
@@ -26,7 +34,8 @@ _FIRST = wp.constant(wp.uint64(0))
 class DeviceDisturbance:
     interval: wp.int64
     duration: wp.int64
-    size: wp.float64
+    sizes: wp.vec2d
+    jitter: wp.float64
     direction_code: wp.int32
     axis: wp.vec3d
 
@@ -62,13 +71,18 @@ def _due(
         return
     vectors[world] = wp.vec3d()
     since_first = clock.steps[world] - wp.int64(draws[world])
-    if not library.is_disturbed(since_first, shift.interval, shift.duration):
-        return
     number = wp.uint64(library.disturbance_number(since_first, shift.interval))
     key = library.derive_key(stream_key(clock, stream, world, clock.episodes[world]), number)
+    share = library.uniform_at(key, _FIRST, wp.uint64(JITTER_SUBSTREAM))
+    lateness = wp.int64(library.whole_number_below(share, shift.jitter + wp.float64(1)))
+    if not library.is_disturbed(since_first, shift.interval, lateness, shift.duration):
+        return
+    size = library.interpolate(
+        shift.sizes[0], shift.sizes[1], library.uniform_at(key, _FIRST, wp.uint64(SIZE_SUBSTREAM))
+    )
     u = library.uniform_at(key, _FIRST, wp.uint64(DIRECTION_SUBSTREAM))
     x, y, z = library.disturbance_direction(shift.direction_code, u, shift.axis[0], shift.axis[1], shift.axis[2])
-    vectors[world] = wp.vec3d(x, y, z) * (shift.size * multiplier(clock, schedule, world))
+    vectors[world] = wp.vec3d(x, y, z) * (size * multiplier(clock, schedule, world))
 
 
 @wp.kernel(enable_backward=False)
@@ -109,7 +123,8 @@ class _VectorShift(_WholeNumberShift):
     def __init__(self, bound: Disturbance, state: ShiftState, mirror: Mirror, vectors: wp.array) -> None:
         super().__init__(bound, state, mirror, bound.interval)
         inputs = DeviceDisturbance()
-        inputs.interval, inputs.duration, inputs.size = bound.interval, bound.duration, bound.size
+        inputs.interval, inputs.duration, inputs.jitter = bound.interval, bound.duration, bound.jitter
+        inputs.sizes = wp.vec2d(*bound.sizes)
         inputs.direction_code, inputs.axis = bound.direction_code, wp.vec3d(*bound.axes[0])
         self._inputs, self._vectors = inputs, vectors
 

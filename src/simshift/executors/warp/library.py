@@ -24,6 +24,11 @@ def _to_float(value: wp.uint64) -> wp.float64:
 
 
 @wp.func
+def _to_index(value: wp.float64) -> wp.int32:
+    return wp.int32(value)
+
+
+@wp.func
 def _size(values: wp.array[wp.float64]) -> wp.int32:
     return values.shape[0]
 
@@ -44,6 +49,7 @@ vars(_xp).update(
     maximum=wp.max,
     minimum=wp.min,
     to_float=_to_float,
+    to_index=_to_index,
     normal_quantile=normal_quantile,
     size=_size,
     count_at_most=_count_at_most,
@@ -65,6 +71,7 @@ whole_number_below = translate(streams.whole_number_below)
 apply_operation = translate(formulas.apply_operation)
 disturbance_direction = translate(formulas.disturbance_direction)
 disturbance_number = translate(formulas.disturbance_number)
+interpolate = translate(formulas.interpolate)
 is_disturbed = translate(formulas.is_disturbed)
 is_draw_due = translate(formulas.is_draw_due)
 noise_deviation = translate(formulas.noise_deviation)

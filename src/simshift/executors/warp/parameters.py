@@ -174,6 +174,8 @@ def why_host_only(bound: ParameterShift) -> str | None:
     """Say which part of a shift has no kernel, or return `None`."""
     if bound.selection.parameter.is_state:
         return "it follows where your reset puts the body"
+    if bound.drawn and bound.drawn.separate_ends:
+        return "a list of ranges is drawn on the host, so write a shift for each range"
     if bound.stacked_on:
         return "'stack' is computed on the host"
     return "moments of inertia that are drawn one by one are made valid on the host" if bound.projects_inertia else None

@@ -6,11 +6,13 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco.backlash import add_play_joints, added_play_joints, has_play_joint, lock_added_play_joints
 from simshift.backends.mujoco.entities import colliding_geoms, unique_names
 from simshift.backends.mujoco.rules import SCALAR_JOINTS
 from simshift.core.arrays import Floats, Ints
 from simshift.formats.robot_card import LoadedCard
 from simshift.spec.errors import ShiftError, unknown
+from simshift.tasks.robot.frames import FloatingBase
 from simshift.tasks.robot.model_files import compiled, is_urdf, read_model
 
 
@@ -43,7 +45,8 @@ class Robot:
     Attributes:
         actuators: The actuators that the policy drives, in the order of its actions.
         joints: Their joints. `positions` and `velocities` are those joints' entries in `qpos` and `qvel`.
-        base: The free joint that carries them, or `None` for a fixed base.
+        base: The floating base that carries them, or `None` for a fixed base.
+        num_own_sensors: The number of sensors in the model's file. The sensors after them stand for the card's terms.
         keyframe: The keyframe in which episodes start, or `None` for `qpos0`.
         init_qpos: The start pose, without noise.
     """
@@ -64,16 +67,38 @@ class Robot:
                     raise ShiftError("a gain must be at least 0")
         with at("action"):
             self._check_actuators(original)
-        self.base = base_joint(original, self.joints[0])
+        self._free_joint, self.num_own_sensors = base_joint(original, self.joints[0]), original.nsensor
         self.keyframe: int | None = None
         if card.start.keyframe is not None:
             with at("start", "keyframe"):
                 self.keyframe = find(original, "keyframe", original.nkey, card.start.keyframe)
         self._start_pose = None
-        if card.start.joints is not None or (card.floating_base and self.base is not None):
+        if card.start.joints is not None or (card.floating_base and self._free_joint is not None):
             with at("start", "joints"):
                 self._start_pose, self.keyframe = self._pose_on_the_ground(original), original.nkey
+        # The joints of the model's file that have been given play.
+        self._with_play: set[int] = set()
+        self._compile()
+
+    def add_play(self, joints: Ints) -> None:
+        """Compile the model again, with a second joint for the backlash of each of these joints."""
+        is_added = added_play_joints(self.model)
+        joints = joints[[not has_play_joint(self.model, joint) for joint in joints.tolist()]] if len(joints) else joints
+        if new := set((joints - is_added.cumsum()[joints]).tolist()) - self._with_play:
+            self._with_play |= new
+            try:
+                self._compile()
+            except ShiftError:
+                self._with_play -= new
+                raise
+
+    def _compile(self) -> None:
         self.model = model = compiled(self.build_spec())
+        lock_added_play_joints(model)
+        self.joints = model.actuator_trnid[self.actuators, 0]
+        self.positions, self.velocities = model.jnt_qposadr[self.joints], model.jnt_dofadr[self.joints]
+        free_joint = base_joint(model, self.joints[0])
+        self.base = None if free_joint is None else FloatingBase(model, free_joint)
         self.data = mujoco.MjData(model)
         if self.keyframe is not None:
             mujoco.mj_resetDataKeyframe(model, self.data, self.keyframe)
@@ -92,9 +117,9 @@ class Robot:
             mujoco.mj_resetDataKeyframe(model, data, self.keyframe)
         if joints is not None:
             data.qpos[self.positions] = per_entry(joints, len(self.positions), "joints")
-        if self.base is not None:
+        if (free := self._free_joint) is not None:
             mujoco.mj_kinematics(model, data)
-            data.qpos[model.jnt_qposadr[self.base] + 2] -= _clearance(model, data, model.jnt_bodyid[self.base])
+            data.qpos[model.jnt_qposadr[free] + 2] -= _clearance(model, data, model.jnt_bodyid[free])
         return data.qpos.copy()
 
     def _check_actuators(self, model: mujoco.MjModel) -> None:
@@ -123,6 +148,13 @@ class Robot:
             model, actuators = compiled(spec), spec.actuators
             for row, kp, kd in zip(self.actuators.tolist(), *self._gains, strict=True):
                 _make_servo(actuators[row], model, row, kp, kd)
+        # A sensor without cost gives each measured term a name and a field for `sensor_delay`.
+        terms = [term.part for term in self._loaded.card.observation if term.is_measured and term.sensor is None]
+        for name in dict.fromkeys(terms):
+            if spec.sensor(name) is None:
+                spec.add_sensor(name=name, type=mujoco.mjtSensor.mjSENS_CLOCK)
+        if self._with_play:
+            add_play_joints(spec, sorted(self._with_play))
         return spec
 
     def close(self) -> None:
