@@ -7,6 +7,7 @@ from simshift import _legacy
 from simshift.backends.mujoco_warp import put_model_hook
 
 if TYPE_CHECKING:
+    from simshift.analysis.audit.command import audit
     from simshift.analysis.check.command import check
     from simshift.analysis.report.command import report
     from simshift.analysis.sampling import sample
@@ -36,6 +37,7 @@ __all__ = [
     "ShiftSpec",
     "ShiftWarning",
     "StartStateWarning",
+    "audit",
     "bind_actor",
     "build_pipeline",
     "check",
@@ -65,6 +67,7 @@ _MODULE_OF = {
     "ShiftSpec": "spec.shift",
     "ShiftWarning": "spec.errors",
     "StartStateWarning": "spec.errors",
+    "audit": "analysis.audit.command",
     "bind_actor": "envs.make",
     "build_pipeline": "envs.make",
     "check": "analysis.check.command",

@@ -104,6 +104,10 @@ class EpisodeRunner(ABC):
         """Return the first world's MuJoCo model and the violations of its pose, or `None` on other simulators."""
         return None
 
+    def scene(self, world: int) -> tuple[mujoco.MjModel, mujoco.MjData] | None:
+        """Return a world's MuJoCo model and data for reading, or `None` on other simulators."""
+        return None
+
     def render(self, world: int) -> Any:
         """Return an image of a world."""
         return self.env.render()
@@ -163,6 +167,9 @@ class VectorRunner(EpisodeRunner):
         model = self._base.get_model(0)
         return model, violations_of(model, self._base.batch.get_data(0))
 
+    def scene(self, world: int) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        return self._base.get_model(world), self._base.get_data(world)
+
     def render(self, world: int) -> Any:
         return self._base.render_worlds([world])[0]
 
@@ -198,6 +205,9 @@ class SingleRunner(EpisodeRunner):
 
     def start(self) -> Start | None:
         return self._owner and (self._owner.model, violations_of(self._owner.model, self._owner.data))
+
+    def scene(self, world: int) -> tuple[mujoco.MjModel, mujoco.MjData] | None:
+        return self._owner and (self._owner.model, self._owner.data)
 
 
 class ManualRunner(EpisodeRunner):

@@ -154,11 +154,17 @@ def _half_width(combined: Floats, resampled: Sequence[Floats], by_run: Sequence[
     return np.asarray(stats.t.ppf(_UPPER, freedom) * np.sqrt(variance))
 
 
+def share_interval(count: int, total: int) -> tuple[float, float]:
+    """Return Wilson's interval for the share `count / total`."""
+    wilson = stats.binomtest(count, total).proportion_ci(LEVEL, "wilson")
+    return float(wilson.low), float(wilson.high)
+
+
 def rate(successes: Floats) -> Estimate:
     """Estimate a success rate from (runs, conditions, episodes) flags. The interval is valid at 0% and 100% too."""
     value, low, high = estimate(lambda table: table.mean(axis=(-2, -1))[..., None], successes)[0]
     episodes = successes.shape[-1]
-    wilson = stats.binomtest(round(value * episodes), episodes).proportion_ci(LEVEL, "wilson")
+    least, most = share_interval(round(value * episodes), episodes)
     if successes.shape[:2] == (1, 1) or low == high:
-        return Estimate(value, min(value, float(wilson.low)), max(value, float(wilson.high)))
+        return Estimate(value, min(value, least), max(value, most))
     return Estimate(value, max(0.0, low or 0.0), min(1.0, high or 1.0))

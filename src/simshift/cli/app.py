@@ -61,7 +61,7 @@ def main(arguments: list[str] | None = None) -> None:
 
         warnings.showwarning = show
         try:
-            app(studies.with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="simshift")
+            app(studies.with_bare_options(sys.argv[1:] if arguments is None else arguments), prog_name="simshift")
         except ShiftError as error:
             _say("error", error)
             sys.exit(2)

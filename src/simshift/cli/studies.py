@@ -1,11 +1,12 @@
 """The commands that study trained policies."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import simshift
 from simshift.cli.declarations import Threads
@@ -20,7 +21,7 @@ Policies = Annotated[
         "--policy",
         help="An .onnx, .pt, .pt2, .npz or Stable-Baselines3 .zip file, module:attribute, or random. NAME=PATH "
         "gives the policy a name. Several paths or a pattern under one name count as training runs of one method. "
-        "Repeatable. Default: the bundled hopper-nominal and hopper-randomized.",
+        "Repeatable. Default: hopper-nominal and hopper-randomized, or puppy-nominal.",
     ),
 ]
 Vary = Annotated[
@@ -32,6 +33,14 @@ Vary = Annotated[
         "Default: gravity, masses, friction and gears.",
     ),
 ]
+Metric = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Judge by fall_rate or by a number in the task's info, such as tracking_error. The prefix min: or max: "
+        "says which way is better. Default: the return.",
+    ),
+]
 Seed = Annotated[int, Option(help="The seed of the first episode.")]
 Out = Annotated[Path, Option(help="The folder for the results. A stopped run resumes from this folder.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Run all episodes again, and replace the folder's results.")]
@@ -40,13 +49,15 @@ Ray = Annotated[
 ]
 
 
-def with_ray_address(arguments: Sequence[str]) -> list[str]:
-    """Give a bare `--ray` its value, since Typer has no options whose value may be left out."""
-    following = [*arguments[1:], ""]
-    return [
-        "--ray=local" if word == "--ray" and ":" not in after and after not in ("auto", "local") else word
-        for word, after in zip(arguments, following, strict=False)
-    ]
+def with_bare_options(arguments: Sequence[str]) -> list[str]:
+    """Give a bare `--ray` or `--require` its value, since Typer has no options whose value may be left out."""
+    words = list(arguments)
+    for position, (word, after) in enumerate(zip(arguments, [*arguments[1:], ""], strict=False)):
+        if word == "--ray" and ":" not in after and after not in ("auto", "local"):
+            words[position] = "--ray=local"
+        if word == "--require" and (after[:1] in ("", "-") or os.path.isfile(after) or after == "puppy"):
+            words[position] = "--require=all"
+    return words
 
 
 def _run(study: Callable[..., Any], task: str, policy: Any, out: Path, threads: int | None, **options: Any) -> None:
@@ -59,12 +70,66 @@ def _run(study: Callable[..., Any], task: str, policy: Any, out: Path, threads: 
         print(f"Stopped. What was finished is kept, and {command} goes on from there.", file=sys.stderr)
         raise
     print_study(results, out)
+    if not results.get("passed", True):
+        raise Exit(1)
+
+
+def audit(
+    task: Task = "puppy",
+    policy: Policies = None,
+    expect: Annotated[
+        list[str] | None,
+        Option(
+            metavar="AXIS=VALUE",
+            help="The worst value of your machine, such as delay=30ms, or a file of such values. AXIS=off leaves an "
+            "axis out. Repeatable.",
+        ),
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="RANGE", help="One more axis, as the range of your machine: dof_damping=0.5:2. Repeatable."),
+    ] = None,
+    require: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[WHAT]",
+            help="Exit with 1 if an episode fails at a value such as delay=30ms, at an axis's expected value, or in "
+            "the worst 'combination'. Without WHAT, every axis is required. Repeatable.",
+        ),
+    ] = None,
+    metric: Metric = None,
+    tolerance: Annotated[
+        float | None, Option(help="An episode fails if its metric is worse than nominal by more than this.")
+    ] = None,
+    episodes: Annotated[int, Option(help="The number of episodes at each value.")] = 10,
+    seed: Seed = 10000,
+    out: Out = Path("simshift-audit"),
+    overwrite: Overwrite = False,
+    threads: Threads = None,
+    ray: Ray = None,
+) -> None:
+    """Find how much delay, payload, slope and more a policy survives, and what to train on next."""
+    options = {"expect": expect, "vary": vary, "require": require, "tolerance": tolerance, "metric": metric}
+    _run(
+        simshift.audit,
+        task,
+        policy,
+        out,
+        threads,
+        overwrite=overwrite,
+        ray=ray,
+        episodes=episodes,
+        seed=seed,
+        **options,
+    )
 
 
 def evaluate(
     task: Task = "Hopper-v5",
     policy: Policies = None,
-    grid: Annotated[Path | None, Option(help="A grid file. Default: the standard 25 conditions.")] = None,
+    grid: Annotated[
+        Path | None, Option(help="A grid file, or a shift file as one condition. Default: the standard 25 conditions.")
+    ] = None,
     sweep: Annotated[
         list[str] | None,
         Option(
@@ -84,11 +149,12 @@ def evaluate(
     overwrite: Overwrite = False,
     threads: Threads = None,
     ray: Ray = None,
+    metric: Metric = None,
 ) -> None:
     """Score policies on a grid of shifts, and write a report."""
     sweeps = [*(sweep or ()), *([{"product": product}] if product else ())]
     options = {"grid": grid, "sweeps": sweeps, "episodes": episodes, "seed": seed}
-    _run(simshift.evaluate, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)
+    _run(simshift.evaluate, task, policy, out, threads, overwrite=overwrite, ray=ray, metric=metric, **options)
 
 
 def limits(
@@ -103,10 +169,11 @@ def limits(
     overwrite: Overwrite = False,
     threads: Threads = None,
     ray: Ray = None,
+    metric: Metric = None,
 ) -> None:
     """Find how far each parameter can go before a policy fails."""
     options = {"vary": vary or None, "share": share, "points": points, "episodes": episodes, "seed": seed}
-    _run(simshift.limits, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)
+    _run(simshift.limits, task, policy, out, threads, overwrite=overwrite, ray=ray, metric=metric, **options)
 
 
 def sensitivity(
@@ -121,10 +188,11 @@ def sensitivity(
     overwrite: Overwrite = False,
     threads: Threads = None,
     ray: Ray = None,
+    metric: Metric = None,
 ) -> None:
     """Find which parameters matter, alone and in interaction."""
     options = {"vary": vary or None, "samples": samples, "seed": seed}
-    _run(simshift.sensitivity, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)
+    _run(simshift.sensitivity, task, policy, out, threads, overwrite=overwrite, ray=ray, metric=metric, **options)
 
 
 def worst_case(
@@ -141,10 +209,11 @@ def worst_case(
     overwrite: Overwrite = False,
     threads: Threads = None,
     ray: Ray = None,
+    metric: Metric = None,
 ) -> None:
     """Search for the combination under which a policy does worst."""
     options = {"vary": vary or None, "budget": budget, "episodes": episodes, "rescore": rescore, "seed": seed}
-    _run(simshift.worst_case, task, policy, out, threads, overwrite=overwrite, ray=ray, **options)
+    _run(simshift.worst_case, task, policy, out, threads, overwrite=overwrite, ray=ray, metric=metric, **options)
 
 
 def replay(
@@ -187,4 +256,4 @@ def report(
         print_text(f"Figures and tables: {export}")
 
 
-COMMANDS = (evaluate, limits, sensitivity, worst_case, replay, report)
+COMMANDS = (audit, evaluate, limits, sensitivity, worst_case, replay, report)

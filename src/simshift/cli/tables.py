@@ -20,23 +20,23 @@ _MOST_ENTITIES = 8
 def print_study(results: Mapping[str, Any], out: Path) -> None:
     """Print a study's main table and its conclusions. The conclusions come last, so they stay on the screen."""
     from simshift.analysis.report.command import describe
-    from simshift.analysis.stored_files import EPISODES, REPORT, RESULTS
+    from simshift.analysis.stored_files import EPISODES, REPORT, RESULTS, TRAINING_SHIFTS
 
     section = describe(results)
     tables = {table.name: table for table in section.tables}
     print_text(section.title)
     is_evaluation = results["kind"] == "evaluate"
-    shown = ("mean", "starts", "summary") if is_evaluation else tables
+    shown = ("mean", "starts", "summary") if is_evaluation else [name for name in tables if name != "combinations"]
     for table in (tables[name] for name in shown if name in tables):
         print(f"\n{table.caption}")
         print_table(table.columns, table.rows, left=1 if is_evaluation and table.name != "starts" else 2)
     print()
-    for text in (
-        *section.conclusions,
-        *(caution for caution in section.cautions if caution not in results["warnings"]),
-    ):
+    cautions = [caution for caution in section.cautions if caution not in results["warnings"]]
+    for text in [*cautions, *section.conclusions] if results["kind"] == "audit" else [*section.conclusions, *cautions]:
         print_text(text, "- ", "  ")
     print(printable(f"Report: {out / REPORT}").join(["\n", ""]))
+    if results["kind"] == "audit":
+        print(printable(f"Shifts to train on: {out / TRAINING_SHIFTS}"))
     print(printable(f"Data: {out / RESULTS}, {out / EPISODES}"))
 
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from simshift.formats import kinds
 from simshift.formats.document import Document, FilePath, check_format
-from simshift.formats.native import parse_shift_list
+from simshift.formats.native import load_shifts, parse_shift_list
 from simshift.formats.sweeps import expand
 from simshift.spec.capacity import MOST_CONDITIONS, check_count
 from simshift.spec.errors import ShiftError, located, silenced
@@ -20,7 +20,6 @@ from simshift.spec.validation import Arguments, Count, Declaration, Number, Text
 FORMAT = 1
 FIRST_SEED = 10000
 LABELS = ("axis", "quartile", "severity", "channel")
-# `SHIFTS` is accepted here because `_parse_grid` has a more specific error for a file of shifts.
 _WANTED = ("an evaluation grid", kinds.GRID, kinds.SHIFTS)
 GridLike = FilePath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -81,9 +80,19 @@ def load_grid(source: GridLike, sweeps: Sequence[Any] = ()) -> Grid:
     if not isinstance(source, str | os.PathLike):
         with kinds.naming_other_kinds(Document(source), *_WANTED):
             return _parse_grid(source, "eval", added)
+    name = Path(source).stem
+    if is_shift_file(source):
+        shifted = {"name": "shifted" if name == "nominal" else name, "shifts": load_shifts(source)}
+        return _parse_grid([{"name": "nominal"}, shifted], name, added)
     document = kinds.read(source, *_WANTED)
     with kinds.naming_other_kinds(document, *_WANTED), document.at():
-        return _parse_grid(document.data, Path(source).stem, added)
+        return _parse_grid(document.data, name, added, Path(source).parent)
+
+
+def is_shift_file(path: FilePath) -> bool:
+    """Whether a file that was given as a grid holds shifts, in simshift's own format."""
+    with silenced():
+        return kinds.identify(kinds.read(path, *_WANTED).data) is kinds.SHIFTS
 
 
 def is_grid(source: Any) -> bool:
@@ -117,7 +126,15 @@ def standard_grid() -> Grid:
     return _parse_grid([{"name": "nominal"}, *shifted], "standard")
 
 
-def _parse_grid(document: Any, default_name: str, added: Sequence[Any] = ()) -> Grid:
+def _with_shift_file(entry: Any, folder: Path) -> Any:
+    """Read the file that a condition gives as its `shifts`. Its path is relative to the grid's folder."""
+    path = entry.get("shifts") if isinstance(entry, Mapping) else None
+    if isinstance(path, os.PathLike) or (isinstance(path, str) and path.lower().endswith((".yaml", ".yml", ".json"))):
+        return {**entry, "shifts": load_shifts(folder / os.path.expanduser(path))}
+    return entry
+
+
+def _parse_grid(document: Any, default_name: str, added: Sequence[Any] = (), folder: Path = Path()) -> Grid:
     if document is None:
         raise ShiftError("the file is empty; list conditions under the key 'grid'")
     is_bare = isinstance(document, list | tuple)
@@ -125,7 +142,7 @@ def _parse_grid(document: Any, default_name: str, added: Sequence[Any] = ()) -> 
     with located("", "format"):
         check_format(fields.get("format"), FORMAT)
     if kinds.identify(document) is kinds.SHIFTS or ("shifts" in fields and "grid" not in fields):
-        raise ShiftError("this is a shift file; a grid lists named conditions, each with 'shifts', under 'grid'")
+        raise ShiftError("these are shifts; a grid lists named conditions, each with 'shifts', under 'grid'")
     if "fingerprint" in fields:
         # This is an evaluation's results.json, which contains the grid.
         fields = {key: value for key, value in fields.items() if key in Header.model_fields}
@@ -138,7 +155,9 @@ def _parse_grid(document: Any, default_name: str, added: Sequence[Any] = ()) -> 
     for position, entry in enumerate([*listed, *swept]):
         name = entry.get("name") if isinstance(entry, Mapping) else None
         with located("", *(["grid", position][is_bare:] if position < len(listed) else ["sweeps"])):
-            condition = Condition.parse(entry, f"condition {position + 1 if name is None else repr(name)}")
+            condition = Condition.parse(
+                _with_shift_file(entry, folder), f"condition {position + 1 if name is None else repr(name)}"
+            )
             if condition.name in conditions:
                 raise ShiftError(f"two conditions are named {condition.name!r}; give each its own name")
         conditions[condition.name] = condition

@@ -30,13 +30,15 @@ from simshift.spec.errors import ShiftError, unknown
 
 BUNDLED = ("hopper-nominal", "hopper-randomized")
 BUNDLED_TASK = "Hopper-v5"
+BUNDLED_FOR_ROBOT = ("puppy-nominal", "puppy-robust")
+BUNDLED_NAMES = (*BUNDLED, *BUNDLED_FOR_ROBOT)
 _BY_SUFFIX = {".zip": SB3_ARCHIVE, ".npz": NPZ_POLICY, ".onnx": ONNX_MODEL}
 _ATTRIBUTE = re.compile(r"(?P<module>.+\.py|[\w.]+):(?P<attribute>[A-Za-z_][\w.]*)")
 _ARCHIVE = re.compile(r"(?P<path>.+?\.zip)(\+(?P<statistics>.+))?", re.IGNORECASE)
 
 
 def load_policy(source: FilePath) -> Any:
-    """Load a policy: `hopper-nominal`, `hopper-randomized`, a file, or `module:attribute`.
+    """Load a policy: a bundled one such as `hopper-nominal`, a file, or `module:attribute`.
 
     A file may be an `.npz` policy, an ONNX model, a TorchScript module, a `torch.export` program or a `.zip` archive.
     The `VecNormalize` statistics of a Stable-Baselines3 archive are searched for in the archive's folder. To name the
@@ -44,7 +46,7 @@ def load_policy(source: FilePath) -> Any:
     A file in another format, such as a training checkpoint, raises a `ShiftError` that names the format.
     """
     text = os.fspath(source)
-    if text in BUNDLED:
+    if text in BUNDLED_NAMES:
         return MlpPolicy.load(Path(__file__).with_name("bundled") / f"{text}.npz")
     path, statistics = Path(os.path.expanduser(text)), None
     if not path.exists() and path.suffix.lower() not in _BY_SUFFIX.keys() - {".zip"}:
@@ -70,7 +72,7 @@ def load_policy(source: FilePath) -> Any:
             f"{text} is in no format of policies that simshift knows. {valid}, and so is module:attribute."
         )
     archives = [f"{text}.zip"] * os.path.isfile(f"{path}.zip")
-    choices = [*archives, *BUNDLED, "random"]
+    choices = [*archives, *BUNDLED_NAMES, "random"]
     raise ShiftError(f"{unknown('policy', text, choices)} {valid} too, and so is module:attribute.")
 
 

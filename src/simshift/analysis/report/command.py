@@ -11,11 +11,11 @@ import jinja2
 
 from simshift.analysis import drawing
 from simshift.analysis.files import make_folder, write_atomically
-from simshift.analysis.report import evaluation, searches
+from simshift.analysis.report import audit, by_metric, evaluation, searches
 from simshift.analysis.report.export import as_csv, as_latex
 from simshift.analysis.report.parts import Section
 from simshift.analysis.results import load_results
-from simshift.analysis.stored_files import PLOT, REPORT
+from simshift.analysis.stored_files import FILM, MARGINS, PLOT, REPORT
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError
 
@@ -26,6 +26,8 @@ _KINDS: dict[str, tuple[Callable[[Results], Section], Callable[[Section, Results
     "limits": (searches.describe_limits, searches.illustrate_limits),
     "sensitivity": (searches.describe_sensitivity, searches.illustrate_sensitivity),
     "worst-case": (searches.describe_worst_case, searches.illustrate_worst_case),
+    "evaluate by metric": (by_metric.describe, by_metric.illustrate),
+    "audit": (audit.describe, audit.illustrate),
 }
 _MARK = b'<meta name="generator" content="simshift report, format 1">'
 COMPARISON = "simshift-report.html"
@@ -55,8 +57,9 @@ def report(
         raise ShiftError(
             f"{target} is no report of ours, so simshift does not overwrite it; choose another file with --out"
         )
+    films = [(folder / FILM).read_bytes() if (folder / FILM).is_file() else None for folder in folders]
     try:
-        sections = _sections(studies, [f"{folder.resolve().name}" for folder in folders])
+        sections = _sections(studies, [f"{folder.resolve().name}" for folder in folders], films)
         files = {target: _page(sections)}
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise ShiftError(
@@ -72,24 +75,31 @@ def report(
 
 def describe(results: Results) -> Section:
     """Return the section on a study's results, without pictures."""
-    return _KINDS[results["kind"]][0](results)
+    return _KINDS[_kind_of(results)][0](results)
 
 
-def files_of(results: Results) -> dict[str, bytes]:
-    """Return the report of a new study, and also the plot if it is an evaluation. The keys are file names."""
-    sections = _sections([results], [""])
+def _kind_of(results: Results) -> str:
+    return "evaluate by metric" if "grid" in results and "metric" in results else results["kind"]
+
+
+def files_of(results: Results, others: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Return the report of a new study and its main plot, if it has one. The keys are file names, as in `others`."""
+    sections = _sections([results], [""], [others.get(FILM)])
     # Render the page first, as `report` does. The order matters, because each save changes a figure's layout a little.
     files = {REPORT: _page(sections)}
-    return files | ({PLOT: drawing.saved(sections[0].pictures[0].figure, "png")} if "grid" in results else {})
+    plot = {"evaluate": PLOT, "audit": MARGINS}.get(results["kind"])
+    return files | ({plot: drawing.saved(sections[0].pictures[0].figure, "png")} if plot else {})
 
 
-def _sections(studies: Sequence[Results], labels: Sequence[str]) -> list[Section]:
+def _sections(studies: Sequence[Results], labels: Sequence[str], films: Sequence[bytes | None]) -> list[Section]:
     labels = [label if labels.count(label) == 1 else f"{label} ({at})" for at, label in enumerate(labels, 1)]
     groups: dict[str, list[int]] = {}
     for position, study in enumerate(studies):
         # Pair evaluations only if the task was the same. Its model or code may have been edited between them.
         task = {name: digest for name, digest in study.get("inputs", {}).items() if name.startswith("the task's")}
-        settings = [study.get(key) for key in ("card", "grid", "seed", "episodes", "baseline")]
+        settings = [
+            study.get(key) for key in ("card", "grid", "seed", "episodes", "baseline", "metric", "higher_is_better")
+        ]
         episodes = [task, settings] if "grid" in study else position
         groups.setdefault(json.dumps(episodes, sort_keys=True, default=repr), []).append(position)
     sections = []
@@ -97,9 +107,9 @@ def _sections(studies: Sequence[Results], labels: Sequence[str]) -> list[Section
         members = [studies[position] for position in group]
         whole = evaluation.merged(members, [labels[at] for at in group]) if "grid" in members[0] else members[0]
         sections.append(section := describe(whole))
-        section.studies = members
+        section.studies, section.film = members, films[group[0]] if section.film_caption else None
         with drawing.plot_style():
-            _KINDS[whole["kind"]][1](section, whole)
+            _KINDS[_kind_of(whole)][1](section, whole)
     return sections
 
 
@@ -110,11 +120,12 @@ def _page(sections: Sequence[Section]) -> bytes:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {
         "svg": lambda picture: embedded(drawing.saved(picture.figure, "svg"), "image/svg+xml"),
+        "gif": lambda content: embedded(content, "image/gif"),
         "csv": lambda table: embedded(as_csv(table), "text/csv"),
         "latex": lambda table: embedded(as_latex(table), "text/plain"),
     }
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    tasks = list(dict.fromkeys(section.studies[0]["task"] for section in sections))
+    tasks = list(dict.fromkeys(section.studies[0].get("title", section.studies[0]["task"]) for section in sections))
     return template.render(sections=sections, tasks=tasks).encode(errors="replace")
 
 

@@ -36,6 +36,7 @@ class Section:
         conclusions: What was found, in sentences.
         cautions: Shifts without effect, and other warnings.
         studies: The results that the section describes.
+        film: An animated GIF. It is shown after the first picture.
     """
 
     title: str
@@ -44,6 +45,8 @@ class Section:
     cautions: list[str] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    film: bytes | None = None
+    film_caption: str = ""
 
 
 class Numbers:

@@ -27,13 +27,22 @@ _MATTERS = 0.05
 _LEAST_SAMPLES = 16
 
 
+def _metric(results: Results) -> str:
+    return results.get("metric", "return")
+
+
+def _direction(results: Results) -> int:
+    return 1 if results.get("higher_is_better", True) else -1
+
+
 def _cautions(results: Results) -> list[str]:
     policies = results["policies"].values()
     names = [parameter["name"] for parameter in results["parameters"]]
     inert = [
         name for name in names if all(policy.get("parameters", {}).get(name, {}).get("inert") for policy in policies)
     ]
-    text = f"Inert: {in_words(inert)} changed no return at all. Run 'simshift check' to see whether the physics change."
+    text = f"Inert: {in_words(inert)} changed no {_metric(results)} at all. "
+    text += "Run 'simshift check' to see whether the physics change."
     return [*start_cautions(results), *[text] * bool(inert), *results["warnings"]]
 
 
@@ -85,10 +94,13 @@ def describe_limits(results: Results) -> Section:
             implausible.append(_implausible_stretches(scan["curve"]))
             spans[-1] += f" (but the start is implausible at {implausible[-1]})" * bool(implausible[-1])
         kept = f"{results['share']:.0%} of its nominal return of {numbers(policy['nominal']['value'])}"
+        if "metric" in results:
+            side, nominal = "above" if _direction(results) > 0 else "below", numbers(policy["nominal"]["value"])
+            kept = f"its {_metric(results)} (nominally {nominal}) at or {side} {numbers(policy['threshold'])}"
         text = f"{name} keeps {kept} with {'; '.join(spans)}."
         if results["episodes"] < LEAST_EPISODES:
             text = f"{_too_few(results['episodes'], '--episodes')} In those episodes, {text}"
-        elif not sign_of(policy["nominal"]):
+        elif "metric" not in results and not sign_of(policy["nominal"]):
             text = (
                 f"The nominal return of {name}, {numbers.interval(policy['nominal'])}, cannot be told from 0. So a "
                 "share of that return does not define a limit. Use more --episodes."
@@ -100,7 +112,7 @@ def describe_limits(results: Results) -> Section:
         columns.append("Implausible start at")
         rows = [[*row, at or "-"] for row, at in zip(rows, implausible, strict=True)]
     section.tables.append(
-        Table("limits", "Where the return first falls below the threshold, with 95% intervals.", columns, rows)
+        Table("limits", f"Where the {_metric(results)} first crosses the threshold, with 95% intervals.", columns, rows)
     )
     section.tables += start_tables(results)
     return section
@@ -126,12 +138,12 @@ def illustrate_limits(section: Section, results: Results) -> None:
                 span, height, color=colour, linewidth=4, solid_capstyle="butt", transform=panel.get_xaxis_transform()
             )
         panel.set(title=drawing.label(parameter["name"]), xlabel=parameter["unit"])
-        panel.set_ylabel("mean return" * panel.get_subplotspec().is_first_col())
+        panel.set_ylabel(f"mean {_metric(results)}" * panel.get_subplotspec().is_first_col())
         panel.margins(y=0.15)
     drawing.legend(figure, list(results["policies"]))
     caption = (
-        f"Mean return, with 95% confidence bands. The dashed line is {results['share']:.0%} of the nominal return, "
-        "and the bar at the bottom marks the range in which the return stays above that line."
+        f"Mean {_metric(results)}, with 95% confidence bands. The dashed line is {1 - results['share']:.0%} worse than "
+        "the nominal value, and the bar at the bottom marks the range in which the curve does not cross that line."
     )
     section.pictures.append(Picture("limits", caption + CAPTION * bool(start_cautions(results)), figure))
 
@@ -167,14 +179,15 @@ def describe_sensitivity(results: Results) -> Section:
         numbers, chance = Numbers([policy["return_mean"]]), min(policy["chance"]["total"]["value"], 1)
         spread = f"{numbers(policy['return_std'])} around {numbers(policy['return_mean'])}"
         section.conclusions.append(
-            f"{text} The policy's return varies by {spread}, and chance contributes to {chance:.0%} of the variance."
+            f"{text} The policy's {_metric(results)} varies by {spread}, and chance contributes to {chance:.0%} of the "
+            "variance."
         )
         for parameter, indices in [*ranked, ("chance (the episode's seed)", policy["chance"])]:
             rows.append(
                 [name, parameter, *(with_interval(indices[key], ".2f") for key in ("alone", "interaction", "total"))]
             )
     section.conclusions.append(
-        "A percentage is the share of the return's variance that a parameter contributes to, alone or together with "
+        "A percentage is the share of the variance that a parameter contributes to, alone or together with "
         "other parameters. So the percentages may add up to more than 100%. All parameters were varied at once: "
         f"{_ranges(results)}."
     )
@@ -196,14 +209,15 @@ def illustrate_sensitivity(section: Section, results: Results) -> None:
             for policy in policies.values()
         ]
         drawing.dots(panel, [*names, "chance"], series)
-        panel.set(title=title, xlabel="share of the return's variance")
+        panel.set(title=title, xlabel=f"share of the variance of the {_metric(results)}")
     drawing.legend(figure, list(policies))
     caption = "The further to the right, the more a parameter matters. Lines are 95% confidence intervals."
     section.pictures.append(Picture("sensitivity", caption, figure))
 
 
-def _worst_case_in_words(name: str, policy: Results, episodes: int, numbers: Numbers) -> str:
-    worst = min(policy["searches"].values(), key=lambda search: search["rescored"]["value"])
+def _worst_case_in_words(name: str, policy: Results, results: Results, numbers: Numbers) -> str:
+    metric, episodes = _metric(results), results["rescore"]
+    worst = min(policy["searches"].values(), key=lambda search: _direction(results) * search["rescored"]["value"])
     point = in_words([f"{parameter} at {value:.3g}" for parameter, value in worst["point"].items()], most=20)
     point += f", where {worst['start_problem']}" if "start_problem" in worst else ""
     nominal, rescored = policy["nominal"], worst["rescored"]
@@ -212,18 +226,20 @@ def _worst_case_in_words(name: str, policy: Results, episodes: int, numbers: Num
     if not falls:
         return (
             f"The searches found nothing under which {name} clearly does worse than its nominal "
-            f"{numbers.interval(nominal)}. The lowest return was {numbers.interval(rescored)}, with {point}."
+            f"{numbers.interval(nominal)}. The worst {metric} was {numbers.interval(rescored)}, with {point}."
         )
-    text = f"{name} falls from {numbers(nominal['value'])} to {numbers.interval(rescored)} with {point}."
+    change = f"The {metric} of {name} goes" if "metric" in results else f"{name} falls"
+    text = f"{change} from {numbers(nominal['value'])} to {numbers.interval(rescored)} with {point}."
     if episodes < LEAST_EPISODES:
         return f"{_too_few(episodes, '--rescore')} In those episodes, {text}"
     lead = policy["cmaes_lower_by"]
     if not sign_of(lead):
         return f"{text} The worst cases of CMA-ES and of random search cannot be told apart."
+    side = "lower" if _direction(results) > 0 else "higher"
     winner = "CMA-ES" if sign_of(lead) > 0 else "Random search"
     ends = sorted(abs(lead[key]) for key in ("low", "high"))
     margin = numbers.interval({"value": abs(lead["value"]), "low": ends[0], "high": ends[1]})
-    return f"{text} {winner} found the worse case. Its return is lower by {margin}."
+    return f"{text} {winner} found the worse case. Its {metric} is {side} by {margin}."
 
 
 def describe_worst_case(results: Results) -> Section:
@@ -232,7 +248,7 @@ def describe_worst_case(results: Results) -> Section:
     numbers = Numbers(policy["nominal"]["value"] for policy in results["policies"].values())
     is_marked = bool(start_cautions(results))
     for name, policy in results["policies"].items():
-        section.conclusions.append(_worst_case_in_words(name, policy, results["rescore"], numbers))
+        section.conclusions.append(_worst_case_in_words(name, policy, results, numbers))
         for method, search in policy["searches"].items():
             values = [f"{value:.3g}" for value in search["point"].values()]
             rows.append(
@@ -243,7 +259,13 @@ def describe_worst_case(results: Results) -> Section:
         f"Each search tried {results['budget']} combinations, so a worse one may exist. The ranges: {_ranges(results)}."
     )
     names = [parameter["name"] for parameter in results["parameters"]]
-    columns = ["Policy", "Search", *names, "Return in the search", f"On {results['rescore']} fresh episodes"]
+    columns = [
+        "Policy",
+        "Search",
+        *names,
+        f"{_metric(results).capitalize()} in the search",
+        f"On {results['rescore']} fresh episodes",
+    ]
     columns += ["Start"] * is_marked
     section.tables.append(Table("worst-case", "The worst combination that each search found.", columns, rows))
     section.tables += start_tables(results)
@@ -255,15 +277,17 @@ def illustrate_worst_case(section: Section, results: Results) -> None:
     figure, panels = drawing.panels(len(results["policies"]), width=4.6)
     for panel, (name, policy) in zip(panels, results["policies"].items(), strict=True):
         for series, search in enumerate(policy["searches"].values()):
-            least = np.minimum.accumulate(search["scores"])
+            least = (np.minimum if _direction(results) > 0 else np.maximum).accumulate(search["scores"])
             panel.step(np.arange(len(least)) + 1, least, where="post", color=drawing.style(series)["color"])
-        panel.set(title=drawing.label(name), xlabel="combinations tried", ylabel="lowest mean return so far")
+        panel.set(
+            title=drawing.label(name), xlabel="combinations tried", ylabel=f"worst mean {_metric(results)} so far"
+        )
         panel.grid(True)
     drawing.legend(figure, list(_SEARCHES.values()))
     section.pictures.append(
         Picture(
             "worst-case",
-            "The progress of the two searches. A lower line means that the search found a worse case.",
+            "The progress of the two searches. Each line shows the worst case that a search had found.",
             figure,
         )
     )

@@ -26,6 +26,13 @@ _DISJOINT_PARAMETERS = (
     "dof_damping",
     "dof_armature",
 )
+# A model that was compiled for the greatest value of these parameters gives the same results for any lesser value.
+_COMPILED_FOR_THE_MOST = ("actuator_delay", "sensor_delay")
+# No value of these parameters makes simshift compile the model again.
+_NEVER_COMPILED_FOR = (
+    *("gravity", "ground_slope", "body_mass", "body_mass_inertia", "geom_friction", "pair_friction"),
+    *("actuator_strength", "actuator_gear", "dof_damping", "dof_armature", "dof_frictionloss"),
+)
 
 
 class Job(NamedTuple):
@@ -107,17 +114,35 @@ class Family:
         """The condition from which the shared environment is built."""
         first = self.members[0][0]
         if not self.factors:
-            return first
+            # The model is compiled for the longest delay, which then serves the shorter ones too.
+            longest = {
+                label: max(pins[label] for _, pins in self.members) for label in self._labels_of(_COMPILED_FOR_THE_MOST)
+            }
+            shifts = [
+                _with_number(shift.spec, longest[shift.label]) if shift.label in longest else shift.spec
+                for shift in check_shifts(first.shifts)
+            ]
+            return first.model_copy(update={"shifts": shifts}) if longest else first
         return first.model_copy(update={"shifts": [shift.spec for shift in self.factors.values()]})
 
+    def _labels_of(self, params: Sequence[str]) -> set[str]:
+        """Return the labels of the pins of these parameters."""
+        shifts = self.factors.values() if self.factors else check_shifts(self.members[0][0].shifts)
+        shifts = [shift for shift in shifts if self.factors or shift.label in self.members[0][1]]
+        return {shift.label for shift in shifts if getattr(shift.params, "param", None) in params}
+
     @property
-    def extremes(self) -> list[Condition]:
-        """The members that have the least or the greatest value of any pin."""
+    def extreme_shifts(self) -> list[list[ShiftSpec]]:
+        """The shifts of the members with the least or the greatest value of a pin, if the model may depend on it."""
         found: dict[int, Condition] = {}
-        for label in dict.fromkeys(label for _, pins in self.members for label in pins):
+        shared = self._labels_of((*_COMPILED_FOR_THE_MOST, *_NEVER_COMPILED_FOR))
+        for label in dict.fromkeys(label for _, pins in self.members for label in pins if label not in shared):
             pinned = [(pins[label], position) for position, (_, pins) in enumerate(self.members) if label in pins]
             found |= {position: self.members[position][0] for _, position in (min(pinned), max(pinned))}
-        return list(found.values())
+        return [
+            [shift.spec for shift in check_shifts(member.shifts) if shift.label not in shared]
+            for member in found.values()
+        ]
 
     def split(self) -> list["Family"]:
         """Return a family for each member."""

@@ -18,7 +18,7 @@ from simshift.analysis.runners import runner_for
 from simshift.analysis.start_state import start_problem
 from simshift.analysis.study.batches import Job, shifts_of_jobs
 from simshift.analysis.study.inputs import Inputs, model_digest
-from simshift.analysis.study.rollouts import GIVE_A_LIMIT, Watcher, play_episodes
+from simshift.analysis.study.rollouts import GIVE_A_LIMIT, Watcher, is_number, play_episodes
 from simshift.envs.layer import stack_of
 from simshift.envs.make import bind_actor
 from simshift.envs.task_factory import CardFactory
@@ -73,7 +73,8 @@ class ConditionRunner:
     def dry_run(self) -> "ConditionRunner":
         """Take a few steps, so that a wrong argument fails early.
 
-        This also records the task's action space, some observations, and whether the task runs on the fast path.
+        This also records the action space, some observations, the numbers in `info`, and whether the task runs on
+        the fast path.
         """
         with silenced(), seeded_globals(self._seed), closing(self.make_single([])) as env:
             self.action_space, self.frame_rate = copy.deepcopy(env.action_space), env.metadata.get("render_fps", 30)
@@ -96,8 +97,10 @@ class ConditionRunner:
 
     def _take_first_steps(self, env: Any) -> None:
         self.observations, self._rewards = [copy.deepcopy(env.reset(seed=self._seed)[0])], []
+        self.info_keys: dict[str, None] = {}
         for step in range(1, _DRY_RUN_STEPS + 1):
-            observation, reward, terminated, truncated, _ = env.step(self.action_space.sample())
+            observation, reward, terminated, truncated, info = env.step(self.action_space.sample())
+            self.info_keys |= {str(key): None for key, value in info.items() if is_number(value, ())}
             self._rewards.append(float(reward))
             if terminated or truncated:
                 observation = env.reset(seed=self._seed + step)[0]

@@ -12,7 +12,7 @@ from simshift.analysis.policies.sources import BUNDLED_TASK
 from simshift.analysis.stored_files import RESULTS
 from simshift.analysis.study.study import Options, Study, why_no_attack
 from simshift.formats.document import Document, FilePath
-from simshift.formats.grid import Condition, Grid, GridLike, load_grid, standard_grid
+from simshift.formats.grid import Condition, Grid, GridLike, is_shift_file, load_grid, standard_grid
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, silenced
 from simshift.spec.validation import check_whole, fold_keys
 
@@ -37,13 +37,13 @@ def evaluate(
             policies for Hopper-v5. A list under one name holds the training runs of one method. A policy is a source
             for `load_policy`, `"random"`, a callable from an observation to an action, or an object with
             `predict(observation, deterministic=True)`.
-        grid: A grid file, a mapping with the keys of a grid file, or a list of conditions. Without `grid` and `sweeps`,
-            the 25 standard conditions are used.
+        grid: A grid file, a mapping with the keys of a grid file, or a list of conditions. A shift file is one
+            condition, beside the nominal one. Without `grid` and `sweeps`, the 25 standard conditions are used.
         episodes: The number of episodes for each condition. The default comes from the grid.
         out: The folder for the report and the data. A stopped run resumes from it. By default nothing is written.
         seed: Episode `i` of every condition starts from `reset(seed=seed + i)`. The default comes from the grid.
         sweeps: More conditions, in the format of a grid's key `sweeps`, such as `["gravity=0.6:1.4:9"]`.
-        **options: `overwrite`, `num_threads`, `ray` and `progress`.
+        **options: `metric`, `overwrite`, `num_threads`, `ray` and `progress`.
 
     Returns:
         The content of `results.json`.
@@ -84,6 +84,8 @@ def evaluate(
 def _added_baseline(grid: GridLike | None, full_grid: Grid) -> str | None:
     """Return the name of the nominal condition if the sweeps added it and the user did not list it, or else `None`."""
     listed: Any = grid
+    if isinstance(grid, str | os.PathLike) and is_shift_file(grid):
+        return full_grid.conditions[0].name
     if isinstance(grid, str | os.PathLike):
         with silenced():
             listed = Document.read(grid).data
@@ -115,6 +117,8 @@ def _policy_result(study: Study, grid: Grid, name: str, baseline: str | None) ->
         reference = (score.min, score.max) if score else REFERENCE_RETURNS.get(condition.env_id or study.card.env_id)
         if episodes := study.played[name].get(condition.name):
             conditions[condition.name] = tables.condition_result(condition, episodes, reference)
+            if study.metric.settings:
+                conditions[condition.name]["scores"] = study.scores(name, [condition])[0].tolist()
         else:
             conditions[condition.name] = {**condition.labels, "skipped": why_no_attack(study.policy_set.policies[name])}
         conditions[condition.name] |= study.mark(condition)

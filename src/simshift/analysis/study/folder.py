@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simshift.analysis.files import make_folder, write_atomically
-from simshift.analysis.stored_files import EPISODES, JOURNAL, PLOT, REPORT, RESULTS
+from simshift.analysis.stored_files import EPISODES, FILM, JOURNAL, MARGINS, PLOT, REPORT, RESULTS
 from simshift.analysis.study.journal import Journal
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError
+
+# The user may have edited an earlier audit's shifts, so only its pictures are removed.
+_OF_AN_AUDIT = (MARGINS, FILM)
 
 
 class Identity(NamedTuple):
@@ -128,9 +131,10 @@ class ResultFolder:
 
     def write(self, results: dict[str, Any], others: Mapping[str, bytes]) -> None:
         """Write the results. `results.json` is written first, because it shows which study owns the other files."""
+        had_audit = (self.path / MARGINS).exists()
         text = json.dumps(results, indent=1, default=repr) + "\n"
         write_atomically({self.path / name: content for name, content in {RESULTS: text.encode(), **others}.items()})
-        if PLOT not in others:
-            (self.path / PLOT).unlink(missing_ok=True)
+        for name in {PLOT, *(_OF_AN_AUDIT if had_audit else ())} - others.keys():
+            (self.path / name).unlink(missing_ok=True)
         with closing(Journal(self.path / JOURNAL)) as journal:
             journal.amend_header({"replaces": None})

@@ -46,7 +46,8 @@ def limits(
         policy: As for `evaluate`.
         vary: Strings such as `"gravity=0.5:2"`, drawn shifts, or a shift file. The default is gravity, masses, friction
             and gears, each from 0.2 to 3 times its nominal value.
-        share: The share of the nominal mean return that the policy must keep.
+        share: The share of the nominal mean return that the policy must keep. With another metric, that metric may
+            get worse by `1 - share` of its nominal value.
         points: The number of scan points on each side of the nominal value. A drop between two points is not detected.
         episodes: The number of episodes at each point.
         seed: The seed of the first episode.
@@ -108,10 +109,10 @@ class _Search:
                 if first := self._first_below_threshold(side):
                     side.add(side.values[first - 1], side.values[first], _CUTS)
             self._play(sides)
-        nominal = self.study.returns(self.name, [self.ranges.nominal])[0]
+        nominal = self.study.scores(self.name, [self.ranges.nominal])[0]
         return {
             "nominal": confidence_interval(nominal).to_dict(),
-            "threshold": float(threshold(nominal.mean(), self.share)),
+            "threshold": float(self._threshold(nominal.mean())),
             "parameters": {down.swept.name: self._describe(down, up) for down, up in pairs},
         }
 
@@ -127,11 +128,15 @@ class _Search:
     def _table(self, side: _Side) -> Floats:
         """Return the returns, with shape (1 + values, episodes). The first row is for the nominal task."""
         conditions = [self.ranges.nominal, *(self.ranges.along(side.swept, value) for value in side.values)]
-        return self.study.returns(self.name, conditions)
+        return self.study.scores(self.name, conditions)
+
+    def _threshold(self, nominal: Any) -> Any:
+        sign = self.study.metric.sign
+        return sign * threshold(sign * nominal, self.share)
 
     def _margins(self, table: Floats) -> Floats:
         means = table.mean(axis=-1)
-        return np.asarray(means[..., 1:] - threshold(means[..., :1], self.share))
+        return np.asarray(self.study.metric.sign * (means[..., 1:] - self._threshold(means[..., :1])))
 
     def _first_below_threshold(self, side: _Side) -> int | None:
         below = np.flatnonzero(self._margins(self._table(side)) < 0)

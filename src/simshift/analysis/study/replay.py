@@ -3,14 +3,16 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from simshift.analysis.episode import Episode
 from simshift.analysis.policies.isolation import IsolatedPolicy
-from simshift.analysis.policies.sources import BUNDLED, PolicySet
+from simshift.analysis.policies.sources import BUNDLED_NAMES, PolicySet
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.results import load_results
+from simshift.analysis.runners import EpisodeRunner
 from simshift.analysis.study.batches import Batch, Job
 from simshift.analysis.study.condition_runner import ConditionRunner
 from simshift.analysis.study.folder import JOURNAL
@@ -129,8 +131,12 @@ def _play(
     """Play a batch of one condition until the episode with this seed has ended."""
     jobs = batch.jobs if runner.fast and not policy.plays_alone else [job for job in batch.jobs if job.seed == seed]
     film, position = Film(runner.frame_rate), [job.seed for job in jobs].index(seed)
-    watch = (lambda job, render: film.see(render) if job == position else None) if record_video else None
-    with closing(runner.play(policy, jobs, watch)) as episodes:  # type: ignore[type-var]
+
+    def watch(job: int, simulation: EpisodeRunner, world: int) -> None:
+        if job == position:
+            film.see(partial(simulation.render, world))
+
+    with closing(runner.play(policy, jobs, watch if record_video else None)) as episodes:  # type: ignore[type-var]
         for episode in episodes:
             advance(episode.condition, 1)
             if episode.seed == seed:
@@ -185,6 +191,6 @@ def _policy(results: dict[str, Any], header: dict[str, Any], name: str, source: 
             if candidate
         ]
         source = next((candidate for candidate in known if Path(candidate).is_file()), [*known, name][0])
-        if not known and name not in (*BUNDLED, "random"):
+        if not known and name not in (*BUNDLED_NAMES, "random"):
             raise ShiftError(f"the study does not say where the policy {name!r} came from; give it with --source")
     return PolicySet.of({name: source}).policies[name]

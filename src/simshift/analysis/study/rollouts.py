@@ -4,7 +4,6 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -24,8 +23,8 @@ _MOST_UNLIMITED_STEPS = 100_000
 GIVE_A_LIMIT = "give 'max_episode_steps' in the task card or under env_kwargs"
 
 # Called for a running episode after its reset and after each step. The arguments are the position of its job in the
-# batch, and a function that renders its world.
-Watcher = Callable[[int, Callable[[], Any]], None]
+# batch, the runner, and its world in the runner.
+Watcher = Callable[[int, EpisodeRunner, int], None]
 
 
 class _Group:
@@ -36,12 +35,23 @@ class _Group:
         self.actor.begin([job.seed for job in jobs[start:stop]])
 
 
+def ignores_batch_size(policy: Any) -> bool:
+    """Return whether a policy is known to give an observation the same action in any batch."""
+    return type(policy) is MlpPolicy or getattr(policy, "ignores_batch_size", False)
+
+
 def _groups(actor: Actor, jobs: Sequence[Job]) -> list[_Group]:
     """Give each condition its own group if the policy is batched. A network's rounding may depend on the batch size."""
-    if not actor.batched or type(actor.policy) is MlpPolicy or getattr(actor.policy, "ignores_batch_size", False):
+    if not actor.batched or ignores_batch_size(actor.policy):
         return [_Group(actor, jobs, 0, len(jobs))]
     runs = [list(run) for _, run in groupby(range(len(jobs)), lambda world: jobs[world].condition)]
     return [_Group(actor, jobs, run[0], run[-1] + 1) for run in runs]
+
+
+def is_number(values: Any, shape: tuple[int, ...]) -> bool:
+    """Return whether an entry of `info` is a number, or an array of numbers with this shape."""
+    is_numeric = isinstance(values, int | float) or getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
+    return is_numeric and np.shape(values) == shape
 
 
 class _InfoMeans:
@@ -55,10 +65,7 @@ class _InfoMeans:
     def add(self, info: Mapping[str, Any], playing: Bools) -> None:
         """Add one step's entries."""
         for key, values in info.items():
-            is_numeric = (
-                isinstance(values, int | float) or getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
-            )
-            if is_numeric and np.shape(values) == self._shape and key != DIVERGED and not str(key).startswith("_"):
+            if not str(key).startswith("_") and key != DIVERGED and is_number(values, self._shape):
                 sums = self._sums[str(key)]
                 counts = playing & info.get(f"_{key}", True)
                 np.add(sums[0], values, out=sums[0], where=counts)
@@ -94,7 +101,7 @@ def play_episodes(
                 f"{length:,} steps, and the task has no time limit; {GIVE_A_LIMIT}"
             )
         for world in worlds.tolist() if watch else ():
-            watch(first + world, partial(runner.render, world))  # type: ignore[misc]
+            watch(first + world, runner, world)  # type: ignore[misc]
         if isinstance(runner, SingleRunner):
             result = runner.step(groups[0].actor.act(observations, [0]), playing)
             if (flag := result.info.get("success", result.info.get("is_success"))) is not None:

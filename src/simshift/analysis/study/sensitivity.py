@@ -68,7 +68,7 @@ def sensitivity(
             conditions, {condition.name: [int(row[-1])] for condition, row in zip(conditions, design, strict=True)}
         )
     names = [swept.name for swept in ranges.swept_values]
-    policies = {name: _describe(study.returns(name, conditions).reshape(-1, samples), names) for name in study.played}
+    policies = {name: _describe(study.scores(name, conditions).reshape(-1, samples), names) for name in study.played}
     return study.finish({"policies": policies}, [*ranges.arguments, "--samples", samples, "--seed", seed])
 
 

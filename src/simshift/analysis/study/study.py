@@ -18,21 +18,24 @@ from simshift.analysis import results as tables
 from simshift.analysis.episode import Episode
 from simshift.analysis.policies.actor import RandomPolicy
 from simshift.analysis.policies.isolation import IsolatedPolicy
-from simshift.analysis.policies.sources import BUNDLED, BUNDLED_TASK, PolicySet, with_absolute_paths
+from simshift.analysis.policies.sources import BUNDLED, BUNDLED_FOR_ROBOT, BUNDLED_TASK, PolicySet, with_absolute_paths
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.stored_files import EPISODES
-from simshift.analysis.study.batches import Batch, Family, families_of, task_key
+from simshift.analysis.study.batches import Batch, Family, Job, families_of, task_key
 from simshift.analysis.study.cluster import Cluster
 from simshift.analysis.study.condition_runner import ConditionRunner
 from simshift.analysis.study.first_steps import explain_fall, first_steps
 from simshift.analysis.study.folder import Identity, ResultFolder
 from simshift.analysis.study.inputs import Inputs
+from simshift.analysis.study.metric import Metric
+from simshift.analysis.study.rollouts import Watcher, ignores_batch_size
 from simshift.analysis.study.store import EpisodeStore
 from simshift.envs.layer import check_pins
 from simshift.envs.task_factory import describe_task, is_unnamed
 from simshift.formats.card import is_card_path
 from simshift.formats.document import FilePath
 from simshift.formats.grid import Condition
+from simshift.formats.robot_card import BUNDLED_ROBOT
 from simshift.spec.capacity import MOST_EPISODES, check_count
 from simshift.spec.errors import (
     ShiftError,
@@ -55,15 +58,18 @@ NOMINAL = Condition(name="nominal")
 
 
 class Options(TypedDict, total=False):
-    """Options for how a study runs. They do not change its results.
+    """The options that all studies share. Only `metric` changes the results.
 
     Attributes:
+        metric: What a policy is judged by: `"return"` (the default), `"fall_rate"`, or a number in the task's `info`.
+            The prefix `min:` or `max:` says which way is better.
         overwrite: Whether to play all episodes again, and replace any study that is stored in `out`.
         num_threads: The number of threads for the physics. The default is one for each core.
         ray: The address of a Ray cluster that plays the episodes, or `True` for a local cluster.
         progress: Whether to show a progress bar on standard error.
     """
 
+    metric: str | None
     overwrite: bool
     num_threads: int | None
     ray: str | bool | None
@@ -94,6 +100,9 @@ class Study:
                 "that builds it in a file, and give the task as file.py:Name"
             )
         self._task, self._out, self._options = task, out, options
+        self.metric = Metric() if (metric := options.get("metric")) is None else Metric.read(metric)
+        if policy is None and self.card.env_id == BUNDLED_ROBOT:
+            policy = BUNDLED_FOR_ROBOT[0]
         if policy is None and not self.card.env_id.startswith("Hopper"):
             self._new_runner(NOMINAL).make_single().close()
             remedy = f"give one for {self.card.env_id!r}, such as --policy random"
@@ -121,6 +130,7 @@ class Study:
         key = task_key(condition)
         if key not in self._tasks:
             self._tasks[key] = self._new_runner(condition).dry_run()
+            self.metric.check(self._tasks[key].info_keys)
             self._tasks[key].add_to(self.inputs)
         return self._tasks[key].with_shifts(condition.shifts)
 
@@ -222,6 +232,7 @@ class Study:
         self._check_falls()
         digests = self.policy_set.digests
         self._run = {"task": self.card.env_id, "card": self.card.model_dump(exclude_none=True), **settings}
+        self._run |= self.metric.settings
         request = hashlib.sha256(json.dumps([self._run, digests], sort_keys=True, default=repr).encode()).hexdigest()
         self._identity = Identity(request, self.inputs.digests)
         header = {
@@ -290,7 +301,7 @@ class Study:
         if len(family.members) == 1:
             return [family]
         # An adversarial shift runs the policy's network on all worlds at once. The rounding depends on the batch size.
-        is_unsafe = runner.attacks or any(runner.recompiles_model(member.shifts) for member in family.extremes)
+        is_unsafe = runner.attacks or any(runner.recompiles_model(shifts) for shifts in family.extreme_shifts)
         return family.split() if is_unsafe else [family]
 
     def _load_or_play(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Episode]]]:
@@ -335,16 +346,33 @@ class Study:
         problem = self._start_problems[condition.name]
         return {"start_problem": problem} if problem else {}
 
-    def returns(self, name: str, conditions: Sequence[Condition]) -> np.ndarray:
-        """Return a policy's episode returns, with shape (conditions, episodes)."""
-        return np.array(
-            [[episode.total_reward for episode in self.played[name][condition.name]] for condition in conditions]
-        )
+    def scores(self, name: str, conditions: Sequence[Condition]) -> np.ndarray:
+        """Return the metric of a policy's episodes, with shape (conditions, episodes)."""
+        return self.metric.of([self.played[name][condition.name] for condition in conditions])
 
-    def finish(self, findings: Mapping[str, Any], arguments: Sequence[Any]) -> dict[str, Any]:
+    def watch(self, name: str, condition: Condition, seed: int, watcher: Watcher, **task_arguments: Any) -> None:
+        """Play one of the episodes again, and show it to `watcher`."""
+        runner = (
+            self._new_runner(condition, **task_arguments).dry_run() if task_arguments else self.runner_of(condition)
+        )
+        policy = self._isolate(name, runner)
+        # A network's rounding may depend on the other episodes in its batch.
+        is_together = runner.fast and not (policy.plays_alone or ignores_batch_size(policy.original))
+        seeds = [episode.seed for episode in self.played[name][condition.name]] if is_together else [seed]
+        jobs = [Job(condition.name, each, {}) for each in seeds]
+        for episode in runner.play(
+            policy, jobs, lambda job, *rest: watcher(job, *rest) if seeds[job] == seed else None
+        ):
+            if episode.seed == seed:
+                break
+
+    def finish(
+        self, findings: Mapping[str, Any], arguments: Sequence[Any], files: Mapping[str, bytes] | None = None
+    ) -> dict[str, Any]:
         """Return the results, and write them to the folder if there is one.
 
-        `arguments` are the last arguments of the command line that repeats the study.
+        `arguments` are the last arguments of the command line that repeats the study. `files` has more files for the
+        folder, by name.
         """
         num_diverged = sum(
             episode.diverged
@@ -366,6 +394,7 @@ class Study:
                     "replayed. Give it a method 'reset' that clears its memory, and use np.random for random numbers."
                 )
             )
+        arguments = [*arguments, *self.metric.arguments]
         results = {
             "format": tables.FORMAT,
             "kind": self.kind,
@@ -385,7 +414,7 @@ class Study:
 
             self._store.verify(results)
             table = tables.episodes_csv(self._conditions, self.played, self.seed).encode(errors="replace")
-            self._store.folder.write(results, {EPISODES: table, **files_of(results)})
+            self._store.folder.write(results, {EPISODES: table, **(files or {}), **files_of(results, files or {})})
         return results
 
     def _task_and_policy_arguments(self) -> list[str]:

@@ -77,14 +77,15 @@ class _Search:
         count = len(self.ranges.swept_values)
         at_random = self._score("random", 0, np.random.default_rng(self.study.seed).random((budget, count)))
         tried = {"cmaes": self._by_cmaes(budget), "random": at_random}
-        worst = {method: min(scored, key=lambda pair: pair[1]) for method, scored in tried.items()}
+        sign = self.study.metric.sign
+        worst = {method: min(scored, key=lambda pair: sign * pair[1]) for method, scored in tried.items()}
         to_rescore = [
             condition.model_copy(update={"name": f"worst_{method}"}) for method, (condition, _) in worst.items()
         ]
         self.study.play(
             [self.ranges.nominal, *to_rescore], range(self.seeds.stop, self.seeds.stop + rescore), [self.name]
         )
-        nominal, *rescored = self.study.returns(self.name, [self.ranges.nominal, *to_rescore])
+        nominal, *rescored = self.study.scores(self.name, [self.ranges.nominal, *to_rescore])
         searches = {
             method: {
                 "condition": condition.name,
@@ -92,14 +93,14 @@ class _Search:
                 "shifts": [spec.to_dict() for spec in condition.shifts],
                 "searched": worst[method][1],
                 "rescored": confidence_interval(returns).to_dict(),
-                "drop": paired_difference(nominal, returns).to_dict(),
+                "drop": paired_difference(sign * nominal, sign * returns).to_dict(),
                 "scores": [score for _, score in tried[method]],
                 # All policies use the same condition names, and `mark` caches by name. So add the policy's name.
                 **self.study.mark(condition.model_copy(update={"name": f"{self.name}: {condition.name}"})),
             }
             for method, condition, returns in zip(worst, to_rescore, rescored, strict=True)
         }
-        advantage = paired_difference(rescored[1], rescored[0]).to_dict()
+        advantage = paired_difference(sign * rescored[1], sign * rescored[0]).to_dict()
         return {"nominal": confidence_interval(nominal).to_dict(), "searches": searches, "cmaes_lower_by": advantage}
 
     def _by_cmaes(self, budget: int) -> list[tuple[Condition, float]]:
@@ -112,10 +113,12 @@ class _Search:
             scored = self._score("cmaes", len(tried), asked.clip(0, 1))
             tried += scored
             if len(asked) == _POPULATION:
-                optimizer.tell([(shares, score) for shares, (_, score) in zip(asked, scored, strict=True)])
+                optimizer.tell(
+                    [(shares, self.study.metric.sign * score) for shares, (_, score) in zip(asked, scored, strict=True)]
+                )
         return tried
 
     def _score(self, method: str, first: int, shares: Sequence[Floats] | Floats) -> list[tuple[Condition, float]]:
         conditions = [self.ranges.at(f"{method}_{number}", row) for number, row in enumerate(shares, first)]
         self.study.play(conditions, self.seeds, [self.name])
-        return list(zip(conditions, self.study.returns(self.name, conditions).mean(axis=1).tolist(), strict=True))
+        return list(zip(conditions, self.study.scores(self.name, conditions).mean(axis=1).tolist(), strict=True))

@@ -2,7 +2,7 @@ format: 1
 name: Puppy
 model: puppy.xml
 control_dt: 0.02
-duration: 6
+duration: 5
 start: {keyframe: stand}
 command: [0.8, 0, 0]
 action: {scale: 0.5, clip: 2}

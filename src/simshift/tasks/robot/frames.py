@@ -10,13 +10,18 @@ from simshift.tasks.worlds import Worlds
 def down(sim: Worlds) -> Floats:
     """Return gravity's unit vector in each world. Without gravity it is -z."""
     gravity = sim.parameter("opt.gravity")
-    lengths = np.sqrt(np.square(gravity).sum(axis=1, keepdims=True))
+    lengths = np.sqrt(np.einsum("wi,wi->w", gravity, gravity))[:, None]
+    if lengths.all():
+        return gravity / lengths
     return np.where(lengths > 0, gravity / np.maximum(lengths, 1e-300), [0.0, 0.0, -1.0])
 
 
-def _cross(first: Floats, second: Floats) -> Floats:
-    # NumPy's own cross product takes several times as long on small arrays.
-    return first[:, [1, 2, 0]] * second[:, [2, 0, 1]] - first[:, [2, 0, 1]] * second[:, [1, 2, 0]]
+# Entry (i, j) of a quaternion's rotation matrix, less the identity, is the sum of two products of its components.
+# These tables have the first and second factors of both products, and the products' weights.
+_FIRST = np.array([[2, 1, 1, 1, 1, 2, 1, 2, 1], [3, 0, 0, 0, 3, 0, 0, 0, 2]])
+_SECOND = np.array([[2, 2, 3, 2, 1, 3, 3, 3, 1], [3, 3, 2, 3, 3, 1, 2, 1, 2]])
+_WEIGHTS = 2.0 * np.array([[-1, 1, 1, 1, -1, 1, 1, 1, -1], [-1, -1, 1, 1, -1, -1, -1, 1, -1]])
+_IDENTITY = np.eye(3).ravel()
 
 
 class FloatingBase:
@@ -24,12 +29,15 @@ class FloatingBase:
 
     def __init__(self, model: mujoco.MjModel, joint: int) -> None:
         self._position, self._velocity = int(model.jnt_qposadr[joint]), int(model.jnt_dofadr[joint])
+        # The last orientations as bytes, and their matrices. One step needs these several times.
+        self._known = b"", np.zeros((0, 3, 3))
 
     def _in_own_frame(self, sim: Worlds, vectors: Floats) -> Floats:
-        first = self._position + 3
-        w, axis = sim.qpos[:, first : first + 1], sim.qpos[:, first + 1 : first + 4]
-        turned = _cross(vectors, axis)
-        return vectors + 2 * (w * turned + _cross(turned, axis))
+        quaternions = sim.qpos[:, self._position + 3 : self._position + 7]
+        if (key := quaternions.tobytes()) != self._known[0]:
+            products = quaternions.take(_FIRST, 1) * quaternions.take(_SECOND, 1) * _WEIGHTS
+            self._known = key, (products[:, 0] + products[:, 1] + _IDENTITY).reshape(-1, 3, 3)
+        return np.einsum("wij,wi->wj", self._known[1], vectors)
 
     def gravity(self, sim: Worlds) -> Floats:
         """Return gravity's unit vector."""

@@ -26,11 +26,13 @@ def effort(robot: Robot, sim: Worlds) -> Info:
     is_stopped = model.jnt_limited[robot.joints] & ((positions <= ends[..., 0]) | (positions >= ends[..., 1]))
     return {
         "power": np.abs(torques * speeds).sum(axis=1),
-        "torque_saturation": is_saturated.mean(axis=1),
+        "torque_saturation": is_saturated.sum(axis=1) / len(robot.joints),
         "joint_limit_hits": is_stopped.sum(axis=1, dtype=np.float64),
     }
 
 
 def _is_at_limit(forces: Floats, ranges: Floats, is_limited: np.ndarray, rows: Ints) -> Bools:
-    ends = _SATURATED * ranges[:, rows]
-    return is_limited[..., rows].astype(bool) & ((forces <= ends[..., 0]) | (forces >= ends[..., 1]))
+    if not is_limited.any():
+        return np.zeros(forces.shape, dtype=bool)
+    ends = _SATURATED * ranges.take(rows, 1)
+    return is_limited.take(rows, -1).astype(bool) & ((forces <= ends[..., 0]) | (forces >= ends[..., 1]))

@@ -108,7 +108,12 @@ class Robot:
         path, is_floating = self._loaded.model_path, self._loaded.card.floating_base
         if is_floating and not is_urdf(path):
             raise ShiftError("'floating_base' is only for a URDF. In an MJCF, give the base a <freejoint/>")
-        return read_model(path, is_floating)
+        spec = read_model(path, is_floating)
+        # A generated sky often has millions of pixels, and then takes most of the time of each compile.
+        for texture in (texture for texture in spec.textures if texture.builtin != mujoco.mjtBuiltin.mjBUILTIN_NONE):
+            most = 32 if texture.type == mujoco.mjtTexture.mjTEXTURE_SKYBOX else 128
+            texture.width, texture.height = min(texture.width, most), min(texture.height, most)
+        return spec
 
     def _pose_on_the_ground(self, model: mujoco.MjModel) -> Floats:
         """Return `qpos` with the start's joint positions, and with a floating robot standing on the floor."""

@@ -122,13 +122,13 @@ class RobotTask(BatchedTask):
 
     def act(self, sim: Worlds, actions: np.ndarray) -> None:
         limit, kept = self._action_limit, self.card.action.smoothing
-        returned = applied = np.clip(actions, -limit, limit)
+        returned = applied = actions.clip(-limit, limit)
         if sim.policy_actions is not None:
             returned = np.clip(sim.policy_actions, -limit, limit)
         if kept:
             applied = self._smoothed = kept * self._smoothed + (1 - kept) * applied
         sim.ctrl[:, self._controls] = self._offset + self._scale * applied
-        self._action_change = np.sqrt(np.square(returned - self._last_action).mean(axis=1))
+        self._action_change = np.sqrt(np.square(returned - self._last_action).sum(axis=1) / len(self._offset))
         self._last_action[:], self._is_first[:] = returned, False
         # The reward judges a step by the command that the policy saw.
         self._followed = self._command(sim)
@@ -158,7 +158,7 @@ class RobotTask(BatchedTask):
             tracking = np.exp(-(error**2 + turn_error**2) / _SPEED_SCALE)
         measures |= {**effort(self.template, sim), "action_smoothness": self._action_change}
         if base is not None:
-            measures["tilt"] = np.arccos(np.clip(-base.gravity(sim)[:, 2], -1.0, 1.0))
+            measures["tilt"] = np.arccos((-base.gravity(sim)[:, 2]).clip(-1.0, 1.0))
         extra = sum(weight * measures[name] for name, weight in self._weights.items())
         return weights.tracking * tracking + weights.alive + extra, measures
 

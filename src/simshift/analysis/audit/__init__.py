@@ -1,0 +1,1 @@
+"""`audit`: the margins of a policy in physical units, set against what real machines have."""

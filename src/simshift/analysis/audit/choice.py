@@ -1,0 +1,117 @@
+"""Chooses the axes of one audit: the usual ones that apply, the user's own, and the values expected on each."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from simshift.analysis.audit.axes import Axis, sharing_batches
+from simshift.analysis.audit.machine import Machine
+from simshift.analysis.audit.usual_axes import SHARING_A_BATCH, Lacking, control_delay, parameter, usual_axes
+from simshift.analysis.study.ranges import centre_of
+from simshift.analysis.study.study import NOMINAL, Study
+from simshift.analysis.units import Unit
+from simshift.formats.document import Document
+from simshift.formats.expectations import is_off, load_expectations
+from simshift.formats.sweeps import Sweep
+from simshift.spec.errors import NoEffectWarning, ShiftError, located, silenced, unknown
+
+# On an axis of the user's own, the search goes this many times as far as the given range.
+_REACH = 8
+
+
+def choose_axes(
+    study: Study, machine: Machine, expect: Sequence[Any], vary: Sequence[str]
+) -> tuple[dict[str, Axis], dict[str, str]]:
+    """Return the axes by name, and the reason for each usual axis that is left out."""
+    axes: dict[str, Axis] = {}
+    left_out: dict[str, str] = {}
+    for axis in usual_axes(machine):
+        if isinstance(axis, Lacking):
+            left_out |= dict.fromkeys(axis.names, axis.reason)
+            continue
+        reason = _why_inapplicable(study, axis)
+        if reason and axis.name == "delay" and machine.control_dt:
+            reason = _why_inapplicable(study, axis := control_delay(machine.control_dt))
+        if reason:
+            left_out[axis.name] = reason
+        else:
+            axes[axis.name] = axis
+    for text in vary:
+        with located(f"--vary {text}"):
+            axes |= {axis.name: axis for axis in _own_axes(study, text)}
+    known = axes.copy()
+    for document, name, value in (entry for item in expect for entry in _entries(item)):
+        with document.at("expect", name):
+            if name not in (*known, *left_out):
+                raise ShiftError(unknown("axis", name, known))
+            if is_off(value):
+                axes.pop(name, None)
+                left_out.setdefault(name, "you have switched it off")
+            elif name not in known:
+                raise ShiftError(f"this axis does not apply here, because {left_out[name]}; remove it")
+            else:
+                axes[name] = known[name].expecting(known[name].read(value))
+                left_out.pop(name, None)
+    if not axes:
+        raise ShiftError("no axis is left for this task; give one of your own, as in --vary gravity=0.8:1.2")
+    # A task off the fast path gains nothing from a shared batch.
+    return sharing_batches(axes, SHARING_A_BATCH if study.runner_of(NOMINAL).fast else ()), left_out
+
+
+def _entries(item: Any) -> Iterator[tuple[Document, str, Any]]:
+    """Yield the source, the axis and the value of each expectation in a mapping, in `NAME=VALUE`, or in a file."""
+    if isinstance(item, str) and "=" in item and not os.path.isfile(item):
+        item = dict([item.rsplit("=", 1)])
+    if not isinstance(item, Mapping | str | os.PathLike):
+        raise ShiftError(f"expect: give NAME=VALUE, a mapping or a file; got {item!r}")
+    document, values = (Document(item), item) if isinstance(item, Mapping) else load_expectations(item)
+    for name, value in values.items():
+        yield document, str(name).strip(), value
+
+
+def _why_inapplicable(study: Study, axis: Axis) -> str | None:
+    with silenced():
+        warnings.simplefilter("error", NoEffectWarning)
+        try:
+            study.runner_of(NOMINAL).make_single(axis.fixed(axis.expected)).close()
+        except (NoEffectWarning, ShiftError) as error:
+            return str(error).partition(" To go on without")[0].rstrip(".")
+    return None
+
+
+def _own_axes(study: Study, text: str) -> Iterator[Axis]:
+    """Yield an axis for each end of a range such as `dof_damping=0.5:2` that is not the nominal value."""
+    swept = Sweep.read(text).swept
+    if "param" not in swept.params or swept.target != "dynamics":
+        raise ShiftError("an audit varies only the simulator's parameters; use 'simshift limits' for this")
+    centre, quantity = centre_of(study, swept), parameter(swept.name, swept.mode, dict(swept.params))
+    unit = Unit("×" if swept.key == "factor" else swept.unit.partition(", ")[2])
+    phrase = swept.name.replace("{", "{{").replace("}", "}}") + (" plus {}" if swept.key == "offset" else " at {}")
+    for side, end in (("low", swept.low), ("high", swept.high)):
+        if end != centre:
+            study.runner_of(NOMINAL).make_single(quantity.fixed(end)).close()
+            is_factor = swept.key == "factor" and min(end, centre) > 0
+            reaches = (_REACH, _REACH / 2, _REACH / 4, 1.5, 1)
+            ends = (centre * (end / centre) ** own if is_factor else centre + own * (end - centre) for own in reaches)
+            far = next(far for far in ends if _is_valid(study, quantity.fixed(far)))
+            yield Axis(
+                f"{swept.name}_{side}",
+                f"{swept.name}, {side}",
+                phrase,
+                unit,
+                centre,
+                end,
+                far,
+                *quantity,
+                is_factor=is_factor,
+            )
+
+
+def _is_valid(study: Study, shifts: Any) -> bool:
+    try:
+        with silenced():
+            study.runner_of(NOMINAL).make_single(shifts).close()
+    except ShiftError:
+        return False
+    return True

@@ -1,0 +1,28 @@
+"""Writes the shift file to train on next."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from simshift.analysis.audit.axes import Axis
+from simshift.analysis.audit.combinations import drawn_shifts
+from simshift.analysis.audit.margins import HOLDS
+from simshift.formats.native import FORMAT
+
+# Where a margin is small, the training range goes this many times as far as the expected value.
+_HEADROOM = 1.5
+
+
+def training_file(axes: Mapping[str, Axis], policies: Iterable[Mapping[str, Any]]) -> tuple[str, list[str]]:
+    """Return the file's text, and the axes on which its range goes beyond the expected value."""
+    results = [(name, axis) for policy in policies for name, axis in policy["axes"].items()]
+    weak = {name: None for name, axis in results if axis["verdict"] != HOLDS}
+    ends = {name: axis.at(_HEADROOM) if name in weak else axis.expected for name, axis in axes.items()}
+    lines = ["# Shifts to train on. They cover what the audit expects of the real machine."]
+    if weak:
+        lines += [f"# On these axes the margin is small, so they go half as far again: {json.dumps(list(weak))}"]
+    lines += [f"format: {FORMAT}", "shifts:"]
+    for shift in drawn_shifts(list(axes.values()), ends):
+        lines += [f"  - name: {json.dumps(shift.name)}", f"    target: {shift.target}", f"    mode: {shift.mode}"]
+        lines += [f"    params: {json.dumps(shift.params)}"]
+    return "\n".join(lines) + "\n", list(weak)
