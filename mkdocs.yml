@@ -9,8 +9,8 @@ exclude_docs: |
   reference/
 nav:
   - Quick start: index.md
-  - Tutorial: tutorial.md
-  - Your own robot: robots.md
+  - Tutorials: [tutorial.md, shift-tutorial.md]
+  - Your own robot: [robots.md, audit.md, real-machines.md]
   - Glossary: glossary.md
   - Declaring shifts: [shifts.md, signals.md]
   - Simulators: [environments.md, mujoco.md, newton.md, physx.md, simulators.md]

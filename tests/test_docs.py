@@ -29,7 +29,11 @@ def blocks(page):
 
 
 @pytest.mark.filterwarnings("ignore:.*version mismatch")
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.slow] * (page.stem == "tutorial")) for page in filter(blocks, PAGES)],
+    ids=lambda page: page.name,
+)
 def test_examples(page, run):
     """In their order, as a reader would: a file example is saved as `shifts.yaml`, and commands are run."""
     if page.stem in NEEDS:

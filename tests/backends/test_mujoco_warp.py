@@ -284,7 +284,7 @@ def test_strength_and_slope_reach_the_arrays_and_a_delay_is_refused(device):
 @pytest.mark.parametrize(
     "declared",
     [
-        shift("beta", "gravity", low=0.5, high=1.5, alpha=2, beta=5),
+        shift("beta", "gravity", low=2, high=4, alpha=2, beta=5),
         shift("uniform", "body_mass", index=["thigh", "foot"], low=[0.5, 2], high=[0.6, 3]),
         shift("uniform", "joint_zero", index="all", operation="add", low=-0.2, high=0.2, per_entity=True),
         shift("uniform", "body_quat", index="leg", component="pitch", operation="add", low=0.1, high=0.2),

@@ -71,6 +71,7 @@ def test_tiny_shifts_make_a_tiny_difference(task):
         raise
     adapter = get_adapter(other)
     names = [name for name in adapter.list_params() if name not in NOT_CONTINUOUS]
+    names = [name for name in names if not adapter.parameter(name).is_stepped]
     # `body_scale` writes most of the others' numbers, so it comes first.
     shifts = [
         shift(

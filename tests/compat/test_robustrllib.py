@@ -19,7 +19,7 @@ HEAVY = {"target": "dynamics", "mode": "scale", "params": {"param": "gravity", "
 
 def test_the_public_names():
     assert len(simshift.spec.TARGETS) == len(SHIFT_REGISTRY) == 8
-    assert len(set(simshift.spec.MODES) - {"choice", "kick"}) == 22
+    assert len(set(simshift.spec.MODES) - {"choice", "kick", "beta", "pick", "dropout", "quantize"}) == 22
     assert simshift.metrics.cvar([1, 2, 3]) == 1
     assert simshift.adapters.template.TemplateDynamicsAdapter
     from simshift.adapters.mujoco import MujocoDynamicsAdapter

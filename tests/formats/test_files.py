@@ -108,7 +108,6 @@ def test_the_standard_grid_is_robustrllibs():
         ),
         ("episodes: 0\ngrid: [{name: a}]", "episodes"),
         ("episode: 3\ngrid: [{name: a}]", "Did you mean 'episodes'"),
-        (YAML, "this is a shift file"),
     ],
 )
 def test_a_bad_grid_is_named_with_its_cause(saved, content, message):

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import FrameStackObservation, TransformObservation
+from gymnasium.wrappers import FlattenObservation, FrameStackObservation, TransformObservation
 
 from simshift.envs.make import make_robust
 from simshift.formats.card import Card, ObservationView
@@ -62,12 +62,17 @@ def _goal_offset(observation: Mapping[str, Any]) -> np.ndarray:
 
 def _with_stacked_frames(env: Env, view: ObservationView) -> Env:
     shape, frames = env.observation_space.shape or (), view.frames or 1
+    if len(shape) == 1 and not view.gray:
+        return FlattenObservation(FrameStackObservation(env, frames, padding_type=view.padding))
     if len(shape) != 3 or shape[2] != 3:
         raise ShiftError(
-            f"task card.observation: 'frames' and 'gray' need RGB images, but the space is {env.observation_space}"
+            f"task card.observation: 'frames' needs a vector or RGB images, and 'gray' needs RGB images, but the "
+            f"space is {env.observation_space}"
         )
     space = spaces.Box(0, 255, (frames * (1 if view.gray else 3), *shape[:2]), np.uint8)
-    return TransformObservation(FrameStackObservation(env, frames), partial(_channels_first, view.gray), space)
+    return TransformObservation(
+        FrameStackObservation(env, frames, padding_type=view.padding), partial(_channels_first, view.gray), space
+    )
 
 
 def _channels_first(gray: bool, frames: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -11,7 +11,7 @@ from simshift.formats import kinds
 from simshift.formats.document import Document, FilePath, check_format
 from simshift.formats.robot_card import BUNDLED_ROBOT, is_robot_card
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
-from simshift.spec.validation import Arguments, Count, Declaration, Number
+from simshift.spec.validation import Arguments, Count, Declaration, Keyword, Number
 
 FORMAT = 1
 CardLike = FilePath | Mapping[str, Any]
@@ -32,6 +32,7 @@ class ObservationView(Declaration):
     relative_goal: bool = False
     frames: Count | None = None
     gray: bool = False
+    padding: Annotated[Literal["reset", "zero"], Keyword] = "reset"
 
 
 def _nested(kind: type[Declaration], what: str) -> BeforeValidator:

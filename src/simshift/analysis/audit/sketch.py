@@ -128,7 +128,7 @@ def _first_view(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[np.ndarray,
     points = np.vstack([data.xpos[parts], data.xipos[parts], data.geom_xpos[np.isin(model.geom_bodyid, parts)]])
     if floating_roots(model)[parts].any():
         return parts, 1.9 * max(np.ptp(points, axis=0).max(), 0.1), (points.min(axis=0) + points.max(axis=0)) / 2
-    return parts, 2.4 * max(np.linalg.norm(points - data.xpos[parts[0]], axis=1).max(), 0.1), data.xpos[parts[0]].copy()
+    return parts, 2.0 * max(np.linalg.norm(points - data.xpos[parts[0]], axis=1).max(), 0.1), data.xpos[parts[0]].copy()
 
 
 def _camera_axes(gravity: Floats) -> Floats:

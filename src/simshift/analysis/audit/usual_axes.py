@@ -164,7 +164,7 @@ def _loads(machine: Machine) -> Iterator[Axis | Lacking]:
         "mass_offset", param="body_com", index=machine.carrier, component=["x", "y"][: 2 - machine.is_planar]
     )
     expected, far = _rounded(0.07 * machine.size), _rounded(machine.size)
-    yield Axis("mass_offset", "Centre of mass", "a base's centre of mass up to {} off", CM, 0.0, expected, far, *offset)
+    yield Axis("mass_offset", "Centre of mass", "a centre-of-mass offset of up to {}", CM, 0.0, expected, far, *offset)
     keys = {"body": machine.carrier, "interval": max(1, round(_PUSH_SECONDS / (machine.control_dt or 0.02)))}
     keys["direction"] = "random_x" if machine.is_planar else "random_xy"
 
@@ -223,14 +223,21 @@ def _sensors(machine: Machine) -> Iterator[Axis | Lacking]:
     if hinges:
         offsets = _either_way("encoder_offset", param="joint_zero", index=hinges)
         yield Axis(
-            "encoder_offset", "Encoder offsets", "encoders up to {} off", DEGREES, 0.0, _DEGREE, 30 * _DEGREE, *offsets
+            "encoder_offset",
+            "Encoder offsets",
+            "encoder offsets of up to {}",
+            DEGREES,
+            0.0,
+            _DEGREE,
+            30 * _DEGREE,
+            *offsets,
         )
     else:
         yield Lacking(("encoder_offset",), "the robot has no driven hinges")
     terms = [term for term in robot.card.observation if term.is_measured]
     if machine.floats and (sites := list(dict.fromkeys(filter(None, (_site_of(model, term) for term in terms))))):
         tilt = _either_way("imu_tilt", param="site_quat", index=sites, component=["roll", "pitch"])
-        yield Axis("imu_tilt", "IMU tilt", "an IMU up to {} askew", DEGREES, 0.0, 2 * _DEGREE, 60 * _DEGREE, *tilt)
+        yield Axis("imu_tilt", "IMU tilt", "an IMU tilt of up to {}", DEGREES, 0.0, 2 * _DEGREE, 60 * _DEGREE, *tilt)
     else:
         yield Lacking(("imu_tilt",), "no part of the observation comes from a site on a floating robot")
     sigmas = {term.part: np.abs(np.multiply(sigma, term.scale)) for term in terms if (sigma := _noise_of(model, term))}

@@ -52,7 +52,8 @@ class Sb3Policy:
         if not _fits(_shapes(space), given):
             raise ShiftError(
                 f"it takes observations of shape {_shapes(space)}, but the task's have {given}. If it trained with "
-                "wrappers such as VecFrameStack, register a task that has their Gymnasium equivalents"
+                "VecFrameStack, give a task card with 'observation: {frames: N, padding: zero}'. For other wrappers, "
+                "register a task that has their Gymnasium equivalents"
             )
         if self._normalize is not None:
             observation = self._normalize.normalize_obs(observation)

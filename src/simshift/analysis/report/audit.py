@@ -103,8 +103,8 @@ def _together(policy: Results, subject: str, words: _Words) -> str:
     low, high = share_interval(machines["failed"], machines["episodes"])
     text = (
         f"{subject} was also run with all axes changed together. When they are drawn at random within the expected "
-        f"values, {_outcome(machines)} (95% interval: {low:.0%} to {high:.0%}). When all are at their worst, "
-        f"{_outcome(worst)}."
+        f"values, {_outcome(machines)}. So the failure rate of such machines is {low:.0%} to {high:.0%}, with 95% "
+        f"confidence. When all axes are at their worst, {_outcome(worst)}."
     )
     if fewest := policy["combination"].get("fewest"):
         phrases = in_words([words.phrase(axis) for axis in fewest["axes"]], len(words.axes))

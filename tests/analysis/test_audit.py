@@ -1,0 +1,187 @@
+"""The audit, on a task whose margins follow from its physics, and on real robots against a plain loop."""
+
+import json
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from PIL import Image
+from plain_robots import robot_file, walk
+from support import ROOT, command, shared_file
+
+import simshift
+from simshift import ShiftError
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+# A lift holds 2 kg with a spring of 500 N/m and at most 50 N. A load sags it by 9.81 / 500 m for each kg.
+LIFT = """<mujoco><option integrator="implicitfast"/><worldbody><body name="cabin">
+  <joint name="rail" type="slide" axis="0 0 1"/><geom size=".05" mass="2"/><site name="tip"/></body></worldbody>
+  <actuator><position joint="rail" kp="500" kv="60" forcerange="-50 50"/></actuator></mujoco>"""
+CARD = """format: 1
+name: <b>Lift</b>
+model: lift.xml
+control_dt: 0.02
+duration: 2
+start: {noise: 0, joints: [-0.03924]}
+reach: {site: tip, low: [0, 0, -0.03924], high: [0, 0, -0.03924]}
+action: {offset: 0}
+observation: [joint_pos]
+"""
+OTHERS = dict.fromkeys(["delay", "sensor_delay", "strong_motors", "joint_friction", "noise"], "off")
+
+
+def hold(observation):
+    return np.zeros(1)
+
+
+def correct(observation):
+    return -0.03924 - observation
+
+
+@pytest.fixture
+def lift(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("lift.xml").write_text(LIFT)
+    Path("lift.yaml").write_text(CARD)
+    Path("lift_policy.py").write_text("import numpy as np\n\ndef hold(observation):\n    return np.zeros(1)\n")
+    return "lift.yaml"
+
+
+def sag(payload=0.0, strength=1.0):
+    """Return the lift's mean distance from its target, from a plain loop."""
+    model, errors = mujoco.MjModel.from_xml_string(LIFT), []
+    model.body_mass[1] += payload
+    for field in (model.actuator_gainprm, model.actuator_biasprm, model.actuator_forcerange):
+        field *= strength
+    data = mujoco.MjData(model)
+    mujoco.mj_setConst(model, data)
+    data.qpos[:] = -0.03924
+    for _ in range(100):
+        mujoco.mj_step(model, data, 10)
+        errors.append(abs(data.site_xpos[0, 2] + 0.03924))
+    return np.mean(errors)
+
+
+def test_the_intervals_hold_the_true_margins(lift):
+    results = simshift.audit(lift, {"hold": hold, "correct": correct}, expect=OTHERS, episodes=6, out="out")
+    axes = results["policies"]["hold"]["axes"]
+    assert list(axes) == ["weak_motors", "payload"]
+    for name, key in (("payload", "payload"), ("weak_motors", "strength")):
+        margin = axes[name]["margin"]
+        assert sag(**{key: margin["near"]}) < 0.02 < sag(**{key: margin["far"]})
+        assert abs(margin["far"] / margin["near"] - 1) < 0.2
+        for point in axes[name]["curve"]:
+            assert point["score"] == pytest.approx(sag(**{key: point["at"]}), rel=1e-4)
+    together = results["policies"]["hold"]["combination"]["worst"]
+    assert together["score"] == pytest.approx(sag(0.3, 0.8), rel=1e-4)
+    assert "the robot's base is fixed" in results["left_out"]["push"]
+    page = Path("out/report.html").read_text()
+    assert "correct has a clearly larger margin than hold on weak motors and payload" in page
+    assert "<b>Lift" not in page
+    assert Image.open("out/failure.gif").n_frames > 5
+    assert "data:image/gif" in simshift.report("out", "again.html").read_text()
+    film = results["film"]
+    replayed = simshift.replay("out", film["policy"], film["condition"], film["episode"], source=hold)
+    assert replayed["return"] == replayed["stored_return"]
+
+
+def test_the_training_file_covers_the_expected_values_and_more_where_the_margin_is_small(lift):
+    results = simshift.audit(lift, hold, expect=[OTHERS, "payload=0.2kg", "weak_motors=70%"], episodes=6, out="out")
+    assert results["widened"] == ["weak_motors"]
+    draws = simshift.make_robust_vec(lift, 500, "out/train.yaml", seed=0).reset()[1]["shifts"]
+    assert (draws["payload"].min(), draws["payload"].max()) == pytest.approx((0, 0.2), abs=0.005)
+    assert (draws["strength"].min(), draws["strength"].max()) == pytest.approx((0.7**1.5, 1), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [([], 0), (["--require"], 0), (["--require", "payload=0.9"], 0), (["--require", "payload=1.3kg"], 1),
+     (["--require", "--expect", "weak_motors=50%"], 1), (["--require", "combination", "--tolerance", "0.012"], 1)],
+)  # fmt: skip
+def test_the_gate_sets_the_exit_code(run, lift, words, code):
+    Path("machine.yaml").write_text(json.dumps({"format": 1, "expect": OTHERS}))
+    found, output, _ = run(
+        "audit", lift, "--policy", "lift_policy.py:hold", "--episodes", 6, "--expect", "machine.yaml", *words
+    )
+    assert (found, "FAILED" in output) == (code, code == 1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"expect": "delya=1ms"}, "Did you mean 'delay'"),
+        ({"expect": "delay=30"}, "A number without a unit is not in ms"),
+        ({"expect": "payload=3 ms"}, "expected a number such as 2kg"),
+        ({"expect": "uphill=3deg"}, "does not apply here, because the robot does not walk"),
+        ({"require": "push"}, "left out, because the robot's base is fixed"),
+        ({"metric": "traking_error"}, "Did you mean 'tracking_error'"),
+        ({"tolerance": -1}, "above 0"),
+        ({"episodes": 3}, "at least 6"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(lift, keys, message):
+    with pytest.raises(ShiftError, match=message):
+        simshift.audit(lift, hold, out="out", **keys)
+    assert not Path("out").exists()
+
+
+def test_a_task_on_another_simulator_gets_the_axes_that_apply():
+    def balance(observation):
+        return int(observation @ [0.1, 0.3, 10, 2] > 0)
+
+    card = {"env_id": "CartPole-v1", "max_episode_steps": 60}
+    results = simshift.audit(card, balance, vary="gravity=1:2", episodes=6)
+    axes = results["policies"]["balance"]["axes"]
+    assert axes.keys() == {"delay", "noise", "gravity_high"}
+    assert axes["delay"]["found"]
+    assert 0.02 <= axes["delay"]["margin"]["value"] <= 0.2
+
+
+@pytest.mark.slow
+def test_the_go1s_margins_agree_with_a_plain_loop():
+    pytest.importorskip("onnxruntime", reason="needs the extra 'onnx'")
+    off = "sensor_delay strong_motors joint_friction mass_offset push friction uphill downhill roughness"
+    expect = dict.fromkeys([*off.split(), "encoder_offset", "imu_tilt", "noise"], "off")
+    results = simshift.audit(robot_file("go1", "robot.yaml"), robot_file("go1", "policy.onnx"), expect=expect)
+    for axis, key in (("delay", "delay"), ("weak_motors", "strength"), ("payload", "payload")):
+        margin = results["policies"]["policy"]["axes"][axis]["margin"]
+        assert [walk("go1", **{key: margin[end]})[1] for end in ("near", "far")] == [False, True]
+
+
+@pytest.mark.slow
+def test_an_arm_is_audited_on_the_axes_that_apply():
+    path = shared_file("logs/so101/model.xml")
+    model = mujoco.MjModel.from_xml_path(str(path))
+    data, hand, jacobian = mujoco.MjData(model), model.body("gripper").id, np.zeros((3, 5))
+
+    def reach(observation):
+        data.qpos[:] = observation[3:]
+        mujoco.mj_fwdPosition(model, data)
+        mujoco.mj_jacBody(model, data, jacobian, None, hand)
+        error = observation[:3] - data.xpos[hand]
+        return observation[3:] + 0.3 * jacobian.T @ np.linalg.solve(jacobian @ jacobian.T + 1e-3 * np.eye(3), error)
+
+    card = {"model": str(path), "control_dt": 0.02, "duration": 2, "observation": ["target", "joint_pos"]}
+    card["reach"] = {"body": "gripper", "low": [0.2, -0.1, 0.1], "high": [0.3, 0.1, 0.25]}
+    results = simshift.audit(card, reach)
+    assert results["left_out"].keys() == {
+        "mass_offset",
+        "push",
+        "friction",
+        "uphill",
+        "downhill",
+        "roughness",
+        "imu_tilt",
+    }
+    axes = results["policies"]["reach"]["axes"]
+    assert all(axes[name]["found"] for name in ("delay", "payload", "encoder_offset"))
+
+
+@pytest.mark.slow
+def test_the_training_example_runs(tmp_path):
+    pytest.importorskip("stable_baselines3", reason="needs the extra 'sb3'")
+    out = tmp_path / "policy.npz"
+    assert command(ROOT / "examples" / "train_robot.py", "puppy", "--steps", 4096, "--out", out).wait() == 0
+    assert simshift.policies.load_policy(out)(np.zeros(30)).shape == (8,)
