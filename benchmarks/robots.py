@@ -23,7 +23,7 @@ from mujoco.batch import Batch
 
 import simshift
 
-DELAYS, STRENGTHS, EPISODES, STEPS, ROUNDS = (0.004, 0.008, 0.012, 0.016), (0.8, 0.9, 1.1, 1.2), 32, 500, 3
+DELAYS, STRENGTHS, EPISODES, STEPS, ROUNDS = (0.004, 0.008, 0.012, 0.016), (0.8, 0.9, 1.1, 1.2), 32, 500, 5
 # The plain loop plays this many episodes of each condition. Its time for each is the same for any number.
 PLAIN_EPISODES = 2
 
@@ -127,9 +127,7 @@ def main(folder: Path) -> int:
     print_table(
         ["Measure", "Result", "Target"], [[name, f"{value:.3g}", f"{goal:g}"] for name, value, goal, _ in figures]
     )
-    print(
-        f"\nMicroseconds for a step (plain, study, bare): {(1e6 * rounds[:, ::2]).round(1).tolist()}"
-    )
+    print(f"\nMicroseconds for a step (plain, study, bare): {(1e6 * rounds[:, ::2]).round(1).tolist()}")
     return int(any(sign * (value - goal) < 0 for _, value, goal, sign in figures))
 
 

@@ -80,7 +80,8 @@ def test_the_intervals_hold_the_true_margins(lift):
     page = Path("out/report.html").read_text()
     assert "correct has a clearly larger margin than hold on weak motors and payload" in page
     assert "<b>Lift" not in page
-    assert Image.open("out/failure.gif").n_frames > 5
+    with Image.open("out/failure.gif") as image:
+        assert image.n_frames > 5
     assert "data:image/gif" in simshift.report("out", "again.html").read_text()
     film = results["film"]
     replayed = simshift.replay("out", film["policy"], film["condition"], film["episode"], source=hold)
@@ -146,8 +147,10 @@ def test_the_go1s_margins_agree_with_a_plain_loop():
     expect = dict.fromkeys([*off.split(), "encoder_offset", "imu_tilt", "noise"], "off")
     results = simshift.audit(robot_file("go1", "robot.yaml"), robot_file("go1", "policy.onnx"), expect=expect)
     for axis, key in (("delay", "delay"), ("weak_motors", "strength"), ("payload", "payload")):
-        margin = results["policies"]["policy"]["axes"][axis]["margin"]
-        assert [walk("go1", **{key: margin[end]})[1] for end in ("near", "far")] == [False, True]
+        curve = results["policies"]["policy"]["axes"][axis]["curve"]
+        holds = [point["at"] for point in curve if not point["failed"]][-1]
+        falls = next(point["at"] for point in curve if point["fell"] == 10)
+        assert [walk("go1", **{key: value})[1] for value in (holds, falls)] == [False, True]
 
 
 @pytest.mark.slow

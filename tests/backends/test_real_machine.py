@@ -286,7 +286,7 @@ def test_the_start_state_is_shifted_from_where_the_task_put_it():
     expected.joint("hip_1").qpos += 0.1
     expected.joint("ankle_2").qvel = 2.0
     turned = Rotation.from_euler("z", 0.7) * Rotation.from_quat(np.roll(expected.qpos[3:7], -1))
-    expected.qpos[3:7] = np.roll(turned.as_quat(), 1)
+    expected.qpos[3:7] = np.roll(turned.as_quat(), 1) * np.linalg.norm(expected.qpos[3:7])
     for data in (env.unwrapped.data, envs.get_data(0)):
         np.testing.assert_allclose(np.append(data.qpos, data.qvel), np.append(expected.qpos, expected.qvel), atol=1e-12)
 

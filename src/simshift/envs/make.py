@@ -132,7 +132,7 @@ def make_robust_vec(
     env_id, scales, make_kwargs = car_scales(env_id, make_kwargs)
     checked, seed, mode = _checked(shifts, scales), check_seed(seed), _autoreset_mode(autoreset_mode)
     num_envs = check_whole("num_envs", num_envs, least=1)
-    threads = _usable_cores() if num_threads is None else check_whole("num_threads", num_threads, least=1)
+    threads = usable_cores() if num_threads is None else check_whole("num_threads", num_threads, least=1)
     arguments = {"env_id": env_id, "num_envs": num_envs, "shifts": [shift.spec.to_dict() for shift in checked]}
     arguments |= {"seed": seed, "num_threads": num_threads, "autoreset_mode": mode.value, **make_kwargs}
     built = _build(env_id, make_kwargs)
@@ -272,5 +272,6 @@ def _autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
     return modes[key]
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
+    """Return the number of cores on which this process may run."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

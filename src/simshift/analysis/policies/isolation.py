@@ -11,10 +11,16 @@ from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.observations import numbers_of
 from simshift.analysis.policies.actor import Actor, RandomPolicy
 from simshift.analysis.policies.archive import Sb3Policy
+from simshift.analysis.policies.onnx_model import OnnxPolicy
 from simshift.analysis.policies.snapshot import Snapshot, global_states, seeded_globals, states_of
 from simshift.spec.errors import ShiftError
 
 Result = TypeVar("Result")
+
+
+def is_pure(policy: Any) -> bool:
+    """Return whether a policy is known to have no state, and to give an observation the same action in any batch."""
+    return type(policy) is MlpPolicy or (type(policy) is OnnxPolicy and policy.ignores_batch_size)
 
 
 class IsolatedPolicy:
@@ -32,7 +38,7 @@ class IsolatedPolicy:
     def __init__(self, policy: Any, observations: Sequence[Any], action_space: Space[Any]) -> None:
         self.original, self._observations, self._space = policy, observations, action_space
         self.plays_alone, self.is_repeatable = callable(getattr(policy, "reset", None)), True
-        self._is_trusted = type(policy) in (MlpPolicy, RandomPolicy, Sb3Policy)
+        self._is_trusted = is_pure(policy) or type(policy) in (RandomPolicy, Sb3Policy)
         self._needs_copies = False
         self._snapshot: Snapshot | None = None
         if not self._is_trusted:

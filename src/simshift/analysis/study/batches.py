@@ -28,6 +28,7 @@ _DISJOINT_PARAMETERS = (
 )
 # A model that was compiled for the greatest value of these parameters gives the same results for any lesser value.
 _COMPILED_FOR_THE_MOST = ("actuator_delay", "sensor_delay")
+_WARN_ALIKE = (*_COMPILED_FOR_THE_MOST, "actuator_strength")
 # No value of these parameters makes simshift compile the model again.
 _NEVER_COMPILED_FOR = (
     *("gravity", "ground_slope", "body_mass", "body_mass_inertia", "geom_friction", "pair_friction"),
@@ -130,6 +131,12 @@ class Family:
         shifts = self.factors.values() if self.factors else check_shifts(self.members[0][0].shifts)
         shifts = [shift for shift in shifts if self.factors or shift.label in self.members[0][1]]
         return {shift.label for shift in shifts if getattr(shift.params, "param", None) in params}
+
+    @property
+    def warns_alike(self) -> bool:
+        """Whether the family has several members, and no warning can depend on the numbers in which they differ."""
+        labels = self.members[0][1].keys()
+        return len(self.members) > 1 and not self.factors and labels == self._labels_of(_WARN_ALIKE)
 
     @property
     def extreme_shifts(self) -> list[list[ShiftSpec]]:

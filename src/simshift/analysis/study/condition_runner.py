@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
+from threading import Event, RLock
 from typing import Any
 
 from gymnasium.wrappers import TimeLimit
@@ -31,6 +32,8 @@ from simshift.spec.shift import ShiftSpec
 _MOST_WORLDS = 512
 _MOST_SEQUENTIAL_EPISODES = 16
 _DRY_RUN_STEPS = 4
+# A build changes the warning filters and the global generators for a moment, so only one thread may build at a time.
+_BUILDING = RLock()
 
 
 class ConditionRunner:
@@ -158,11 +161,14 @@ class ConditionRunner:
         actor.policy = policy.for_episode(seed)
         return actor
 
-    def play(self, policy: IsolatedPolicy, jobs: Sequence[Job], watch: Watcher | None = None) -> Iterator[Episode]:
-        """Yield the episodes as they end."""
-        actor = self._actor(policy, jobs[0].seed)
+    def play(
+        self, policy: IsolatedPolicy, jobs: Sequence[Job], watch: Watcher | None = None, stop: Event | None = None
+    ) -> Iterator[Episode]:
+        """Yield the episodes as they end. On the fast path, `stop` abandons them."""
+        with _BUILDING:
+            actor = self._actor(policy, jobs[0].seed)
         if self.fast and not policy.plays_alone:
-            yield from self._play_in_new_worlds(actor, self._shifts, jobs, 0, watch)
+            yield from self._play_in_new_worlds(actor, self._shifts, jobs, 0, watch, stop)
             return
         # Build a new environment for each episode, because a task's reset may keep state from the previous episode.
         for position, (job, shifts) in enumerate(zip(jobs, shifts_of_jobs(self._shifts, jobs), strict=True)):
@@ -172,17 +178,23 @@ class ConditionRunner:
             yield episode
 
     def _play_in_new_worlds(
-        self, actor: Actor, shifts: Sequence[ShiftSpec], jobs: Sequence[Job], first: int, watch: Watcher | None
+        self,
+        actor: Actor,
+        shifts: Sequence[ShiftSpec],
+        jobs: Sequence[Job],
+        first: int,
+        watch: Watcher | None,
+        stop: Event | None = None,
     ) -> Iterator[Episode]:
         # The dry run has shown the warnings.
-        with _without_warnings():
+        with _BUILDING, _without_warnings():
             runner = runner_for(self._factory, shifts, len(jobs), self._seed, self._num_threads)
         with closing(runner):
             if self.attacks:
                 bind_actor(runner.env, actor.policy.actor)
             if self.has_action_masks and not self.fast:
                 actor.action_masks = runner.env.get_wrapper_attr("action_masks")
-            yield from play_episodes(runner, actor, jobs, first, watch, self.has_time_limit)
+            yield from play_episodes(runner, actor, jobs, first, watch, self.has_time_limit, stop)
 
 
 @contextmanager

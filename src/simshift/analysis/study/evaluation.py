@@ -12,7 +12,7 @@ from simshift.analysis.policies.sources import BUNDLED_TASK
 from simshift.analysis.stored_files import RESULTS
 from simshift.analysis.study.study import Options, Study, why_no_attack
 from simshift.formats.document import Document, FilePath
-from simshift.formats.grid import Condition, Grid, GridLike, is_shift_file, load_grid, standard_grid
+from simshift.formats.grid import Grid, GridLike, is_shift_file, load_grid, standard_grid
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError, silenced
 from simshift.spec.validation import check_whole, fold_keys
 
@@ -95,7 +95,7 @@ def _added_baseline(grid: GridLike | None, full_grid: Grid) -> str | None:
             return str(keys["baseline"])
         listed = keys.get("grid")
     first = full_grid.conditions[0]
-    is_listed = bool(listed) and Condition.parse(listed[0], "condition 1").name == first.name
+    is_listed = bool(listed) and str(fold_keys(listed[0], "condition 1")["name"]).strip() == first.name
     return first.name if first.is_nominal and not is_listed else None
 
 

@@ -5,13 +5,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
+from threading import Event
 from typing import Any
 
 import numpy as np
 
 from simshift.analysis.episode import Episode
-from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.actor import Actor
+from simshift.analysis.policies.isolation import is_pure
 from simshift.analysis.runners import EpisodeRunner, SingleRunner
 from simshift.analysis.study.batches import Job
 from simshift.core.arrays import Bools, Floats, Ints
@@ -35,14 +36,9 @@ class _Group:
         self.actor.begin([job.seed for job in jobs[start:stop]])
 
 
-def ignores_batch_size(policy: Any) -> bool:
-    """Return whether a policy is known to give an observation the same action in any batch."""
-    return type(policy) is MlpPolicy or getattr(policy, "ignores_batch_size", False)
-
-
 def _groups(actor: Actor, jobs: Sequence[Job]) -> list[_Group]:
     """Give each condition its own group if the policy is batched. A network's rounding may depend on the batch size."""
-    if not actor.batched or ignores_batch_size(actor.policy):
+    if not actor.batched or is_pure(actor.policy):
         return [_Group(actor, jobs, 0, len(jobs))]
     runs = [list(run) for _, run in groupby(range(len(jobs)), lambda world: jobs[world].condition)]
     return [_Group(actor, jobs, run[0], run[-1] + 1) for run in runs]
@@ -78,13 +74,20 @@ class _InfoMeans:
 
 
 def play_episodes(
-    runner: EpisodeRunner, actor: Actor, jobs: Sequence[Job], first: int, watch: Watcher | None, has_limit: bool
+    runner: EpisodeRunner,
+    actor: Actor,
+    jobs: Sequence[Job],
+    first: int,
+    watch: Watcher | None,
+    has_limit: bool,
+    stop: Event | None = None,
 ) -> Iterator[Episode]:
     """Play one job in each of the runner's worlds, and yield each episode when it ends.
 
     Args:
         first: The position of the first job in its batch.
         has_limit: Whether the task has a time limit.
+        stop: Once it is set, the remaining episodes are abandoned.
     """
     # If a world's condition lacks a factor that other conditions have, the factor is pinned to 1 in that world.
     # It is left out of the draws that are recorded for that world.
@@ -94,7 +97,7 @@ def play_episodes(
     draws, groups, playing = runner.draws(), _groups(actor, jobs), np.ones(len(jobs), dtype=bool)
     totals, length, success = np.zeros(len(jobs)), 0, None
     means = _InfoMeans(len(jobs), isinstance(runner, SingleRunner))
-    while len(worlds := playing.nonzero()[0]):
+    while len(worlds := playing.nonzero()[0]) and not (stop and stop.is_set()):
         if length >= _MOST_UNLIMITED_STEPS and not has_limit:
             raise ShiftError(
                 f"under {jobs[0].condition!r}, the episode with the seed {jobs[0].seed} has not ended after "

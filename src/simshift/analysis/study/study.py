@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib.util import find_spec
+from threading import Event
 from typing import Any, TypedDict
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from simshift.analysis import results as tables
 from simshift.analysis.episode import Episode
 from simshift.analysis.policies.actor import RandomPolicy
-from simshift.analysis.policies.isolation import IsolatedPolicy
+from simshift.analysis.policies.isolation import IsolatedPolicy, is_pure
 from simshift.analysis.policies.sources import BUNDLED, BUNDLED_FOR_ROBOT, BUNDLED_TASK, PolicySet, with_absolute_paths
 from simshift.analysis.progress import progress_bar
 from simshift.analysis.stored_files import EPISODES
@@ -28,9 +29,11 @@ from simshift.analysis.study.first_steps import explain_fall, first_steps
 from simshift.analysis.study.folder import Identity, ResultFolder
 from simshift.analysis.study.inputs import Inputs
 from simshift.analysis.study.metric import Metric
-from simshift.analysis.study.rollouts import Watcher, ignores_batch_size
+from simshift.analysis.study.overlap import play_overlapped
+from simshift.analysis.study.rollouts import Watcher
 from simshift.analysis.study.store import EpisodeStore
 from simshift.envs.layer import check_pins
+from simshift.envs.make import usable_cores
 from simshift.envs.task_factory import describe_task, is_unnamed
 from simshift.formats.card import is_card_path
 from simshift.formats.document import FilePath
@@ -142,14 +145,15 @@ class Study:
         self._checked |= {condition.name: condition for condition in conditions}
         for family in families_of(conditions):
             members = [condition for condition, _ in family.members]
-            for condition in members if len(members) <= _MOST_BUILT else [family.head]:
+            builds_each = len(members) <= _MOST_BUILT and not family.warns_alike
+            for condition in members if builds_each else [family.head]:
                 with self._naming_condition(condition, quietly):
                     self._new_runner(condition).make_single().close()
             with self._naming_condition(family.head, quietly=True):
                 runner = self.runner_of(family.head)
                 env = runner.make_single()
             with closing(env):
-                for condition, pins in family.members[: None if len(members) > _MOST_BUILT else 0]:
+                for condition, pins in () if builds_each else family.members:
                     with self._naming_condition(condition, quietly=True):
                         check_pins(env, pins)
             for name, policy in self.policy_set.policies.items():
@@ -283,7 +287,7 @@ class Study:
             for name in names or self.policy_set.policies
             for family, runner in zip(families, runners, strict=True)
             if not (runner.attacks and why_no_attack(self.policy_set.policies[name]))
-            for batch in family.batches(name, by_name, runner.batch_size)
+            for batch in family.batches(name, by_name, runner.batch_size // (1 + self._can_overlap(name, family.head)))
         ]
         for batch, episodes in self._load_or_play(batches):
             for episode in episodes:
@@ -312,24 +316,30 @@ class Study:
                 yield batch, episodes
             else:
                 unplayed.append(batch)
-        outcomes = (
-            self._cluster.play(unplayed)
-            if self._cluster
-            else ((batch, self._play_locally(batch, True)) for batch in unplayed)
-        )
-        with closing(outcomes):  # type: ignore[type-var]
+        outcomes: Any = ((batch, self._play_locally(batch, True)) for batch in unplayed)
+        if self._cluster:
+            outcomes = self._cluster.play(unplayed)
+        elif len(unplayed) > 1 and all(self._can_overlap(batch.policy, batch.condition) for batch in unplayed):
+            outcomes = play_overlapped(unplayed, lambda batch, stop: self._play_locally(batch, True, stop))
+        with closing(outcomes):
             for batch, episodes in outcomes:
                 if self._store:
                     self._store.put(batch, episodes)
                 self._advance(batch.policy, len(episodes) if self._cluster else 0)
                 yield batch, episodes
 
-    def _play_locally(self, batch: Batch, show_progress: bool = False) -> list[Episode]:
+    def _can_overlap(self, name: str, condition: Condition) -> bool:
+        """Whether two batches may run in two threads. That is known to be safe only for simshift's own code."""
+        runner, has_cores = self.runner_of(condition), (self._options.get("num_threads") or usable_cores()) > 1
+        is_ours = runner.fast and not runner.attacks and not self.inputs.has_user_code and self._source is None
+        return has_cores and is_ours and name in self._isolated and is_pure(self.policy_set.policies[name])
+
+    def _play_locally(self, batch: Batch, show_progress: bool = False, stop: Event | None = None) -> list[Episode]:
         runner = self.runner_of(batch.condition)
 
         def play(policy: IsolatedPolicy) -> list[Episode]:
             episodes = []
-            for episode in runner.play(policy, batch.jobs):
+            for episode in runner.play(policy, batch.jobs, stop=stop):
                 episodes.append(episode)
                 if show_progress:
                     self._advance(f"{batch.policy}: {episode.condition}", 1)
@@ -357,7 +367,7 @@ class Study:
         )
         policy = self._isolate(name, runner)
         # A network's rounding may depend on the other episodes in its batch.
-        is_together = runner.fast and not (policy.plays_alone or ignores_batch_size(policy.original))
+        is_together = runner.fast and not (policy.plays_alone or is_pure(policy.original))
         seeds = [episode.seed for episode in self.played[name][condition.name]] if is_together else [seed]
         jobs = [Job(condition.name, each, {}) for each in seeds]
         for episode in runner.play(

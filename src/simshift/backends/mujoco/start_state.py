@@ -35,8 +35,10 @@ class FreeOrientation(JointPosition):
         angles = self.get(edit.model, edit.current, entities)
         angles[..., components] = values
         rows = self._quaternion_rows(edit.model, entities).ravel()
+        # A task's reset may leave a quaternion of another length than 1, and the task may observe that.
+        lengths = np.linalg.norm(edit.current("qpos")[:, rows].reshape(len(values), -1, 4), axis=-1, keepdims=True)
         # Shifts of different angles write the same four numbers, but do not override each other.
-        edit.follow("qpos", rows, from_angles(angles).reshape(len(values), -1, 1))
+        edit.follow("qpos", rows, (lengths * from_angles(angles)).reshape(len(values), -1, 1))
         rows = rows.reshape(-1, 4)[:, components].ravel()
         edit.set("qpos", rows, edit.current("qpos")[:, rows])
 
