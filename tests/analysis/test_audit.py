@@ -1,6 +1,9 @@
 """The audit, on a task whose margins follow from its physics, and on real robots against a plain loop."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import mujoco
@@ -8,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from plain_robots import robot_file, walk
-from support import ROOT, command, shared_file
+from support import ROOT, command, needs_renderer, shared_file
 
 import simshift
 from simshift import ShiftError
@@ -118,6 +121,9 @@ def test_the_gate_sets_the_exit_code(run, lift, words, code):
         ({"expect": "uphill=3deg"}, "does not apply here, because the robot does not walk"),
         ({"require": "push"}, "left out, because the robot's base is fixed"),
         ({"metric": "traking_error"}, "Did you mean 'tracking_error'"),
+        ({"vary": "body_mass_inertia=0.9:1.1"}, "'payload' and .* change the same numbers"),
+        ({"vary": "actuator_lag=0:0.5"}, "write := instead of ="),
+        ({"vary": "actuator_speed_limit:=1:20"}, "has no limit at all"),
         ({"tolerance": -1}, "above 0"),
         ({"episodes": 3}, "at least 6"),
     ],
@@ -188,3 +194,55 @@ def test_the_training_example_runs(tmp_path):
     out = tmp_path / "policy.npz"
     assert command(ROOT / "examples" / "train_robot.py", "puppy", "--steps", 4096, "--out", out).wait() == 0
     assert simshift.policies.load_policy(out)(np.zeros(30)).shape == (8,)
+
+
+@pytest.mark.slow
+def test_a_card_is_filmed_without_a_display_and_gives_the_same_returns_on_ray(lift):
+    needs_renderer()
+    pytest.importorskip("ray", reason="needs the extra 'ray'")
+    words = ["-m", "simshift", "evaluate", lift, "--policy", "lift_policy.py:hold", "--sweep", "actuator_strength=0.5"]
+    headless = {
+        key: value for key, value in os.environ.items() if key not in ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY")
+    }
+    for more in (["--out", "here"], ["--out", "there", "--ray"]):
+        assert command(*words, "--episodes", 2, *more).wait() == 0
+    here, there = (json.loads(Path(out, "results.json").read_text())["policies"] for out in ("here", "there"))
+    assert here == there
+    subprocess.run(
+        [sys.executable, "-m", "simshift", "replay", "there", "--video", "lift.gif"], env=headless, check=True
+    )
+    with Image.open("lift.gif") as image:
+        assert np.asarray(image.convert("L"))[100:].std() > 5
+
+
+def test_an_axis_of_the_users_own_starts_at_the_nominal_value(lift):
+    expect = OTHERS | {"payload": "off", "weak_motors": "off"}
+    axes = simshift.audit(lift, hold, expect=expect, vary="body_mass=2:2.4", episodes=6)["policies"]["hold"]["axes"]
+    margin = axes.pop("body_mass_high")["margin"]
+    assert not axes
+    assert sag(2 * margin["near"] - 2) < 0.02 < sag(2 * margin["far"] - 2)
+
+
+def only(*names):
+    usual = (
+        "delay sensor_delay weak_motors strong_motors joint_friction payload mass_offset push friction uphill downhill"
+    )
+    return {
+        name: "off"
+        for name in [*usual.split(), "roughness", "encoder_offset", "imu_tilt", "noise"]
+        if name not in names
+    }
+
+
+def test_one_side_of_the_slope_is_enough(tmp_path):
+    simshift.audit(expect=only("downhill"), episodes=6, out=tmp_path)
+    (slope,) = simshift.sample("puppy", tmp_path / "train.yaml")
+    assert np.radians(-7.5) <= slope.values.min() < slope.values.max() <= 0
+
+
+def test_an_episode_that_ends_early_fails_under_any_metric():
+    card = {"env_id": "Hopper-v5", "max_episode_steps": 400}
+    results = simshift.audit(
+        card, "hopper-nominal", expect=only("weak_motors"), metric="z_distance_from_origin", tolerance=9, episodes=6
+    )
+    assert results["policies"]["hopper-nominal"]["axes"]["weak_motors"]["found"]

@@ -276,7 +276,7 @@ def test_strength_and_slope_reach_the_arrays_and_a_delay_is_refused(device):
         fresh.actuator_gainprm[:, 0] *= strength
         fresh.opt.gravity = -9.81 * np.array([np.sin(slope), 0, np.cos(slope)])
         np.testing.assert_allclose(positions[index], Sim(fresh, device=device).rollout()[0], atol=1e-4)
-    with pytest.raises(ShiftError, match="no 'actuator_delay'"):
+    with pytest.raises(ShiftError, match="the attribute nsample"):
         Randomizer(sim.adapter(), [shift("set", "actuator_delay", index="all", value=0.01)])
 
 
@@ -316,3 +316,33 @@ def test_the_start_state_and_the_sites_are_shifted_in_each_world(device):
     for field in ("qpos", "qvel"):
         np.testing.assert_allclose(getattr(sim.data, field).numpy(), batch.bind(field), atol=1e-6)
     np.testing.assert_allclose(sim.model.site_quat.numpy(), batch.expanded("site_quat"), atol=1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("param", "values"),
+    [("actuator_delay", [0.004, 0.03]), ("actuator_lag", [0.02, 0.1])],
+)
+def test_a_real_motor_moves_as_in_c(param, values, device):
+    def servo():
+        actuator = (
+            '<position joint="a" kp="9" kv=".1" timeconst=".001" nsample="30" forcerange="-1 1" ctrlrange="-2 2"/>'
+        )
+        body = '<body><joint name="a" axis="0 1 0"/><geom size=".05" pos=".1 0 0"/></body>'
+        return world(body, f'<option integrator="implicitfast"/><actuator>{actuator}</actuator>')
+
+    sim, batch = Sim(servo(), device=device), Batch(servo(), 2)
+    declared = shift("choice", param, index="all", operation="set", values=values, name="motor")
+    for each in (sim.adapter(), batch):
+        randomizer = Randomizer(each, [declared])
+        randomizer.resample(pins={"motor": values})
+        sim.data.ctrl.fill_(0.5)
+        batch.bind("ctrl")[:] = 0.5
+        randomizer.after_reset()
+    for step in range(80):
+        sim.data.ctrl.fill_(np.sin(step / 9))
+        batch.bind("ctrl")[:] = np.sin(step / 9)
+        sim.step()
+        batch.step()
+        np.testing.assert_allclose(sim.data.qpos.numpy(), batch.bind("qpos"), atol=1e-4)
+    assert np.ptp(batch.bind("qpos")) > 0.01

@@ -8,7 +8,7 @@ from mujoco.batch import Batch
 from scipy import stats
 from support import hopper, shift, signal, world
 
-from simshift import Randomizer, ShiftError, make_robust, make_robust_vec
+from simshift import Randomizer, ShiftError, check, make_robust, make_robust_vec, sample
 from simshift.core.distributions import Beta
 
 
@@ -101,3 +101,19 @@ def test_an_observation_delay_can_pick_a_part():
     env.reset(seed=0)
     before = plain.reset(seed=0)[0]
     np.testing.assert_allclose(env.step(np.ones(6))[0], np.append(plain.step(np.ones(6))[0][:8], before[8:]))
+
+
+def test_sample_shows_each_mode():
+    shifts = [shift("push", torque=[2, 6], direction=[0, 1, 0]), shift("kick"), shift("beta", "gravity")]
+    shifts += [signal("observation", "dropout"), signal("action", "quantize", step=0.1)]
+    torque, kick, *others = sample("Hopper-v5", shifts)
+    assert (torque.values.min(), torque.values.max()) == pytest.approx((2, 6), abs=0.2)
+    assert [set(each.values.flat) for each in (kick, *others[1:])] == [{1}, {0.05}, {0.1}]
+
+
+def test_dropout_does_not_hide_other_shifts_from_check():
+    shifts = [
+        shift("set", "sensor_delay", index="joint_pos", value=0.02),
+        signal("observation", "dropout", probability=0.1),
+    ]
+    assert check("puppy", shifts, episodes=2, steps=30)

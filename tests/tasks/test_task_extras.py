@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 from ruamel.yaml import YAML
-from support import shift, signal, world
+from support import GYMNASIUM_ASSETS, shift, signal, world
 
 from simshift import BatchedTask, ShiftError, check, evaluate, make_robust, make_robust_vec
 
@@ -177,3 +177,20 @@ def test_the_reward_is_the_weighted_sum_of_the_measures():
     _, reward, _, _, info = env.step(wave(0))
     assert reward == pytest.approx(2 - 0.1 * info["power"] - 3 * info["tilt"])
     assert info["tilt"] == pytest.approx(np.arccos(env.data.body("trunk").xmat[8]))
+
+
+def test_a_planar_robot_has_a_base_that_moves_and_falls():
+    card = {"model": str(GYMNASIUM_ASSETS / "hopper.xml"), "control_dt": 0.008, "action": {"offset": 0}}
+    env = make_robust(
+        card | {"observation": ["base_ang_vel", "base_lin_vel", "projected_gravity"], "command": [1, 0, 0]}
+    )
+    env.reset(seed=0)
+    for _ in range(500):
+        observation, _, fell, _, _ = env.step(np.array([-0.3, 0.2, 0.1]))
+        model, data, velocity = env.model, env.data, np.zeros(6)
+        mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_XBODY, 1, velocity, True)
+        np.testing.assert_allclose(observation, [*velocity, *-data.xmat[1, 6:]], atol=1e-5)
+        assert fell == (data.xmat[1, 8] < 0.5)
+        if fell:
+            break
+    assert fell

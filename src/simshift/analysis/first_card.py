@@ -10,7 +10,7 @@ import numpy as np
 from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.sources import load_policy
 from simshift.spec.errors import ShiftError, located
-from simshift.tasks.robot.model import base_joint
+from simshift.tasks.robot.frames import base_of
 from simshift.tasks.robot.model_files import compiled, is_urdf, read_model
 
 _CONTROL_DT = 0.02
@@ -33,7 +33,7 @@ def first_card(path: Path, folder: Path, policy: str | None, floating_base: bool
         if not on_joints.any():
             raise ShiftError("no actuator drives a joint; add the robot's actuators to the MJCF")
     joints = model.actuator_trnid[on_joints, 0]
-    is_floating = base_joint(model, joints[0]) is not None
+    is_floating = base_of(model, joints[0]) is not None
     widths = dict.fromkeys(["base_lin_vel", "base_ang_vel", "projected_gravity", "command"] if is_floating else [], 3)
     widths |= dict.fromkeys(["joint_pos", "joint_vel", "last_action"], len(joints))
     lines = [

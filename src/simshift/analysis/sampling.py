@@ -153,7 +153,7 @@ def _values_of(bound: Any, state: State, worlds: Ints) -> Sample:
         quantity, values = "added to a control step [s]", bound.added_time(shift_state, state.clock, worlds)
     elif isinstance(bound, Disturbance):
         unit = "kick [m/s]" if hasattr(params, "velocity") else "force [N]" if params.torque is None else "torque [N m]"
-        size = interpolate(bound.sizes[0], bound.sizes[1], stream.uniform(1))
+        size = interpolate(bound.sizes[0], bound.sizes[1], stream.uniform(1)[:, 0])
         quantity, values = f"{unit}, every {params.interval} steps", size * strength
     else:
         fields = (params.resolved() if hasattr(params, "resolved") else params).model_dump()

@@ -2,22 +2,30 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import combinations
 from typing import Any
+
+import numpy as np
 
 from simshift.analysis.audit.axes import Axis, sharing_batches
 from simshift.analysis.audit.machine import Machine
 from simshift.analysis.audit.usual_axes import SHARING_A_BATCH, Lacking, control_delay, parameter, usual_axes
-from simshift.analysis.study.ranges import centre_of
 from simshift.analysis.study.study import NOMINAL, Study
 from simshift.analysis.units import Unit
+from simshift.backends.selection import Selection
+from simshift.envs.layer import executors_of
+from simshift.executors.host.executor import HostExecutor
 from simshift.formats.document import Document
 from simshift.formats.expectations import is_off, load_expectations
 from simshift.formats.sweeps import Sweep
 from simshift.spec.errors import NoEffectWarning, ShiftError, located, silenced, unknown
+from simshift.spec.shift import ShiftSpec
 
 # On an axis of the user's own, the search goes this many times as far as the given range.
 _REACH = 8
+_ZERO_IS_NO_LIMIT = ("actuator_speed_limit", "actuator_force_limit")
 
 
 def choose_axes(
@@ -55,6 +63,8 @@ def choose_axes(
                 left_out.pop(name, None)
     if not axes:
         raise ShiftError("no axis is left for this task; give one of your own, as in --vary gravity=0.8:1.2")
+    if vary:
+        _check_apart(study, list(axes.values()))
     # A task off the fast path gains nothing from a shared batch.
     return sharing_batches(axes, SHARING_A_BATCH if study.runner_of(NOMINAL).fast else ()), left_out
 
@@ -81,30 +91,58 @@ def _why_inapplicable(study: Study, axis: Axis) -> str | None:
 
 
 def _own_axes(study: Study, text: str) -> Iterator[Axis]:
-    """Yield an axis for each end of a range such as `dof_damping=0.5:2` that is not the nominal value."""
+    """Yield an axis for each side of the nominal value that a range such as `dof_damping=0.5:2` reaches."""
     swept = Sweep.read(text).swept
     if "param" not in swept.params or swept.target != "dynamics":
         raise ShiftError("an audit varies only the simulator's parameters; use 'simshift limits' for this")
-    centre, quantity = centre_of(study, swept), parameter(swept.name, swept.mode, dict(swept.params))
+    centre, quantity = float(swept.key == "factor"), parameter(swept.name, swept.mode, dict(swept.params))
+    nominal = _selections(study, quantity.fixed(swept.high))[0][0].nominal
+    if swept.key == "factor" and not nominal.any():
+        raise ShiftError("the nominal value is 0, and so is any multiple. For absolute values, write := instead of =")
+    if swept.key == "value":
+        centre = float(nominal.mean())
+        if np.ptp(nominal) or (not centre and swept.params["param"] in _ZERO_IS_NO_LIMIT):
+            raise ShiftError(
+                "an axis starts from one nominal value, but this parameter has several, or has no limit at all. "
+                "Give factors, or use 'simshift evaluate' with --sweep"
+            )
     unit = Unit("×" if swept.key == "factor" else swept.unit.partition(", ")[2])
     phrase = swept.name.replace("{", "{{").replace("}", "}}") + (" plus {}" if swept.key == "offset" else " at {}")
-    for side, end in (("low", swept.low), ("high", swept.high)):
+    for side, end in (("low", min(swept.low, centre)), ("high", max(swept.high, centre))):
         if end != centre:
-            study.runner_of(NOMINAL).make_single(quantity.fixed(end)).close()
-            is_factor = swept.key == "factor" and min(end, centre) > 0
-            reaches = (_REACH, _REACH / 2, _REACH / 4, 1.5, 1)
-            ends = (centre * (end / centre) ** own if is_factor else centre + own * (end - centre) for own in reaches)
-            far = next(far for far in ends if _is_valid(study, quantity.fixed(far)))
-            yield Axis(
-                f"{swept.name}_{side}",
-                f"{swept.name}, {side}",
-                phrase,
-                unit,
-                centre,
-                end,
-                far,
-                *quantity,
-                is_factor=is_factor,
+            is_factor = swept.key == "factor" and end > 0
+            reaches = (_REACH, _REACH / 2, _REACH / 4, 1.5)
+            ends = (end**own if is_factor else centre + own * (end - centre) for own in reaches)
+            far = next((far for far in ends if _is_valid(study, quantity.fixed(far))), end)
+            names = f"{swept.name}_{side}", f"{swept.name}, {side}", phrase
+            axis = Axis(*names, unit, centre, end, far, *quantity, is_factor=is_factor)
+            if reason := _why_inapplicable(study, axis):
+                raise ShiftError(reason)
+            yield axis
+
+
+def _selections(study: Study, shifts: Sequence[ShiftSpec]) -> list[tuple[Selection, set[Hashable]]]:
+    """Return what each shift of a parameter selects, with the keys of the numbers that it writes."""
+    with silenced(), closing(study.runner_of(NOMINAL).make_single(shifts)) as env:
+        executors = [executor for executor in executors_of(env) if isinstance(executor, HostExecutor)]
+        return [
+            (bound.selection, own.backend.footprint(bound.selection))
+            for own in executors
+            for bound in own.plan.parameters
+        ]
+
+
+def _check_apart(study: Study, axes: Sequence[Axis]) -> None:
+    """Refuse two quantities that write the same numbers. In a combination, one would undo the other."""
+    cells = {
+        axis.name: set[Hashable]().union(*(keys for _, keys in _selections(study, axis.fixed(axis.expected))))
+        for axis in axes
+    }
+    for first, second in combinations(axes, 2):
+        if first.quantity != second.quantity and cells[first.name] & cells[second.name]:
+            raise ShiftError(
+                f"the axes {first.name!r} and {second.name!r} change the same numbers, so they cannot be combined. "
+                f"Add --expect {first.name}=off, or narrow the index in --vary"
             )
 
 

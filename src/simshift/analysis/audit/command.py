@@ -16,6 +16,7 @@ from simshift.analysis.audit.margins import MOST_VALUES, find_margins
 from simshift.analysis.audit.requirements import Requirement, judged, read_requirements
 from simshift.analysis.audit.training import training_file
 from simshift.analysis.stored_files import FILM, TRAINING_SHIFTS
+from simshift.analysis.study.metric import RETURN
 from simshift.analysis.study.study import NOMINAL, Options, Study
 from simshift.formats.document import FilePath
 from simshift.formats.grid import FIRST_SEED
@@ -75,7 +76,8 @@ def audit(
         "seed": seed,
         "tolerance": tolerance,
         "metric_unit": unit,
-        "can_fall": bool(machine.robot and machine.floats),
+        "can_fall": bool(machine.robot and machine.robot.template.base),
+        "counts_early_ends": machine.robot is None and study.metric.name != RETURN,
         "axes": [axis.to_dict() for axis in axes.values()],
         "required": requirements,
     }

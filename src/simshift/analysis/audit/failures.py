@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from simshift.analysis.study.metric import FALL_RATE, Metric
+from simshift.analysis.episode import Episode
+from simshift.analysis.study.metric import FALL_RATE, RETURN, Metric
 from simshift.analysis.study.study import NOMINAL, Study
 from simshift.core.arrays import Bools
 from simshift.formats.grid import Condition
@@ -32,6 +33,11 @@ def choose_metric(study: Study, is_given: bool, tolerance: float | None) -> tupl
         return tolerance or _DISTANCE, "m"
     speeds = [np.linalg.norm(vector[:2]) for vector in command.sequence or [command.low or [], command.high or []]]
     return tolerance or float(max(_LEAST_SPEED, _SPEED_SHARE * np.mean(speeds))), "m/s"
+
+
+def _has_ended_early(episode: Episode, nominal: Episode) -> bool:
+    """Whether the task has cut an episode short, at a cost. A mean over its steps may look fine all the same."""
+    return episode.terminated and 2 * episode.length < nominal.length and episode.total_reward < nominal.total_reward
 
 
 @dataclass
@@ -70,8 +76,10 @@ class Failures:
         by_seed = {episode.seed: episode for episode in played[NOMINAL.name]}
         episodes = played[condition.name]
         scores, nominal = metric.of([episodes, [by_seed[episode.seed] for episode in episodes]])
-        diverged = np.array([episode.diverged for episode in episodes])
-        return self.fell(condition) | diverged | (metric.sign * (nominal - scores) > self.tolerance)
+        is_cut_short = np.array([episode.diverged for episode in episodes])
+        if self.study.robot is None and metric.name != RETURN:
+            is_cut_short |= [_has_ended_early(episode, by_seed[episode.seed]) for episode in episodes]
+        return self.fell(condition) | is_cut_short | (metric.sign * (nominal - scores) > self.tolerance)
 
     def summary(self, condition: Condition) -> dict[str, Any]:
         """Return the numbers of episodes, failures and falls, and the mean of the metric."""

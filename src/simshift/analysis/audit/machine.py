@@ -66,7 +66,8 @@ def machine_of(study: Study) -> Machine:
     machine.torque = _median_limit(model, actuators)
     if model.nactuator:
         _find_carrier(machine, model, data, joints)
-    if machine.floats:
+    # A robot without driven joints, such as a drone, does not walk, although it would land with its motors off.
+    if machine.floats and len(joints):
         _measure_friction(machine, model, data)
     return machine
 

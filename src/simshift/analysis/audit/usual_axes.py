@@ -61,10 +61,9 @@ def parameter(name: str, mode: str, *addresses: dict[str, Any], unit: float = 1.
             ShiftSpec("dynamics", mode, own | keys, name=label) for own, label in zip(addresses, names, strict=True)
         ]
 
-    def drawn(low: float, high: float) -> Shifts:
-        return shifts(
-            "uniform", {"operation": operation, "low": _number(low / unit), "high": _number(high / unit), **shared}
-        )
+    def drawn(*ends: float) -> Shifts:
+        low, high = sorted(_number(end / unit) + 0.0 for end in ends)
+        return shifts("uniform", {"operation": operation, "low": low, "high": high, **shared})
 
     return Quantity(lambda value: shifts(mode, {key: _number(value / unit)}), drawn, name)
 

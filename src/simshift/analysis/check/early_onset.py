@@ -20,7 +20,7 @@ def with_early_onset(shift: Shift, horizon: int | None) -> list[ShiftSpec]:
     Each variant has the shift's label, and its schedule jumps to the extreme at step 1. The schedule keeps its clock
     and its value at step 0. So a schedule that is read only at step 0 still has no effect.
     """
-    params = _as_often_as_possible(shift.spec.params)
+    params = _as_often_as_possible(shift.spec.params, shift.spec.mode)
     spec = replace(shift.spec, params=params, name=shift.label)
     set_origin(spec, origin_of(shift.spec))
     if shift.schedule is None or shift.schedule.type == "constant":
@@ -40,10 +40,11 @@ def _extremes(schedule: Schedule, horizon: int | None) -> tuple[float, ...]:
     return float(values.min()), float(values.max())
 
 
-def _as_often_as_possible(params: object) -> dict[str, object]:
+def _as_often_as_possible(params: object, mode: str) -> dict[str, object]:
     fields = fold_keys(params, "params")
     if str(fields.get("resample")).strip().removesuffix(".0").isdecimal():
         fields["resample"] = "episode"
     if float(fields.get("probability", 0)):
-        fields["probability"] = 1.0
+        # If every reading were lost, no other shift of the observation could show.
+        fields["probability"] = max(float(fields["probability"]), 0.5) if mode == "dropout" else 1.0
     return fields

@@ -139,8 +139,10 @@ def _definition(words: _Words) -> str:
     means = [
         words.score(own["nominal"]["score"]) + f" for {name}" * (len(policies) > 1) for name, own in policies.items()
     ]
+    other = "the robot falls, or if " * results["can_fall"]
+    other += "the task ends it in under half of its nominal time, or if " * results["counts_early_ends"]
     return (
-        f"An episode fails if {'the robot falls, or if ' * results['can_fall']}its {words.metric} is more than "
+        f"An episode fails if {other}its {words.metric} is more than "
         f"{tolerances} {side} than on the nominal model. The nominal mean is {in_words(means)}."
     )
 

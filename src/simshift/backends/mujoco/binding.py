@@ -24,12 +24,14 @@ class Details:
         named: For each selected entity, whether the index names it directly or by class, not by a glob or `all`.
         fixed_damping: For each actuator of the model, whether another shift or a manual edit sets its velocity gain.
         moves_keyframes: Whether each world has separate keyframes, which can be updated when a body is moved.
+        is_single_precision: Whether the simulator computes in single precision.
     """
 
     named: Bools
     conventions: Conventions
     fixed_damping: Bools
     moves_keyframes: bool
+    is_single_precision: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from simshift.backends.mujoco.binding import Binding
+from simshift.backends.mujoco.binding import Binding, Details
 from simshift.backends.mujoco.edit import Edit, Tables
 from simshift.backends.mujoco.field_store import FieldStore
 from simshift.core.arrays import Floats, Ints
@@ -23,6 +23,13 @@ class Delay(Binding):
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         super().put(edit, entities, components, values * _SHORTER)
+
+    def follow(self, edit: Edit, entities: Ints, details: Details) -> None:
+        if details.is_single_precision:
+            # The time is too coarse for `_SHORTER`. So aim at the middle of the step to which the delay is rounded.
+            timesteps = edit.staged.get("opt.timestep", edit.live("opt.timestep"))
+            steps = np.ceil(edit.current(self.field)[:, entities] / timesteps - 1e-6)
+            edit.follow(self.field, entities, np.maximum(steps - 0.5, 0) * timesteps)
 
 
 def missing_histories(edit: Edit) -> dict[tuple[str, int], int]:
@@ -49,6 +56,7 @@ def _fill_histories(store: FieldStore, worlds: Ints, kind: str, values: Floats, 
         start = getattr(store.model, f"{kind}_historyadr")[row] + 2 + lengths[row]
         own = values[:, firsts[row] : firsts[row] + counts[row]]
         history[worlds, start : start + lengths[row] * counts[row]] = np.tile(own, lengths[row])
+    store.save_state("history", history)
 
 
 def hold_controls(store: FieldStore, worlds: Ints) -> None:
@@ -63,7 +71,9 @@ def settle_filters(store: FieldStore, worlds: Ints, actuators: Ints) -> None:
     model = store.model
     if len(rows := actuators[model.actuator_actadr[actuators] >= 0]):
         controls = store.state("ctrl")[worlds[:, None], model.actuator_ctrladr[rows]]
-        store.state("act")[worlds[:, None], model.actuator_actadr[rows]] = controls
+        activations = store.state("act")
+        activations[worlds[:, None], model.actuator_actadr[rows]] = controls
+        store.save_state("act", activations)
 
 
 def hold_readings(store: FieldStore, worlds: Ints) -> None:

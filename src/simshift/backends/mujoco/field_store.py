@@ -84,6 +84,9 @@ class ModelStore:
         """Return a writable view of a state field, with a world axis."""
         return getattr(self.state_holder, field)[None]
 
+    def save_state(self, field: str, values: np.ndarray) -> None:
+        """Do nothing, because `state` has returned a view."""
+
     def table(self, field: str) -> np.ndarray:
         """Return a field for reading. Its world axis may have length 1 if all worlds share the values."""
         return _as_table(self.state(field)) if field in DATA_FIELDS else model_field(self.model, field)
@@ -128,6 +131,9 @@ class BatchStore:
     def state(self, field: str) -> np.ndarray:
         """Return a writable view of a state field, with a world axis."""
         return self._batch.bind(field)
+
+    def save_state(self, field: str, values: np.ndarray) -> None:
+        """Do nothing, because `state` has returned a view."""
 
     def table(self, field: str) -> np.ndarray:
         """Return a field for reading. Its world axis may have length 1 if all worlds share the values."""

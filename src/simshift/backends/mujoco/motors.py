@@ -86,8 +86,11 @@ def speed_limited_motor(model: mujoco.MjModel, record: Record, actuator: int) ->
         return Exclusion("absent", "does not drive a hinge or slide joint")
     if not _is_linear(model, actuator) or (joints == joint).sum() > 1:
         return Exclusion("refused", "is not its joint's only actuator, or is neither a motor nor a servo")
-    if not np.isfinite(_stall_forces(model, record.nominal.__getitem__)[:, actuator]).all():
+    stall = _stall_forces(model, record.nominal.__getitem__)[:, actuator]
+    if not np.isfinite(stall).all():
         return Exclusion("refused", "has no force limit that could fall with the speed; give it a 'forcerange'")
+    if not np.allclose(stall[:, 0], -stall[:, 1]):
+        return Exclusion("refused", "has another force limit in each direction; give it a symmetric 'forcerange'")
     return None
 
 

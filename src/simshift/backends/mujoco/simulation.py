@@ -130,7 +130,9 @@ class Simulation:
                 component,
                 for_writing=for_writing,
                 source=self.source,
-                details=Details(np.zeros(0, dtype=bool), conventions, fixed_damping, not self.is_on_warp),
+                details=Details(
+                    np.zeros(0, dtype=bool), conventions, fixed_damping, not self.is_on_warp, self.is_on_warp
+                ),
             )
 
     def select_bodies(self, index: Any) -> Selection:

@@ -35,11 +35,9 @@ from simshift.core.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError, UnknownParameterError, UnsupportedError
 from simshift.spec.vocabulary import TERRAINS, Parameter
 
-# These need a history that is filled after each reset, or a field that all worlds of MuJoCo Warp share.
-_ONLY_ON_THE_CPU = (
-    *("actuator_delay", "actuator_lag", "actuator_speed_limit", "sensor_delay"),
-    *("mesh_scale", "geom_mesh", *TERRAINS),
-)
+# A sensor's history must be filled by a pass over the worlds that were reset, and MuJoCo Warp can pass only over all.
+# The others need fields that all its worlds share.
+_ONLY_ON_THE_CPU = ("sensor_delay", "actuator_speed_limit", "mesh_scale", "geom_mesh", *TERRAINS)
 
 
 @wp.kernel(enable_backward=False)

@@ -148,6 +148,10 @@ class WarpStore:
         """Return a copy of a state field."""
         return downloaded(getattr(self.data, field)).copy()
 
+    def save_state(self, field: str, values: np.ndarray) -> None:
+        """Write back an edited copy of a state field."""
+        getattr(self.data, field).assign(values)
+
     def table(self, field: str) -> np.ndarray:
         """Return a copy of a field. Its world axis may have length 1 for all worlds."""
         refuse_in_capture(self.device, "this call reads the model on the host")

@@ -12,7 +12,7 @@ from simshift.backends.mujoco.rules import SCALAR_JOINTS
 from simshift.core.arrays import Floats, Ints
 from simshift.formats.robot_card import LoadedCard
 from simshift.spec.errors import ShiftError, unknown
-from simshift.tasks.robot.frames import FloatingBase
+from simshift.tasks.robot.frames import base_of
 from simshift.tasks.robot.model_files import compiled, is_urdf, read_model
 
 
@@ -97,8 +97,8 @@ class Robot:
         lock_added_play_joints(model)
         self.joints = model.actuator_trnid[self.actuators, 0]
         self.positions, self.velocities = model.jnt_qposadr[self.joints], model.jnt_dofadr[self.joints]
-        free_joint = base_joint(model, self.joints[0])
-        self.base = None if free_joint is None else FloatingBase(model, free_joint)
+        with self._loaded.document.at("model"):
+            self.base = base_of(model, self.joints[0])
         self.data = mujoco.MjData(model)
         if self.keyframe is not None:
             mujoco.mj_resetDataKeyframe(model, self.data, self.keyframe)
