@@ -87,11 +87,11 @@ def stopped(tmp_path, monkeypatch):
     """Stop a study after three batches, and count the batches from then on."""
     played, play = [], ConditionRunner.play
 
-    def counted(self, policy, jobs):
+    def counted(self, policy, jobs, **more):
         played.append(jobs)
         if len(played) == 4:
             raise KeyboardInterrupt
-        return play(self, policy, jobs)
+        return play(self, policy, jobs, **more)
 
     monkeypatch.setattr(ConditionRunner, "play", counted)
     run = {"task": card("bowl", 1.0), "sweeps": ["a=0.5,2"], "episodes": 32, "out": tmp_path}

@@ -146,7 +146,7 @@ def test_onnx(tmp_path, batch, recurrent):
 
     path = onnx_file(tmp_path / "policy.onnx", batch, recurrent)
     assert returns(path) == loop(predict)
-    assert load_policy(path).batched == (batch == ["n"])
+    assert load_policy(path).batched == (batch == ["n"] or (batch == [1] and not recurrent))
 
 
 def test_an_onnx_file_that_does_not_fit(tmp_path):

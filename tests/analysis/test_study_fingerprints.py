@@ -45,12 +45,12 @@ def batches(monkeypatch):
     """The batches that have been played. Setting the last entry to `None` stops the study at the next one."""
     played, play = [], ConditionRunner.play
 
-    def counted(self, policy, jobs, *more):
+    def counted(self, policy, jobs, *more, **named):
         if played[-1:] == [None]:
             played.clear()
             raise KeyboardInterrupt
         played.append(jobs)
-        return play(self, policy, jobs, *more)
+        return play(self, policy, jobs, *more, **named)
 
     monkeypatch.setattr(ConditionRunner, "play", counted)
     return played

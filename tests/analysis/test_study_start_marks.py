@@ -41,7 +41,7 @@ def test_the_marked_depth_is_that_of_a_plain_reset():
 
 def test_a_product_of_sweeps_is_marked_on_its_map():
     results = evaluate(TASK, "random", sweeps=[{"product": ["body_pos_xyz=1,1.4", "gravity=1,2"]}], episodes=1)
-    assert len(results["start_problems"]) == 2 and b"A red ring marks" in files_of(results)["report.html"]
+    assert len(results["start_problems"]) == 2 and b"A red ring marks" in files_of(results, {})["report.html"]
 
 
 def test_the_searches_mark_what_they_report():
@@ -49,7 +49,7 @@ def test_the_searches_mark_what_they_report():
     curve = found["policies"]["random"]["parameters"]["body_pos_xyz"]["curve"]
     assert ("start_problem" in curve[0], "start_problem" in curve[-1]) == (False, True)
     assert "the start is implausible at" in describe(found).conclusions[0]
-    assert b"A red ring marks" in files_of(found)["report.html"]
+    assert b"A red ring marks" in files_of(found, {})["report.html"]
 
     found = worst_case(TASK, "random", "body_pos_xyz=1.3:1.4", budget=12, episodes=1, rescore=2)
     assert (

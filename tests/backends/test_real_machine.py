@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from support import actions_for, arrays, differing, hopper, shift, world
 
 from simshift import Randomizer, ShiftError, ShiftWarning, check, make_robust, make_robust_vec
+from simshift.adapters import get_adapter
 
 
 def arm(strength=1.0, kp=30.0, history=""):
@@ -301,3 +302,19 @@ def test_check_finds_each_parameter_live_on_a_card():
     shifts += [added("joint_start_pos", 0.02), added("dof_start_vel", 0.3), added("freejoint_quat", 0.02, "trunk")]
     result = check("puppy", shifts, episodes=2, steps=20)
     assert {finding.label: finding.cause for finding in result.findings if finding.verdict != "live"} == {}
+
+
+def test_a_lag_can_be_taken_back_exactly_and_set_again():
+    def motion(env):
+        env.reset(seed=0)
+        return [env.step(np.full(3, np.sin(step)))[0] for step in range(10)]
+
+    env, plain = gymnasium.make("Hopper-v5"), motion(gymnasium.make("Hopper-v5"))
+    adapter, lagging = get_adapter(env), []
+    for _ in range(2):
+        adapter.apply("actuator_lag", index="all", value=0.02)
+        lagging.append(motion(env))
+        adapter.reset_all()
+        np.testing.assert_array_equal(motion(env), plain)
+    np.testing.assert_array_equal(*lagging)
+    assert not np.allclose(lagging[0], plain)

@@ -80,7 +80,7 @@ def test_make_env_with_a_card(tmp_path):
         ({"name": "x"}, None, "'env_id' is required"),
         ({"env_id": "Pendulum-v1", "score": {"min": 1}}, None, "'max' is required"),
         ({"env_id": "Pendulum-v1", "observation": {"frame": 2}}, None, "Did you mean 'frames'"),
-        ({"env_id": "Pendulum-v1", "observation": {"frames": 2}}, None, "need RGB images"),
+        ({"env_id": "Pendulum-v1", "observation": {"frames": 2, "gray": True}}, None, "needs RGB images"),
         ({"env_id": "Pendulum-v1", "observation": {"keys": ["a"]}}, None, "need a dict"),
         ("Pendulum-v1", {"max_torq": (1, 2)}, "Did you mean 'max_torque'"),
         ("Pendulum-v1", {"m": (2, 1)}, "range is empty"),

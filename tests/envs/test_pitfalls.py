@@ -136,9 +136,11 @@ def test_scaling_a_zero(spec):
 
 
 def null_shifts(adapter, mode):
-    """A factor of 1 or an offset of 0 on every parameter that the model has."""
+    """A factor of 1 or an offset of 0 on every parameter that the model has, but for those that exclude another."""
     shifts = []
-    for param in adapter.list_params():
+    for param in (
+        param for param in adapter.list_params() if param not in ("ground_steps", "ground_stairs", "geom_mesh")
+    ):
         try:
             adapter.select(param, "all")
         except ShiftError:

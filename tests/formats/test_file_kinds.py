@@ -22,8 +22,8 @@ READERS = {
 SHIFT_READERS = "shifts convert check adr"
 # What the message must say, the file, and the readers that take it.
 FILES = [
-    ("a shift file", f"shifts: [{SHIFT}]", SHIFT_READERS),
-    ("a shift file", f"[{SHIFT}]", SHIFT_READERS),
+    ("a shift file", f"shifts: [{SHIFT}]", f"{SHIFT_READERS} grid"),
+    ("a shift file", f"[{SHIFT}]", f"{SHIFT_READERS} grid"),
     ("an evaluation grid", "episodes: 2\ngrid: [{name: nominal}]", "grid check"),
     ("an evaluation grid", f"[{{name: noisy, shifts: [{SHIFT}]}}]", "grid check"),
     ("a task card", "name: p\nenv_id: Pendulum-v1\nscore: {min: 0, max: 1}", "card"),

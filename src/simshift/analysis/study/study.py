@@ -289,8 +289,10 @@ class Study:
             if not (runner.attacks and why_no_attack(self.policy_set.policies[name]))
             for batch in family.batches(name, by_name, runner.batch_size // (1 + self._can_overlap(name, family.head)))
         ]
-        for batch, episodes in self._load_or_play(batches):
-            for episode in episodes:
+        # Batches may finish in any order. The order of `played` must not depend on that.
+        finished = {id(batch): episodes for batch, episodes in self._load_or_play(batches)}
+        for batch in batches:
+            for episode in finished[id(batch)]:
                 self.played[batch.policy].setdefault(episode.condition, []).append(episode)
         for by_condition in self.played.values():
             for condition in by_name.keys() & by_condition.keys():

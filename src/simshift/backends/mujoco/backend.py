@@ -147,6 +147,7 @@ class MujocoBackend(BundledBackend):
             np.copyto(edit.current(field), edit.nominal(field), where=touched)
         edit.commit()
         edit.record.touched.clear()
+        self.simulation.drop_added_filters()
         mocap_gain.deliver_to(self.simulation.task, edit.record)
         self.refresh_state()
 

@@ -14,6 +14,7 @@ from simshift.backends.mujoco.versions import DATA_FIELDS, Batch
 from simshift.core.arrays import Ints
 from simshift.spec.errors import ShiftError
 
+_MESH = int(mujoco.mjtGeom.mjGEOM_MESH)
 _SLEEP = int(mujoco.mjtEnableBit.mjENBL_SLEEP)
 
 
@@ -153,7 +154,15 @@ class BatchStore:
 
     def set_const(self, worlds: Ints) -> None:
         """Refresh the derived constants without changing the state."""
-        self._batch.set_const(worlds)
+        batch = self._batch
+        if batch.expanded("geom_dataid") is None:
+            batch.set_const(worlds)
+        else:
+            # The batch would give each mesh geom the bounding radius of the shared model's mesh.
+            cells = np.ix_(worlds, np.flatnonzero(self.model.geom_type == _MESH))
+            radii = batch.expand("geom_rbound")[cells]
+            batch.set_const(worlds)
+            batch.expand("geom_rbound")[cells] = radii
         self.constants.after_refresh(worlds)
 
     def forward(self, worlds: Ints) -> None:

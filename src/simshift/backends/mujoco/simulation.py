@@ -26,6 +26,8 @@ from simshift.spec.validation import plain
 from simshift.spec.vocabulary import Parameter
 
 Mjcf: TypeAlias = str | os.PathLike[str] | mujoco.MjSpec
+# The key in `Record.derived` of the time constants that actuators had before they got a filter.
+_BEFORE_FILTERS = "before filters"
 
 
 def is_mujoco(sim: Any) -> bool:
@@ -157,4 +159,18 @@ class Simulation:
             raise needs.error(model)
         replace_model(task, fresh)
         RECORDS[fresh] = record
-        record.nominal["actuator_dynprm"][:, sorted(needs.filters), 0] = least_lag(fresh)
+        for actuator in needs.filters:
+            time_constants = record.nominal["actuator_dynprm"][:, actuator, 0]
+            record.derived.setdefault(_BEFORE_FILTERS, {})[actuator] = time_constants.copy()
+            time_constants[...] = least_lag(fresh)
+
+    def drop_added_filters(self) -> None:
+        """Compile the task's model without the filters that a lag has added. Their shortest lag is not exactly 0."""
+        record = self.record
+        if _BEFORE_FILTERS in record.derived and self.source is not None:
+            fresh = self.source.recompiled(self.store.model, Additions(), drops_filters=True)
+            if fresh is not None:
+                replace_model(self.task, fresh)
+                RECORDS[fresh] = record
+                for actuator, time_constants in record.derived.pop(_BEFORE_FILTERS).items():
+                    record.nominal["actuator_dynprm"][:, actuator, 0] = time_constants

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import mujoco
@@ -83,15 +84,21 @@ class Source:
         opened = self.open(model)
         return None if opened is None else _explicit_inertials(opened[0])
 
-    def recompiled(self, model: mujoco.MjModel, needs: Additions) -> mujoco.MjModel | None:
-        """Compile `model` again with more additions, and keep all edits made to it."""
+    def recompiled(self, model: mujoco.MjModel, needs: Additions, drops_filters: bool = False) -> mujoco.MjModel | None:
+        """Compile `model` again with more additions, and keep all edits made to it.
+
+        `drops_filters` leaves out the filters that were added earlier.
+        """
         opened = self.open(model)
         if opened is None:
             return None
         spec, original = opened
         if earlier := Additions.of(model).beyond(Additions.of(original)):
-            earlier.add_to(spec, original)
-            original = spec.compile()
+            with_all = spec.copy() if drops_filters else spec
+            earlier.add_to(with_all, original)
+            if drops_filters:
+                replace(earlier, filters=set()).add_to(spec, original)
+            original = with_all.compile()
         needs.add_to(spec, original)
         fresh = spec.compile()
         edited = {}

@@ -33,12 +33,14 @@ class FreeOrientation(JointPosition):
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
         angles = self.get(edit.model, edit.current, entities)
+        is_same = (angles[..., components] == values).all(axis=-1, keepdims=True)
         angles[..., components] = values
         rows = self._quaternion_rows(edit.model, entities).ravel()
         # A task's reset may leave a quaternion of another length than 1, and the task may observe that.
-        lengths = np.linalg.norm(edit.current("qpos")[:, rows].reshape(len(values), -1, 4), axis=-1, keepdims=True)
+        old = edit.current("qpos")[:, rows].reshape(len(values), -1, 4)
+        new = np.where(is_same, old, np.linalg.norm(old, axis=-1, keepdims=True) * from_angles(angles))
         # Shifts of different angles write the same four numbers, but do not override each other.
-        edit.follow("qpos", rows, (lengths * from_angles(angles)).reshape(len(values), -1, 1))
+        edit.follow("qpos", rows, new.reshape(len(values), -1, 1))
         rows = rows.reshape(-1, 4)[:, components].ravel()
         edit.set("qpos", rows, edit.current("qpos")[:, rows])
 
