@@ -123,6 +123,22 @@ def test_inverses_and_bounds_are_those_of_a_fresh_model(param, index, value):
             )
 
 
+@pytest.mark.parametrize(
+    ("shifts", "message"),
+    [
+        ([shift("set", "ground_slope", value=0.1), shift("uniform", "gravity")], "would overwrite 'gravity'"),
+        (
+            [shift("uniform", param, index="all") for param in ("actuator_kp", "actuator_strength")],
+            "would overwrite 'actuator_kp'",
+        ),
+        ([shift("uniform", "actuator_strength", index="elbow")], "has no drive"),
+    ],
+)
+def test_a_slope_or_a_strength_that_would_be_wrong_is_refused(shifts, message):
+    with pytest.raises(ShiftError, match=message):
+        Randomizer(Sim().solver, shifts)
+
+
 def test_mass_after_size_has_the_inertia_of_that_size():
     sim = Sim()
     inertia, mass = sim.model.body_inertia.numpy()[0].copy(), sim.model.body_mass.numpy()[0]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from on_warp import captured, wp
+from scipy.spatial.transform import Rotation
 
 newton = pytest.importorskip("newton", reason="needs the extra 'newton'")
 
@@ -165,12 +166,25 @@ def _gravity(builder, name, value):
     builder.gravity = (0.0, 0.0, value)
 
 
+def _slope(builder, name, value):
+    """Uphill along +x and +y, so gravity pulls toward -x and -y."""
+    builder.gravity = tuple(Rotation.from_euler("xy", [-value[1], value[0]]).apply([0.0, 0.0, -9.81]))
+    assert builder.gravity[0] < 0 and builder.gravity[1] < 0
+
+
+def _strength(builder, name, value):
+    for values in (builder.joint_target_ke, builder.joint_target_kd, builder.joint_effort_limit):
+        values[row(builder, "dof", name)] *= value
+
+
 def _load(builder, name, value):
     builder.custom_attributes["steel:joint_friction_load_coefficient"].values[row(builder, "dof", name)] = value
 
 
 EDITS = {
     "gravity": _gravity,
+    "ground_slope": _slope,
+    "actuator_strength": _strength,
     "body_mass": _inertial,
     "body_mass_inertia": _mass_with_inertia,
     "body_inverse_mass": lambda builder, name, value: _mass_with_inertia(builder, name, 1 / value),
@@ -212,6 +226,8 @@ EDITS = {
 # Each parameter with an entity and a value for it.
 CASES = [
     ("gravity", None, -3.7),
+    ("ground_slope", None, [0.2, 0.1]),
+    ("actuator_strength", "shoulder", 0.4),
     ("body_mass", "lower", 2.0),
     ("body_mass_inertia", "lower", 2.0),
     ("body_inverse_mass", "lower", 0.5),

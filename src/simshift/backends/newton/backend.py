@@ -94,7 +94,8 @@ class NewtonBackend(WarpBackend):
         parameter = self.parameter(param)
         with located(param):
             selection = select(self._store, parameter, index, component, for_writing=for_writing)
-            for scatter in scatter_maps(self._store, selection) if for_writing else ():
+            # A strength also scales the force limit, but needs no solver that has one.
+            for scatter in scatter_maps(self._store, selection) if for_writing and param != "actuator_strength" else ():
                 if scatter.offsets.size and not self._honours(scatter.array):
                     raise UnsupportedError(
                         self._ignored(f"the model's {scatter.array}, which this writes", scatter.array)

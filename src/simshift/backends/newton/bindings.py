@@ -63,7 +63,7 @@ class Binding:
 
 
 class Gravity(Binding):
-    """A world's gravity. In a model that was built without worlds, the bodies use the last row."""
+    """A world's gravity or slope. In a model that was built without worlds, the bodies use the last row."""
 
     def scatter_maps(self, store: Store, rows: Ints, components: Ints) -> list[ScatterMap]:
         last = np.full((1, 1), len(store.nominal[self.array]) - 1)
@@ -133,6 +133,14 @@ class DriveOrPassive(Binding):
             copy_map(store, array, rows[:, which], components, _scalar_cells(rows)[which])
             for array, which in ((self.array, driven), (self.also[0], ~driven))
         ]
+
+
+class Strength(Binding):
+    """A factor on the nominal values of the arrays in `also`: a drive's gains and its force limit."""
+
+    def scatter_maps(self, store: Store, rows: Ints, components: Ints) -> list[ScatterMap]:
+        maps = [copy_map(store, array, rows, components, _scalar_cells(rows)) for array in (self.array, *self.also)]
+        return [in_proportion(scatter, np.ones((1, rows.shape[1])), 1) for scatter in maps]
 
 
 class BodyScale(Binding):

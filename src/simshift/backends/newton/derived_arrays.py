@@ -103,3 +103,18 @@ def follow_size(
         radii[shape] = nominal_radii[shape]
     lower[shape] = -half
     upper[shape] = half
+
+
+@wp.kernel(enable_backward=False)
+def follow_slope(
+    slopes: wp.array[wp.vec2], applied: wp.array[wp.vec2], nominal: wp.array[wp.vec3], gravity: wp.array[wp.vec3]
+) -> None:
+    world = wp.tid()
+    slope = slopes[world]
+    if slope == applied[world]:
+        return
+    applied[world] = slope
+    gravity[world] = nominal[world]
+    if wp.length(slope) > 0.0:
+        turned = wp.quat_rotate(wp.quat_from_axis_angle(wp.vec3(1.0, 0.0, 0.0), -slope[1]), nominal[world])
+        gravity[world] = wp.quat_rotate(wp.quat_from_axis_angle(wp.vec3(0.0, 1.0, 0.0), slope[0]), turned)

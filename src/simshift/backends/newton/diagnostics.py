@@ -11,7 +11,7 @@ from simshift.backends.limits import triangle_margins
 from simshift.backends.newton.diagnosis import Diagnosis
 from simshift.backends.newton.solvers import FEATHERSTONE, STEEL, Solver
 from simshift.backends.newton.store import MOMENTS, Store
-from simshift.backends.newton.table import scatter_maps
+from simshift.backends.newton.table import check_combination, scatter_maps
 from simshift.backends.selection import ValueRange, Write
 from simshift.core.arrays import Ints
 from simshift.spec.errors import ShiftError
@@ -41,6 +41,7 @@ class NewtonDiagnostics(Diagnostics):
             )
 
     def diagnose(self, value_ranges: Sequence[ValueRange]) -> list[str | None]:
+        check_combination([value_range.selection for value_range in value_ranges])
         diagnosis = Diagnosis(self._store, self._kind, value_ranges)
         return [diagnosis.why_inert(value_range) for value_range in value_ranges]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from simshift.backends.newton.store import KINEMATIC, MOMENTS, ORIENTATION, SCALE
+from simshift.backends.newton.store import KINEMATIC, MOMENTS, ORIENTATION, SCALE, SLOPE, STRENGTH
 from simshift.backends.newton.table import ADHESION, LOAD, ROLL, SPIN
 from simshift.spec.errors import UnsupportedError, listing
 
@@ -29,7 +29,7 @@ class Solver:
 _ALL_SOLVERS = frozenset(
     {"gravity", "body_mass", "body_inv_mass", MOMENTS, "body_com", SCALE, "joint_X_c", "joint_X_p", KINEMATIC}
     | {"shape_material_mu", "shape_transform", ORIENTATION, "shape_scale", "shape_margin"}
-    | {"joint_target_ke", "joint_target_kd", "joint_limit_lower", "joint_limit_upper"}
+    | {"joint_target_ke", "joint_target_kd", "joint_limit_lower", "joint_limit_upper", STRENGTH, SLOPE}
 )
 _PASSIVE = frozenset({"joint_damping", "joint_stiffness", "joint_rest_q", "joint_armature"})
 _RESTITUTION, _EFFORT, _FRICTION = "shape_material_restitution", "joint_effort_limit", "joint_friction"

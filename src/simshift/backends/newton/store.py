@@ -15,7 +15,15 @@ from simshift.core.arrays import Floats, Ints
 
 # The model has no array for these parameters, so the store keeps one. `_MODEL_ARRAY_OF` names the related model array.
 MOMENTS, KINEMATIC, ORIENTATION, SCALE = "our:moments", "our:kinematic", "our:orientation", SIZES
-_MODEL_ARRAY_OF = {MOMENTS: "body_inertia", KINEMATIC: "body_flags", ORIENTATION: "shape_transform", SCALE: "body_mass"}
+STRENGTH, SLOPE = "our:strength", "our:slope"
+_MODEL_ARRAY_OF = {
+    MOMENTS: "body_inertia",
+    KINEMATIC: "body_flags",
+    ORIENTATION: "shape_transform",
+    SCALE: "body_mass",
+    STRENGTH: "joint_target_ke",
+    SLOPE: "gravity",
+}
 
 _STORES: WeakKeyDictionary[Any, "Store"] = WeakKeyDictionary()
 # For each model, the original values of the rows that `prepare` changed so that the solver is built correctly.
@@ -75,6 +83,8 @@ class Store:
         self.nominal[KINEMATIC] = (self.nominal["body_flags"] & derived_arrays.KINEMATIC != 0).astype(np.float32)
         self.nominal[ORIENTATION] = self.nominal["shape_transform"][:, [6, 3, 4, 5]]
         self.nominal[SCALE] = np.ones_like(self.nominal["body_mass"])
+        self.nominal[STRENGTH] = np.ones_like(self.nominal["joint_target_ke"])
+        self.nominal[SLOPE] = np.zeros_like(self.nominal["gravity"][:, :2])
         self.touched: dict[str, np.ndarray] = {}
 
         def upload(name: str, dtype: Any) -> wp.array:
@@ -85,6 +95,8 @@ class Store:
             KINEMATIC: uploaded(kinematic, wp.float32, self.device),
             ORIENTATION: upload(ORIENTATION, wp.vec4),
             SCALE: upload(SCALE, wp.float32),
+            STRENGTH: upload(STRENGTH, wp.float32),
+            SLOPE: upload(SLOPE, wp.vec2),
         }
         inertias = [upload(name, wp.mat33) for name in ("body_inertia", "body_inv_inertia")]
         bounds = ["shape_type", "shape_collision_radius", "shape_collision_aabb_lower", "shape_collision_aabb_upper"]
@@ -97,6 +109,7 @@ class Store:
             ),
             KINEMATIC: (derived_arrays.follow_kinematic, [], ["body_flags"]),
             ORIENTATION: (derived_arrays.follow_orientation, [upload(ORIENTATION, wp.vec4)], ["shape_transform"]),
+            SLOPE: (derived_arrays.follow_slope, [upload("gravity", wp.vec3)], ["gravity"]),
             "shape_scale": (
                 derived_arrays.follow_size,
                 [upload("shape_scale", wp.vec3), wp.clone(self.model.shape_collision_radius)],

@@ -1,16 +1,27 @@
 """Where a Newton model stores each parameter of the vocabulary, and which entities it does not apply to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import newton
 import numpy as np
 
 from simshift.backends.exclusions import Exclusion
-from simshift.backends.newton.bindings import AtCoordinate, Binding, BodyScale, DriveOrPassive, Friction, Gravity, Mass
-from simshift.backends.newton.store import KINEMATIC, MOMENTS, ORIENTATION, SCALE, Store
+from simshift.backends.newton.bindings import (
+    AtCoordinate,
+    Binding,
+    BodyScale,
+    DriveOrPassive,
+    Friction,
+    Gravity,
+    Mass,
+    Strength,
+)
+from simshift.backends.newton.store import KINEMATIC, MOMENTS, ORIENTATION, SCALE, SLOPE, STRENGTH, Store
 from simshift.backends.selection import Selection
 from simshift.backends.warp.scatter import ScatterMap
 from simshift.core.arrays import Bools, Ints
+from simshift.spec.errors import ShiftError
 
 Exclusions = Iterator[tuple[Bools, Exclusion]]
 
@@ -75,6 +86,17 @@ def _driven_dof(store: Store) -> Exclusions:
     yield ~driven & driven.any(), Exclusion("unusual", "has no drive")
 
 
+def _dof_with_gain(store: Store) -> Exclusions:
+    yield from _scalar_dof(store)
+    gains = store.nominal["joint_target_ke"] + store.nominal["joint_target_kd"]
+    yield gains[:, 0] == 0, Exclusion("absent", "has no drive; scale the torques that you write to control.joint_f")
+
+
+def _upright_world(store: Store) -> Exclusions:
+    is_turned = np.full(len(store.nominal[SLOPE]), store.model.up_axis != newton.Axis.Z)
+    yield is_turned, Exclusion("refused", "does not have z as its up axis; shift 'gravity' instead")
+
+
 def unlimited(store: Store) -> Bools:
     """Return which dofs have no position limits."""
     ends = np.hstack([store.nominal["joint_limit_lower"], store.nominal["joint_limit_upper"]])
@@ -92,6 +114,7 @@ _SCALED = ("body_mass", "body_inv_mass", "body_com", "shape_transform", "shape_s
 
 BINDINGS: dict[str, Binding] = {
     "gravity": Gravity("gravity"),
+    "ground_slope": Gravity(SLOPE, _upright_world),
     "body_mass": Mass("body_mass", _massive_body, ("body_inv_mass",)),
     "body_mass_inertia": Mass("body_mass", _massive_body, ("body_inv_mass", MOMENTS)),
     "body_inverse_mass": Mass("body_inv_mass", _massive_body, ("body_mass", MOMENTS)),
@@ -114,6 +137,9 @@ BINDINGS: dict[str, Binding] = {
     "actuator_kp": Binding("joint_target_ke", _driven_dof),
     "actuator_kd": Binding("joint_target_kd", _driven_dof),
     "actuator_force_limit": Binding("joint_effort_limit", _driven_dof),
+    "actuator_strength": Strength(
+        STRENGTH, _dof_with_gain, ("joint_target_ke", "joint_target_kd", "joint_effort_limit")
+    ),
     "dof_damping": Binding("joint_damping", _jointed_dof),
     "dof_armature": Binding("joint_armature", _jointed_dof),
     "dof_frictionloss": Binding("joint_friction", _jointed_dof),
@@ -134,14 +160,29 @@ LACKING = {
     "dof_friction_load": "call SolverSteel.register_custom_attributes(builder) before you build the model",
     "geom_adhesion": "the installed Steel has no adhesion (1.9 has none), or its attributes are not registered",
     "actuator_gear": "you turn actions into control.joint_f yourself, so scale them there; a drive has 'actuator_kp'",
-    "actuator_strength": "scale 'actuator_kp', 'actuator_kd' and 'actuator_force_limit' with one shared 'stream'",
     "actuator_speed_limit": "'dof_velocity_limit' caps a joint's speed",
-    "ground_slope": "give 'gravity' a component x",
     "timestep": "you pass it to solver.step yourself",
 }
 
 # These parameters change the motion only if the robot reaches certain poses.
 SITUATIONAL = frozenset(name for name in BINDINGS if name.startswith("geom_") or "limit" in name) | {"body_inertia"}
+
+
+# The parameters that each of these would overwrite.
+_OVERWRITES = {
+    "ground_slope": ("gravity",),
+    "actuator_strength": ("actuator_kp", "actuator_kd", "actuator_force_limit", "joint_kp", "dof_kd"),
+}
+
+
+def check_combination(selections: Sequence[Selection]) -> None:
+    """Refuse shifts that act on top of each other in MuJoCo, but would overwrite each other here."""
+    for first, second in product(selections, repeat=2):
+        name, other = first.parameter.name, second.parameter.name
+        if other in _OVERWRITES.get(name, ()) and np.isin(first.handle, second.handle).any():
+            raise ShiftError(
+                f"on Newton, {name!r} would overwrite {other!r}, because it starts from the nominal value; keep one"
+            )
 
 
 def scatter_maps(store: Store, selection: Selection) -> list[ScatterMap]:
