@@ -18,6 +18,7 @@ from simshift.formats.convert import convert
 from simshift.formats.grid import load_grid
 from simshift.formats.schema import shift_file_schema
 
+SLOW_PAGES = ("tutorial", "studies", "audit")
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {"newton": "newton", "physx": "sapien", "locomujoco": "dm_control", "training": "stable_baselines3"}
 
@@ -31,7 +32,7 @@ def blocks(page):
 @pytest.mark.filterwarnings("ignore:.*version mismatch")
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=[pytest.mark.slow] * (page.stem == "tutorial")) for page in filter(blocks, PAGES)],
+    [pytest.param(page, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES)) for page in filter(blocks, PAGES)],
     ids=lambda page: page.name,
 )
 def test_examples(page, run):

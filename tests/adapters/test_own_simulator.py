@@ -309,6 +309,7 @@ def test_the_template_passes_the_check():
         ("CarRacing-v3", 25, 5),
     ],
 )
+@pytest.mark.slow
 def test_every_bundled_adapter_passes_the_check(task, steps, at_least):
     if task.startswith(("Lunar", "Bipedal", "CarRacing")):
         pytest.importorskip("Box2D", reason="needs the extra 'box2d'")

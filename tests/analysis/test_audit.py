@@ -67,6 +67,7 @@ def sag(payload=0.0, strength=1.0):
     return np.mean(errors)
 
 
+@pytest.mark.slow
 def test_the_intervals_hold_the_true_margins(lift):
     results = simshift.audit(lift, {"hold": hold, "correct": correct}, expect=OTHERS, episodes=6, out="out")
     axes = results["policies"]["hold"]["axes"]
@@ -104,6 +105,7 @@ def test_the_training_file_covers_the_expected_values_and_more_where_the_margin_
     [([], 0), (["--require"], 0), (["--require", "payload=0.9"], 0), (["--require", "payload=1.3kg"], 1),
      (["--require", "--expect", "weak_motors=50%"], 1), (["--require", "combination", "--tolerance", "0.012"], 1)],
 )  # fmt: skip
+@pytest.mark.slow
 def test_the_gate_sets_the_exit_code(run, lift, words, code):
     Path("machine.yaml").write_text(json.dumps({"format": 1, "expect": OTHERS}))
     found, output, _ = run(
@@ -234,6 +236,7 @@ def only(*names):
     }
 
 
+@pytest.mark.slow
 def test_one_side_of_the_slope_is_enough(tmp_path):
     simshift.audit(expect=only("downhill"), episodes=6, out=tmp_path)
     (slope,) = simshift.sample("puppy", tmp_path / "train.yaml")

@@ -108,6 +108,7 @@ def test_a_limit_that_only_a_policy_reaches():
     assert finding(limit, policy="hopper-nominal").verdict == "live"
 
 
+@pytest.mark.slow
 def test_rounding_error_is_no_effect_however_chaos_grows_it():
     links = '<body><joint axis="0 1 0"/><geom type="capsule" size=".01" fromto="0 0 0 0 0 .2" contype="0"/>'
     model = world(links + links.replace("<body>", '<body pos="0 0 .2">') + "</body></body>")

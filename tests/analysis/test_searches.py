@@ -52,6 +52,7 @@ def test_sobol_indices_of_ishigamis_function():
     assert found["chance"]["total"]["value"] == 0
 
 
+@pytest.mark.slow
 def test_luck_is_not_booked_as_an_interaction():
     # Over this range the bowl's variance is 86.8, and so is that of the noise.
     found = sensitivity(card("bowl", 9.317), idle, ["a=0.5:1.5", "b=0.5:1.5"], samples=256)["policies"]["idle"]

@@ -292,6 +292,7 @@ def test_the_start_state_is_shifted_from_where_the_task_put_it():
         np.testing.assert_allclose(np.append(data.qpos, data.qvel), np.append(expected.qpos, expected.qvel), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_check_finds_each_parameter_live_on_a_card():
     def added(param, high, index="all", low=0, **more):
         return shift("uniform", param, index=index, operation="add", low=low, high=high, **more)

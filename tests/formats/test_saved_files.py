@@ -183,6 +183,7 @@ for attempt in [
 """
 
 
+@pytest.mark.slow
 def test_past_the_limits_comes_a_refusal_within_caps_on_memory_and_time(tmp_path):
     (tmp_path / "deep.yaml").write_text("a: " + "[" * 100_000)
     (tmp_path / "aliases.yaml").write_text(_bomb("[", "]"))
