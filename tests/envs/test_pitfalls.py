@@ -154,6 +154,7 @@ def null_shifts(adapter, mode):
 @pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
 @pytest.mark.parametrize("mode", ["scale", "translate", "gauss"])
 @pytest.mark.parametrize("task", [*TASKS, "workshop"])
+@pytest.mark.slow
 def test_a_null_shift_changes_no_bit(task, mode):
     if task == "workshop":
         model = workshop()

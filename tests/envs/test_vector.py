@@ -106,6 +106,7 @@ def compare(task, shifts, mode=AutoresetMode.NEXT_STEP, steps=75, dtype=np.float
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_parity_under_every_kind_of_shift(task, mode):
     largest = compare(task, SHIFTS, mode)
     if task in ("Ant-v5", "Humanoid-v5", "HumanoidStandup-v5"):

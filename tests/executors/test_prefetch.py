@@ -77,6 +77,7 @@ def test_whatever_comes_between_resets_the_models_are_the_same_bit_for_bit(inter
 
 
 @pytest.mark.parametrize("interrupt", ["by hand", "seed", "second randomizer", "reset_all"])
+@pytest.mark.slow
 def test_a_batch_whose_worlds_reset_at_their_own_pace(interrupt):
     batches = Batch(strider(), 5, 1), Batch(strider(), 5, 1)
     adapters = Counting(batches[0]), OneByOne(batches[1])
