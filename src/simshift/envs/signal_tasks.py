@@ -35,13 +35,12 @@ def _parts(env: Any) -> dict[str, Ints]:
     return {}
 
 
-def _batched_task(env: Any) -> BatchedTask | None:
-    task = vars(list(stack_of(env))[-1]).get("task")
-    return task if isinstance(task, BatchedTask) else None
+def _task_of(env: Any) -> Any:
+    return vars(list(stack_of(env))[-1]).get("task")
 
 
 def _unmeasured_parts(env: Any) -> Sequence[str]:
-    return getattr(vars(list(stack_of(env))[-1]).get("task"), "unmeasured_parts", ())
+    return getattr(_task_of(env), "unmeasured_parts", ())
 
 
 class SingleTask:
@@ -67,7 +66,7 @@ class SingleTask:
         return _unmeasured_parts(self._env)
 
     def has_actor(self) -> bool:
-        return _batched_task(self._env) is not None
+        return isinstance(_task_of(self._env), BatchedTask)
 
 
 class VectorTask:
@@ -90,7 +89,7 @@ class VectorTask:
         return _unmeasured_parts(self._envs)
 
     def has_actor(self) -> bool:
-        return _batched_task(self._envs) is not None
+        return isinstance(_task_of(self._envs), BatchedTask)
 
     def of_members(self, name: str) -> tuple[Any, ...] | None:
         """Return an attribute of each member, or `None` if they lack it or there are no members."""

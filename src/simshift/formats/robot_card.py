@@ -120,6 +120,11 @@ class Command(Declaration):
             raise ValueError(f"the range is empty: low ({self.low}) is above high ({self.high})")
         return self
 
+    @property
+    def extremes(self) -> list[list[float]]:
+        """The commands of the sequence, or the two ends of the range."""
+        return self.sequence or [self.low or [], self.high or []]
+
 
 class Reward(Declaration):
     """The weights of the terms whose sum is the reward of a step."""

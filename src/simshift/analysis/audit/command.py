@@ -91,12 +91,16 @@ def audit(
     text, widened = training_file(axes, policies.values())
     findings = {"policies": policies, "left_out": left_out, "film": filmed, "widened": widened, "training_shifts": text}
     findings["passed"] = all(each["passed"] for own in policies.values() for each in own["requirements"])
-    words = [word for name, axis in axes.items() for word in ("--expect", f"{name}={axis.expected!r}")] * bool(expect)
-    words += [word for name in left_out for word in ("--expect", f"{name}=off")] * bool(expect)
-    if all(isinstance(item, str | os.PathLike) for item in expect):
-        words = [word for item in expect for word in ("--expect", os.fspath(item))]
-    given = {"vary": vary, "require": require, "tolerance": [given_tolerance] * (given_tolerance is not None)}
-    words += [word for key, values in given.items() for value in values for word in (f"--{key}", value)]
+    if not all(isinstance(item, str | os.PathLike) for item in expect):
+        # A mapping has no form on the command line, so every axis is written out.
+        expect = [f"{name}={axis.expected!r}" for name, axis in axes.items()] + [f"{name}=off" for name in left_out]
+    given = {
+        "expect": list(map(os.fspath, expect)),
+        "vary": vary,
+        "require": require,
+        "tolerance": [given_tolerance] * (given_tolerance is not None),
+    }
+    words = [word for key, values in given.items() for value in values for word in (f"--{key}", value)]
     arguments = [*words, "--episodes", episodes, "--seed", seed]
     return study.finish(findings, arguments, files | {TRAINING_SHIFTS: text.encode()})
 
@@ -137,15 +141,13 @@ def _film_first_failure(
         return None, {}
     _, name, axis, value = min(failures, key=lambda failure: failure[0])
     judge, condition = judges[name], axis.condition(value)
-    is_new = judge.failed(condition) & ~judge.failed(NOMINAL)[: len(judge.failed(condition))]
+    failed, fell = judge.failed(condition), judge.fell(condition)
+    is_new = failed & ~judge.failed(NOMINAL)[: len(failed)]
     # A fall shows best what goes wrong. Among other failures, the worst does.
-    scores = study.metric.sign * study.metric.of(
-        [[*study.played[name][condition.name], *study.played[name][NOMINAL.name]]]
-    )
-    position = np.lexsort((scores[0, : len(is_new)], ~judge.fell(condition), ~is_new))[0]
+    position = np.lexsort((study.metric.sign * judge.scores(condition), ~fell, ~is_new))[0]
     episode = study.played[name][condition.name][position]
     found = {"policy": name, "axis": axis.name, "at": value, "condition": condition.name}
-    found |= {"episode": episode.seed - study.seed, "fell": bool(judge.fell(condition)[position])}
+    found |= {"episode": episode.seed - study.seed, "fell": bool(fell[position])}
     if not is_written:
         return found, {}
     titles = ["Nominal", axis.phrase.format(axis.unit.show(value))]

@@ -9,7 +9,7 @@ import numpy as np
 from simshift.analysis.episode import Episode
 from simshift.analysis.study.metric import FALL_RATE, RETURN, Metric
 from simshift.analysis.study.study import NOMINAL, Study
-from simshift.core.arrays import Bools
+from simshift.core.arrays import Bools, Floats
 from simshift.formats.grid import Condition
 from simshift.spec.errors import ShiftError
 
@@ -31,7 +31,7 @@ def choose_metric(study: Study, is_given: bool, tolerance: float | None) -> tupl
     study.metric, command = tracking, robot.card.command
     if robot.card.reach:
         return tolerance or _DISTANCE, "m"
-    speeds = [np.linalg.norm(vector[:2]) for vector in command.sequence or [command.low or [], command.high or []]]
+    speeds = [np.linalg.norm(vector[:2]) for vector in command.extremes]
     return tolerance or float(max(_LEAST_SPEED, _SPEED_SHARE * np.mean(speeds))), "m/s"
 
 
@@ -81,9 +81,14 @@ class Failures:
             is_cut_short |= [_has_ended_early(episode, by_seed[episode.seed]) for episode in episodes]
         return self.fell(condition) | is_cut_short | (metric.sign * (nominal - scores) > self.tolerance)
 
+    def scores(self, condition: Condition) -> Floats:
+        """Return the metric of each episode. One that has none gets the worst of these and the nominal episodes."""
+        played = self.study.played[self.name]
+        episodes = played[condition.name]
+        return self.study.metric.of([[*episodes, *played[NOMINAL.name]]])[0, : len(episodes)]
+
     def summary(self, condition: Condition) -> dict[str, Any]:
         """Return the numbers of episodes, failures and falls, and the mean of the metric."""
-        failed, episodes = self.failed(condition), self.study.played[self.name][condition.name]
-        scores = self.study.metric.of([[*episodes, *self.study.played[self.name][NOMINAL.name]]])[0, : len(episodes)]
+        failed, scores = self.failed(condition), self.scores(condition)
         counts = {"episodes": len(failed), "failed": int(failed.sum()), "fell": int(self.fell(condition).sum())}
         return {"condition": condition.name, **counts, "score": float(scores.mean())}

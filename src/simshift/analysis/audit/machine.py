@@ -95,19 +95,19 @@ def _find_carrier(machine: Machine, model: mujoco.MjModel, data: mujoco.MjData, 
         return
     bases = parts[floating_roots(model)[parts]]
     reach = machine.robot and machine.robot.card.reach
+    distances = np.linalg.norm(data.xipos[parts] - data.xpos[parts[0]], axis=1)
     if len(bases):
         body = int(bases[model.body_subtreemass[bases].argmax()])
     elif reach:
         body = int(model.site(reach.site).bodyid[0] if reach.site else model.body(reach.body).id)
     else:
-        body = int(parts[np.linalg.norm(data.xipos[parts] - data.xpos[parts[0]], axis=1).argmax()])
+        body = int(parts[distances.argmax()])
     while not model.body_mass[body] and moving_bodies(model)[model.body_parentid[body]]:
         body = int(model.body_parentid[body])
     machine.carrier = body if unique_names(model, "body")[body] != model.body(body).name else model.body(body).name
     machine.floats, machine.is_planar = bool(len(bases)), not is_free(model, body)
     machine.mass = float(model.body_mass[parts].sum())
-    extent = np.linalg.norm(data.xipos[parts] - data.xpos[parts[0]], axis=1).max()
-    machine.size = max(float(data.xpos[body, 2] if machine.floats else extent), 0.05)
+    machine.size = max(float(data.xpos[body, 2] if machine.floats else distances.max()), 0.05)
 
 
 def _measure_friction(machine: Machine, model: mujoco.MjModel, data: mujoco.MjData) -> None:

@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import Any
 
 from simshift.analysis.report.audit_pictures import pictures
-from simshift.analysis.report.parts import Section, Table, in_words
+from simshift.analysis.report.parts import Section, Table, direction_of, in_words, metric_of
 from simshift.analysis.statistics import share_interval
 from simshift.analysis.stored_files import TRAINING_SHIFTS
 from simshift.analysis.units import Unit
@@ -19,7 +19,7 @@ class _Words:
 
     def __init__(self, results: Results) -> None:
         self.results, self.axes = results, {axis["name"]: axis for axis in results["axes"]}
-        self.metric = results.get("metric", "return").replace("_", " ")
+        self.metric = metric_of(results).replace("_", " ")
 
     def subject(self, policy: str) -> str:
         """Name a policy at the start of a sentence."""
@@ -135,7 +135,7 @@ def _comparison(first: str, second: str, words: _Words) -> str:
 def _definition(words: _Words) -> str:
     results, policies = words.results, words.results["policies"]
     tolerances = in_words(list(dict.fromkeys(words.score(policy["tolerance"]) for policy in policies.values())))
-    side = "lower" if results.get("higher_is_better", True) else "higher"
+    side = "lower" if direction_of(results) > 0 else "higher"
     means = [
         words.score(own["nominal"]["score"]) + f" for {name}" * (len(policies) > 1) for name, own in policies.items()
     ]

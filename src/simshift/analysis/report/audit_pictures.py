@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from simshift.analysis import drawing
-from simshift.analysis.report.parts import Picture
+from simshift.analysis.report.parts import Picture, metric_of
 from simshift.analysis.units import Unit
 
 Results = Mapping[str, Any]
@@ -31,7 +31,7 @@ def pictures(results: Results) -> Iterator[Picture]:
     )
     yield Picture("margins", caption, _ranking(results, ranked))
     caption = (
-        f"The mean {results.get('metric', 'return').replace('_', ' ')} at each value that was tried. A cross marks a "
+        f"The mean {metric_of(results).replace('_', ' ')} at each value that was tried. A cross marks a "
         "value at which at least half of the episodes fail. The shaded part is what is expected of a real machine."
     )
     yield Picture(
@@ -88,6 +88,6 @@ def _curves(results: Results, ranked: list[Results]) -> Any:
         panel.set_title(drawing.label(axis["title"] + f" ({axis['unit']})" * bool(axis["unit"]), 30), fontsize=10)
         panel.grid(True)
     unit = f" ({results['metric_unit']})" * bool(results["metric_unit"])
-    figure.supylabel(drawing.label(results.get("metric", "return").replace("_", " ") + unit), fontsize=10)
+    figure.supylabel(drawing.label(metric_of(results).replace("_", " ") + unit), fontsize=10)
     drawing.legend(figure, list(results["policies"]))
     return figure

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simshift.analysis import drawing
-from simshift.analysis.report.parts import Numbers, Picture, Section, Table, counted, sign_of
+from simshift.analysis.report.parts import Numbers, Picture, Section, Table, counted, direction_of, sign_of
 from simshift.analysis.report.starts import start_cautions, start_tables
 from simshift.analysis.statistics import estimate
 from simshift.core.arrays import Floats
@@ -31,7 +31,7 @@ def _means(table: Floats) -> list[dict[str, Any]]:
 
 def describe(results: Results) -> Section:
     """Return the section, without its picture."""
-    metric, sign = results["metric"], 1 if results["higher_is_better"] else -1
+    metric, sign = results["metric"], direction_of(results)
     names, tables = _scores(results)
     section = Section(f"{results['task']} under {counted(len(names), 'condition')}, by {metric}", [results])
     section.cautions += [*start_cautions(results), *results["warnings"]]

@@ -88,3 +88,13 @@ def in_words(items: Sequence[str], most: int = 8) -> str:
     """Join items as "a, b and c". If there are more than `most`, the last item says how many are left out."""
     shown = list(items) if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def metric_of(results: Mapping[str, Any]) -> str:
+    """Return the name of the metric by which a study has judged."""
+    return results.get("metric", "return")
+
+
+def direction_of(results: Mapping[str, Any]) -> int:
+    """Return 1 if a higher value of a study's metric is better, and else -1."""
+    return 1 if results.get("higher_is_better", True) else -1

@@ -13,7 +13,9 @@ from simshift.analysis.report.parts import (
     Picture,
     Section,
     Table,
+    direction_of,
     in_words,
+    metric_of,
     sign_of,
     with_interval,
 )
@@ -27,21 +29,13 @@ _MATTERS = 0.05
 _LEAST_SAMPLES = 16
 
 
-def _metric(results: Results) -> str:
-    return results.get("metric", "return")
-
-
-def _direction(results: Results) -> int:
-    return 1 if results.get("higher_is_better", True) else -1
-
-
 def _cautions(results: Results) -> list[str]:
     policies = results["policies"].values()
     names = [parameter["name"] for parameter in results["parameters"]]
     inert = [
         name for name in names if all(policy.get("parameters", {}).get(name, {}).get("inert") for policy in policies)
     ]
-    text = f"Inert: {in_words(inert)} changed no {_metric(results)} at all. "
+    text = f"Inert: {in_words(inert)} changed no {metric_of(results)} at all. "
     text += "Run 'simshift check' to see whether the physics change."
     return [*start_cautions(results), *[text] * bool(inert), *results["warnings"]]
 
@@ -95,8 +89,8 @@ def describe_limits(results: Results) -> Section:
             spans[-1] += f" (but the start is implausible at {implausible[-1]})" * bool(implausible[-1])
         kept = f"{results['share']:.0%} of its nominal return of {numbers(policy['nominal']['value'])}"
         if "metric" in results:
-            side, nominal = "above" if _direction(results) > 0 else "below", numbers(policy["nominal"]["value"])
-            kept = f"its {_metric(results)} (nominally {nominal}) at or {side} {numbers(policy['threshold'])}"
+            side, nominal = "above" if direction_of(results) > 0 else "below", numbers(policy["nominal"]["value"])
+            kept = f"its {metric_of(results)} (nominally {nominal}) at or {side} {numbers(policy['threshold'])}"
         text = f"{name} keeps {kept} with {'; '.join(spans)}."
         if results["episodes"] < LEAST_EPISODES:
             text = f"{_too_few(results['episodes'], '--episodes')} In those episodes, {text}"
@@ -112,7 +106,9 @@ def describe_limits(results: Results) -> Section:
         columns.append("Implausible start at")
         rows = [[*row, at or "-"] for row, at in zip(rows, implausible, strict=True)]
     section.tables.append(
-        Table("limits", f"Where the {_metric(results)} first crosses the threshold, with 95% intervals.", columns, rows)
+        Table(
+            "limits", f"Where the {metric_of(results)} first crosses the threshold, with 95% intervals.", columns, rows
+        )
     )
     section.tables += start_tables(results)
     return section
@@ -138,12 +134,12 @@ def illustrate_limits(section: Section, results: Results) -> None:
                 span, height, color=colour, linewidth=4, solid_capstyle="butt", transform=panel.get_xaxis_transform()
             )
         panel.set(title=drawing.label(parameter["name"]), xlabel=parameter["unit"])
-        panel.set_ylabel(f"mean {_metric(results)}" * panel.get_subplotspec().is_first_col())
+        panel.set_ylabel(f"mean {metric_of(results)}" * panel.get_subplotspec().is_first_col())
         panel.margins(y=0.15)
     drawing.legend(figure, list(results["policies"]))
     caption = (
-        f"Mean {_metric(results)}, with 95% confidence bands. The dashed line is {1 - results['share']:.0%} worse than "
-        "the nominal value, and the bar at the bottom marks the range in which the curve does not cross that line."
+        f"Mean {metric_of(results)}, with 95% confidence bands. The dashed line is {1 - results['share']:.0%} worse "
+        "than the nominal value, and the bar at the bottom marks the range in which the curve does not cross that line."
     )
     section.pictures.append(Picture("limits", caption + CAPTION * bool(start_cautions(results)), figure))
 
@@ -179,8 +175,8 @@ def describe_sensitivity(results: Results) -> Section:
         numbers, chance = Numbers([policy["return_mean"]]), min(policy["chance"]["total"]["value"], 1)
         spread = f"{numbers(policy['return_std'])} around {numbers(policy['return_mean'])}"
         section.conclusions.append(
-            f"{text} The policy's {_metric(results)} varies by {spread}, and chance contributes to {chance:.0%} of the "
-            "variance."
+            f"{text} The policy's {metric_of(results)} varies by {spread}, and chance contributes to {chance:.0%} of "
+            "the variance."
         )
         for parameter, indices in [*ranked, ("chance (the episode's seed)", policy["chance"])]:
             rows.append(
@@ -209,15 +205,15 @@ def illustrate_sensitivity(section: Section, results: Results) -> None:
             for policy in policies.values()
         ]
         drawing.dots(panel, [*names, "chance"], series)
-        panel.set(title=title, xlabel=f"share of the variance of the {_metric(results)}")
+        panel.set(title=title, xlabel=f"share of the variance of the {metric_of(results)}")
     drawing.legend(figure, list(policies))
     caption = "The further to the right, the more a parameter matters. Lines are 95% confidence intervals."
     section.pictures.append(Picture("sensitivity", caption, figure))
 
 
 def _worst_case_in_words(name: str, policy: Results, results: Results, numbers: Numbers) -> str:
-    metric, episodes = _metric(results), results["rescore"]
-    worst = min(policy["searches"].values(), key=lambda search: _direction(results) * search["rescored"]["value"])
+    metric, episodes = metric_of(results), results["rescore"]
+    worst = min(policy["searches"].values(), key=lambda search: direction_of(results) * search["rescored"]["value"])
     point = in_words([f"{parameter} at {value:.3g}" for parameter, value in worst["point"].items()], most=20)
     point += f", where {worst['start_problem']}" if "start_problem" in worst else ""
     nominal, rescored = policy["nominal"], worst["rescored"]
@@ -235,7 +231,7 @@ def _worst_case_in_words(name: str, policy: Results, results: Results, numbers: 
     lead = policy["cmaes_lower_by"]
     if not sign_of(lead):
         return f"{text} The worst cases of CMA-ES and of random search cannot be told apart."
-    side = "lower" if _direction(results) > 0 else "higher"
+    side = "lower" if direction_of(results) > 0 else "higher"
     winner = "CMA-ES" if sign_of(lead) > 0 else "Random search"
     ends = sorted(abs(lead[key]) for key in ("low", "high"))
     margin = numbers.interval({"value": abs(lead["value"]), "low": ends[0], "high": ends[1]})
@@ -263,7 +259,7 @@ def describe_worst_case(results: Results) -> Section:
         "Policy",
         "Search",
         *names,
-        f"{_metric(results).capitalize()} in the search",
+        f"{metric_of(results).capitalize()} in the search",
         f"On {results['rescore']} fresh episodes",
     ]
     columns += ["Start"] * is_marked
@@ -277,10 +273,10 @@ def illustrate_worst_case(section: Section, results: Results) -> None:
     figure, panels = drawing.panels(len(results["policies"]), width=4.6)
     for panel, (name, policy) in zip(panels, results["policies"].items(), strict=True):
         for series, search in enumerate(policy["searches"].values()):
-            least = (np.minimum if _direction(results) > 0 else np.maximum).accumulate(search["scores"])
+            least = (np.minimum if direction_of(results) > 0 else np.maximum).accumulate(search["scores"])
             panel.step(np.arange(len(least)) + 1, least, where="post", color=drawing.style(series)["color"])
         panel.set(
-            title=drawing.label(name), xlabel="combinations tried", ylabel=f"worst mean {_metric(results)} so far"
+            title=drawing.label(name), xlabel="combinations tried", ylabel=f"worst mean {metric_of(results)} so far"
         )
         panel.grid(True)
     drawing.legend(figure, list(_SEARCHES.values()))

@@ -8,13 +8,12 @@ import numpy as np
 from simshift.backends.mujoco.additions import Additions, scaled_mesh_name
 from simshift.backends.mujoco.binding import Binding, Exclusion
 from simshift.backends.mujoco.edit import Edit, Record, Tables
-from simshift.backends.mujoco.entities import colliding_geoms, entity_names
+from simshift.backends.mujoco.entities import colliding_geoms, entity_names, ids_by_name
 from simshift.backends.mujoco.geoms import with_meshes
 from simshift.backends.mujoco.modifiers import Fields, Modifier
 from simshift.core.arrays import Floats, Ints
 from simshift.spec.errors import ShiftError
 
-MESH_FIELDS = ("geom_dataid", "geom_pos", "geom_quat", "geom_size", "geom_aabb", "geom_rbound")
 PERCENT = 0.01
 
 
@@ -74,7 +73,7 @@ class MeshScale(Modifier):
 
     def modified(self, model: mujoco.MjModel, fields: Fields, values: Floats, needs: Additions) -> Fields:
         ids, names = fields["geom_dataid"].copy(), entity_names(model, "mesh")
-        known = {name: position for position, name in enumerate(names)}
+        known = ids_by_name(model, "mesh")
         for world, geom, _ in np.argwhere(values != 1).tolist():
             name = scaled_mesh_name(names[ids[world, geom, 0]], round(values[world, geom, 0] / PERCENT))
             if name in known:

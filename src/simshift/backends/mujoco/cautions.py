@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -46,15 +45,16 @@ class Cautions:
         selection = value_range.selection
         if not value_range.changed.any() or not isinstance(selection.handle, Details):
             return []
-        rules: tuple[Any, ...] = (
+        rules = (
             self._floating_base,
             self._actuators,
             self._keyframes,
             self._pairs,
             self._camera,
             self._stale,
+            self._speed_limit,
+            self._terrain,
         )
-        rules += (self._speed_limit, self._terrain)
         return [text for rule in rules for text in rule(value_range, selection.handle)]
 
     def _names(self, kind: str, entities: Ints) -> str:

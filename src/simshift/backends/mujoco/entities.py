@@ -178,3 +178,9 @@ def actuator_targets(model: mujoco.MjModel, kind: str) -> Ints:
     """Return the joint or the tendon (`kind`) that each actuator drives, or -1 where it drives something else."""
     transmissions = [transmission for transmission, driven in _DRIVEN_KINDS.items() if driven == kind]
     return np.where(np.isin(model.actuator_trntype, transmissions), model.actuator_trnid[:, 0], -1)
+
+
+@per_model
+def ids_by_name(model: mujoco.MjModel, kind: str) -> dict[str, int]:
+    """Return the id of each named entity of a kind."""
+    return {name: position for position, name in enumerate(entity_names(model, kind))}

@@ -14,12 +14,12 @@ from simshift.core.arrays import Bools, Floats, Ints
 # MuJoCo's default colour. A geom with exactly this value shows its material's colour.
 NO_COLOUR = (0.5, 0.5, 0.5, 1.0)
 _MESHES = (int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_SDF))
-_FOLLOW_THE_MESH = ("geom_pos", "geom_quat", "geom_size", "geom_aabb", "geom_rbound")
+MESH_FIELDS = ("geom_dataid", "geom_pos", "geom_quat", "geom_size", "geom_aabb", "geom_rbound")
 # Smaller numbers are treated as the rounding error of a declared 0.
 _ROUNDING = 1e-14
 
 
-def is_mesh_geom(model: mujoco.MjModel, geoms: Ints) -> Bools:
+def _is_mesh(model: mujoco.MjModel, geoms: Ints) -> Bools:
     shapes = model.geom_type[geoms]
     return (shapes == _MESHES[0]) | (shapes == _MESHES[1])
 
@@ -32,7 +32,7 @@ def with_meshes(model: mujoco.MjModel, fields: dict[str, np.ndarray], ids: Ints)
     """Return the fields that give the geoms (worlds, geoms, 1) other meshes, in the poses that the MJCF declares."""
     is_changed = ids != fields["geom_dataid"]
     geoms, old = np.flatnonzero(is_changed.any(axis=(0, 2))), fields.__getitem__
-    new = {"geom_dataid": ids} | {name: fields[name].copy() for name in fields if name in _FOLLOW_THE_MESH}
+    new = {name: ids if name == "geom_dataid" else fields[name].copy() for name in MESH_FIELDS}
     if len(geoms):
         quaternions = product(_declared_orientations(model, old, geoms), model.mesh_quat[ids[:, geoms, 0]])
         new["geom_quat"][:, geoms] = np.where(is_changed[:, geoms], quaternions, old("geom_quat")[:, geoms])
@@ -92,7 +92,7 @@ class GeomPosition(Binding):
     """A geom's `pos` as the MJCF gives it. For a mesh, the compiled field also holds the offset of its centre."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
-        positions, is_mesh = super().get(model, tables, entities), is_mesh_geom(model, entities)
+        positions, is_mesh = super().get(model, tables, entities), _is_mesh(model, entities)
         if is_mesh.any():
             declared = _declared_positions(model, tables, entities[is_mesh])
             positions = np.broadcast_to(positions, (len(declared), *positions.shape[1:])).copy()
@@ -100,7 +100,7 @@ class GeomPosition(Binding):
         return positions
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        is_mesh = is_mesh_geom(edit.model, entities)
+        is_mesh = _is_mesh(edit.model, entities)
         super().put(edit, entities[~is_mesh], components, values[:, ~is_mesh])
         if is_mesh.any():
             meshes = entities[is_mesh]
@@ -115,13 +115,13 @@ class GeomOrientation(Orientation):
     """A geom's `quat` as the MJCF gives it. For a mesh, the compiled field also holds its principal axes."""
 
     def get(self, model: mujoco.MjModel, tables: Tables, entities: Ints) -> np.ndarray:
-        quaternions, is_mesh = super().get(model, tables, entities), is_mesh_geom(model, entities)
+        quaternions, is_mesh = super().get(model, tables, entities), _is_mesh(model, entities)
         if is_mesh.any():
             quaternions[:, is_mesh] = _declared_orientations(model, tables, entities[is_mesh])
         return quaternions
 
     def put(self, edit: Edit, entities: Ints, components: Ints, values: Floats) -> None:
-        model, is_mesh = edit.model, is_mesh_geom(edit.model, entities)
+        model, is_mesh = edit.model, _is_mesh(edit.model, entities)
         super().put(edit, entities[~is_mesh], components, values[:, ~is_mesh])
         if is_mesh.any():
             meshes = entities[is_mesh]

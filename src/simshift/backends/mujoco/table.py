@@ -14,7 +14,7 @@ from simshift.backends.mujoco.delays import Delay
 from simshift.backends.mujoco.drives import DriveGain, driven_dof, driven_joint
 from simshift.backends.mujoco.edit import Edit, Record, Tables
 from simshift.backends.mujoco.geom_mass import GeomMass, massive_geom
-from simshift.backends.mujoco.geoms import GeomColour, GeomOrientation, GeomPosition
+from simshift.backends.mujoco.geoms import MESH_FIELDS, GeomColour, GeomOrientation, GeomPosition
 from simshift.backends.mujoco.inertia import INERTIAL_FIELDS
 from simshift.backends.mujoco.linked import (
     BodyPosition,
@@ -51,8 +51,8 @@ _MODIFIERS: dict[str, Modifier] = {
     ),
     "body_quat": alignment.Tilt("body_tilt", rule=alignment.mounted_body, also=("body_quat",)),
     "site_quat": alignment.Tilt("site_tilt", also=("site_quat",), count="nsite"),
-    "geom_mesh": assets.MeshChoice("geom_mesh", rule=assets.mesh_geom, also=assets.MESH_FIELDS),
-    "mesh_scale": assets.MeshScale("geom_mesh_scale", rule=assets.mesh_geom, also=assets.MESH_FIELDS),
+    "geom_mesh": assets.MeshChoice("geom_mesh", rule=assets.mesh_geom, also=MESH_FIELDS),
+    "mesh_scale": assets.MeshScale("geom_mesh_scale", rule=assets.mesh_geom, also=MESH_FIELDS),
     "ground_slope": alignment.Slope("ground_slope", also=("opt.gravity",)),
     "ground_roughness": _TERRAINS["ground_roughness"],
 }

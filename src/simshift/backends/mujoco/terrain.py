@@ -13,7 +13,7 @@ from simshift.backends.mujoco import height_fields
 from simshift.backends.mujoco.additions import Additions
 from simshift.backends.mujoco.binding import Exclusion
 from simshift.backends.mujoco.edit import Edit, Record
-from simshift.backends.mujoco.entities import colliding_geoms, entity_names, per_model
+from simshift.backends.mujoco.entities import colliding_geoms, ids_by_name, per_model
 from simshift.backends.mujoco.inertia import rotation_matrices
 from simshift.backends.mujoco.modifiers import Fields, Modifier
 from simshift.backends.mujoco.rules import FREE, PLANE, floating_joints
@@ -60,7 +60,7 @@ class Terrain(Modifier):
 
     def modified(self, model: mujoco.MjModel, fields: Fields, values: Floats, needs: Additions) -> Fields:
         shapes, ids, positions = (fields[name].copy() for name in TERRAIN_FIELDS)
-        floors, known = _floors(model, shapes[0, :, 0]), _ids_by_name(model)
+        floors, known = _floors(model, shapes[0, :, 0]), ids_by_name(model, "hfield")
         for world, column in np.argwhere(values[:, 0, : len(TERRAINS)]).tolist():
             height, pattern = values[world, 0, column], TERRAINS[column]
             name = height_fields.name_of(pattern, round(height / MILLIMETRE))
@@ -71,11 +71,6 @@ class Terrain(Modifier):
             else:
                 needs.assets[name] = None
         return dict(zip(TERRAIN_FIELDS, (shapes, ids, positions), strict=True))
-
-
-@per_model
-def _ids_by_name(model: mujoco.MjModel) -> dict[str, int]:
-    return {name: position for position, name in enumerate(entity_names(model, "hfield"))}
 
 
 @per_model

@@ -177,9 +177,10 @@ _OVERWRITES = {
 
 def check_combination(selections: Sequence[Selection]) -> None:
     """Refuse shifts that act on top of each other in MuJoCo, but would overwrite each other here."""
-    for first, second in product(selections, repeat=2):
+    overwriting = [selection for selection in selections if selection.parameter.name in _OVERWRITES]
+    for first, second in product(overwriting, selections):
         name, other = first.parameter.name, second.parameter.name
-        if other in _OVERWRITES.get(name, ()) and np.isin(first.handle, second.handle).any():
+        if other in _OVERWRITES[name] and np.isin(first.handle, second.handle).any():
             raise ShiftError(
                 f"on Newton, {name!r} would overwrite {other!r}, because it starts from the nominal value; keep one"
             )

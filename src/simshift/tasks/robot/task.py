@@ -67,7 +67,7 @@ class RobotTask(BatchedTask):
 
     def _read_command(self) -> None:
         command, duration = self.card.command, self.card.duration
-        if self.template.base is None and np.any(command.sequence or [command.low or [], command.high or []]):
+        if self.template.base is None and np.any(command.extremes):
             raise ShiftError("the robot's base is fixed, so it cannot follow a velocity; give 'reach' instead")
         self._command_seconds = command.every or duration / len(command.sequence or [None])
         drawn = min(math.ceil(duration / self._command_seconds), _MOST_DRAWN_COMMANDS)
