@@ -8,7 +8,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from scipy import stats
 from support import hopper, shift
 
@@ -27,6 +26,7 @@ from simshift import (
 from simshift.adapters import Row, TableAdapter, get_adapter, register_adapter
 from simshift.backends.mujoco import simulation, table
 from simshift.backends.mujoco.binding import Binding
+from simshift.backends.mujoco.versions import Batch
 from simshift.core.distributions import Distribution
 from simshift.core.formulas import HALF, ONE, TWO
 from simshift.core.namespace import formula, xp

@@ -52,4 +52,4 @@ def test_only_one_module_imports_mujoco_batch():
         for node in ast.walk(tree)
         if isinstance(node, ast.ImportFrom | ast.Import) and "mujoco.batch" in ast.unparse(node)
     }
-    assert importers == {"backends/mujoco/versions.py"}
+    assert importers == {"backends/mujoco/versions/batches.py"}

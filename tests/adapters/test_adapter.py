@@ -6,7 +6,6 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from support import arrays, differing, hopper, noise, shadow_hand, shift, workshop, world
 
 from simshift import (
@@ -19,6 +18,7 @@ from simshift import (
     make_robust_vec,
 )
 from simshift.adapters import DynamicsAdapter, MujocoDynamicsAdapter, get_adapter
+from simshift.backends.mujoco.versions import Batch
 from simshift.spec.vocabulary import VOCABULARY
 
 CUBE = '<body name="cube" {}><freejoint/><geom type="box" size=".1 .1 .1"/></body>'

@@ -8,11 +8,11 @@ import mujoco
 import numpy as np
 import pytest
 from landscape import Landscape
-from mujoco.batch import Batch
 from support import WORKSHOP, arrays, differing, hopper, noise, shift, signal, world
 
 from simshift import ShiftError, ShiftSpec, ShiftWarning, check, make_robust, sample
 from simshift.adapters import DynamicsAdapter, get_adapter, register_adapter
+from simshift.backends.mujoco.versions import Batch
 
 HOPPER = "Hopper-v5"
 FLOOR = shift("uniform", "geom_friction", index="floor", low=0.1, high=2.0, name="floor")

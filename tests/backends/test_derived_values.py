@@ -7,12 +7,12 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from oracle import tensor
 from support import shift
 
 from simshift import Randomizer, ShiftWarning, make_robust
 from simshift.adapters import MujocoDynamicsAdapter
+from simshift.backends.mujoco.versions import Batch
 
 SLIDER = """
 <mujoco>

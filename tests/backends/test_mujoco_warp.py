@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from on_warp import DEVICES, captured, mask, wp
 from support import WORKSHOP, hopper, noise, shift, workshop, world
 from test_oracle import CASES, compiled_twice
 
 from simshift import Randomizer, ShiftError, ShiftWarning
 from simshift.adapters import MujocoWarpAdapter
+from simshift.backends.mujoco.versions import Batch
 
 mjw = pytest.importorskip("mujoco_warp", reason="needs the extra 'warp'")
 

@@ -5,13 +5,13 @@ import copy
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from oracle import EDITS, open_spec, rollout, tensor
 from support import GYMNASIUM_ASSETS, WORKSHOP, arrays, differing, shadow_hand, shift, workshop, world
 
 from simshift import Randomizer
 from simshift.adapters import get_adapter
 from simshift.backends.mujoco.table import NOT_IN_MJCF
+from simshift.backends.mujoco.versions import Batch
 
 THETA = [0.1, 0.1, -0.1, 0.2, 0.05, -0.05, 0.1, 0.01, -0.02, 0.01]
 FINGER, KNUCKLE, SERVO, TENDON = "robot0:ffproximal", "robot0:FFJ2", "robot0:A_FFJ2", "robot0:T_FFJ1c"

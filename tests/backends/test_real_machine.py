@@ -8,12 +8,12 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from scipy.spatial.transform import Rotation
 from support import actions_for, arrays, differing, hopper, shift, world
 
 from simshift import Randomizer, ShiftError, ShiftWarning, check, make_robust, make_robust_vec
 from simshift.adapters import get_adapter
+from simshift.backends.mujoco.versions import Batch
 
 
 def arm(strength=1.0, kp=30.0, history=""):

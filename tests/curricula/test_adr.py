@@ -10,11 +10,11 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from mujoco.batch import Batch
 from support import Echo, hopper, shift, signal
 
 from simshift import ADR, NoEffectWarning, ShiftError, ShiftWarning, build_pipeline, make_robust, make_robust_vec
 from simshift.adapters import Row, TableAdapter, register_adapter
+from simshift.backends.mujoco.versions import Batch
 
 PASS, FAIL, NEITHER = 1.0, 0.0, 0.5
 MASS = shift("uniform", "body_mass_inertia", index="torso", low=0.5, high=2.0, name="mass")

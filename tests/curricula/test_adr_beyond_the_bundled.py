@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from scipy import stats
 from support import hopper, shift
 
 from simshift import ADR, ShiftError
+from simshift.backends.mujoco.versions import Batch
 from simshift.core.distributions import Distribution
 from simshift.spec import modes, params
 

@@ -5,11 +5,11 @@ import copy
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from support import noise, shift, workshop, world
 
 from simshift import NoEffectWarning, Randomizer, ShiftError, build_pipeline, make_robust, make_robust_vec
 from simshift.adapters import get_adapter
+from simshift.backends.mujoco.versions import Batch
 
 PUCK = '<body name="torso"><freejoint/><geom size=".1" mass="2"/></body>'
 

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from support import hopper, shift
 
 from simshift import (
@@ -17,6 +16,7 @@ from simshift import (
     make_robust,
     make_robust_vec,
 )
+from simshift.backends.mujoco.versions import Batch
 from simshift.envs.external import ExternalSamples
 
 MASS = shift("gauss", "body_mass_inertia", index=["thigh", "leg"], per_entity=True, name="mass")

@@ -3,11 +3,11 @@
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from scipy import stats
 from support import hopper, shift, workshop
 
 from simshift import Randomizer
+from simshift.backends.mujoco.versions import Batch
 
 WORLDS = 2000
 MASSES = hopper().body_mass.copy()

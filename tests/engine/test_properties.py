@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
-from mujoco.batch import Batch
 from scipy import stats
 from support import arrays, differing, hopper, shift, workshop
 
 from simshift import Randomizer, ShiftError, load_shifts, make_robust
+from simshift.backends.mujoco.versions import Batch
 from simshift.formats.convert import convert
 from simshift.spec.modes import PARAMS as MODES
 from simshift.spec.vocabulary import VOCABULARY

@@ -4,11 +4,11 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from scipy import stats
 from support import hopper, shift, signal, world
 
 from simshift import Randomizer, ShiftError, check, make_robust, make_robust_vec, sample
+from simshift.backends.mujoco.versions import Batch
 from simshift.core.distributions import Beta
 
 

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 from gymnasium import spaces
-from mujoco.batch import Batch
 from support import Echo, shift, signal, workshop, world
 
 from simshift import Randomizer, ShiftError, ShiftWarning, build_pipeline, make_robust, make_robust_vec
+from simshift.backends.mujoco.versions import Batch
 
 PLATE = '<body name="plate"><joint/><inertial pos="0 0 0" mass="2" diaginertia="1 1 1.9"/></body>'
 RAMP = {"type": "linear", "t1": 10, "clock": "training"}

@@ -12,7 +12,6 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
-from mujoco.batch import Batch
 from oracle import rollout
 from support import TASKS, shift, trajectory, workshop, world
 
@@ -25,6 +24,7 @@ from simshift import (
     make_robust_vec,
 )
 from simshift.adapters import get_adapter
+from simshift.backends.mujoco.versions import Batch
 
 NO_GRAVITY = '<option gravity="0 0 0"/>'
 

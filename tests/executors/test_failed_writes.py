@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from support import arrays, differing, hopper, shift
 
 from simshift import Randomizer
 from simshift.adapters import DynamicsAdapter, Row, TableAdapter
 from simshift.backends.mujoco.field_store import BatchStore, ModelStore
+from simshift.backends.mujoco.versions import Batch
 
 SHIFTS = [
     shift("uniform", "gravity"),

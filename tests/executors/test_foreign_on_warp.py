@@ -6,12 +6,12 @@ import warnings
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from newton_scene import Sim, build, newton, robot
 from support import hopper, shared_file, shift
 
 from simshift import ADR, ExternalSamples, Randomizer, ShiftError, ShiftWarning, load_shifts
 from simshift.adapters import MujocoWarpAdapter, get_adapter
+from simshift.backends.mujoco.versions import Batch
 
 mjw = pytest.importorskip("mujoco_warp", reason="needs the extra 'warp'")
 

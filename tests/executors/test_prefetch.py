@@ -7,11 +7,11 @@ import mujoco
 import numpy as np
 import pytest
 from locomujoco_support import strider
-from mujoco.batch import Batch
 from support import arrays, differing, shift
 
 from simshift import Randomizer, build_pipeline, make_robust
 from simshift.adapters import MujocoDynamicsAdapter
+from simshift.backends.mujoco.versions import Batch
 
 SHIFTS = [
     shift("uniform", "geom_density", index="tibia"),

@@ -5,10 +5,10 @@ import warnings
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from support import hopper, shadow_hand, shared_file, signal
 
 from simshift import ADR, ShiftError, ShiftWarning, make_robust_vec
+from simshift.backends.mujoco.versions import Batch
 
 TEXT = """\
 task:

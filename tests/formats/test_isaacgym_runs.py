@@ -6,7 +6,6 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from scipy import stats
 from support import Echo, shadow_hand, shared_file, world
 
@@ -20,6 +19,7 @@ from simshift import (
     make_robust,
     make_robust_vec,
 )
+from simshift.backends.mujoco.versions import Batch
 
 BODIES = """
 <geom name="floor" type="plane" size="1 1 1" friction="0.1"/>

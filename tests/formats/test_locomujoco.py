@@ -7,13 +7,13 @@ import mujoco
 import numpy as np
 import pytest
 from locomujoco_support import EVERYTHING, STRIDER, assert_same_physics, drawn, is_valid, strider, write  # noqa: F401
-from mujoco.batch import Batch
 from oracle import rollout, tensor
 from ruamel.yaml import YAML
 from scipy import stats
 from support import arrays, differing, shared_file, world
 
 from simshift import NoEffectWarning, Randomizer, ShiftError, ShiftWarning, load_shifts, make_robust, make_robust_vec
+from simshift.backends.mujoco.versions import Batch
 
 # ruff: noqa: F811
 HIP, KNEE, ANKLE = 6, 7, 8

@@ -6,11 +6,11 @@ from pathlib import Path
 import gymnasium
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
 
 import simshift
 from simshift import ShiftSpec
 from simshift.adapters import get_adapter
+from simshift.backends.mujoco.versions import Batch
 from simshift.metrics import condition_metrics, confidence_interval, cvar, iqm, paired_difference
 from simshift.policies import load_policy
 from simshift.testing import check_adapter

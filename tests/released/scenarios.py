@@ -16,10 +16,10 @@ from importlib.util import find_spec
 import gymnasium
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
 
 import simshift
 from simshift.adapters import DynamicsAdapter, MujocoDynamicsAdapter, register_adapter
+from simshift.backends.mujoco.versions import Batch
 
 STEPS, LIMIT, WORLDS = 23, 5, 3
 ROBOT = """

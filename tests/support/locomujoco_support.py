@@ -3,11 +3,11 @@
 import mujoco
 import numpy as np
 import pytest
-from mujoco.batch import Batch
 from oracle import tensor
 from support import ROOT
 
 from simshift import Randomizer, load_shifts
+from simshift.backends.mujoco.versions import Batch
 
 STRIDER = ROOT / "tests" / "models" / "strider.xml"
 EVERYTHING = """

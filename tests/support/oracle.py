@@ -2,7 +2,8 @@
 
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
+
+from simshift.backends.mujoco.versions import Batch
 
 
 def open_spec(path, inertia_from_geoms=False, keep_conventions=False):
@@ -20,25 +21,28 @@ def open_spec(path, inertia_from_geoms=False, keep_conventions=False):
         ratio = model.body_mass.sum() / spec.compile().body_mass.sum()
         for geom in spec.geoms:
             geom.density *= ratio
-    for geom in spec.geoms:
+    for row, geom in enumerate(spec.geoms):
         geom.fromto[0] = np.nan
         if geom.type != mujoco.mjtGeom.mjGEOM_MESH:
             # A primitive that was fitted to a mesh keeps the size and the pose of that fit.
             geom.alt.type, geom.meshname = mujoco.mjtOrientation.mjORIENTATION_QUAT, ""
-            geom.size, geom.pos, geom.quat = (getattr(model, f"geom_{x}")[geom.id] for x in ("size", "pos", "quat"))
-    for body in spec.bodies[1:]:
-        body.simple = False
+            geom.size, geom.pos, geom.quat = (getattr(model, f"geom_{x}")[row] for x in ("size", "pos", "quat"))
+    for row, body in enumerate(spec.bodies[1:], 1):
         if not inertia_from_geoms:
             spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
             spec.compiler.boundmass = spec.compiler.boundinertia = 0
             body.explicitinertial, body.fullinertia[0] = True, np.nan
             for field in ("mass", "inertia", "ipos", "iquat"):
-                setattr(body, field, getattr(model, f"body_{field}")[body.id])
-    for site in spec.sites:
+                setattr(body, field, getattr(model, f"body_{field}")[row])
+        if hasattr(body, "simple"):
+            body.simple = False
+        elif model.body_simple[row] and not inertia_from_geoms:
+            body.ipos[0] += 1e-5
+    for row, site in enumerate(spec.sites):
         site.fromto[0], site.alt.type = np.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT
-        site.size, site.pos, site.quat = (getattr(model, f"site_{x}")[site.id] for x in ("size", "pos", "quat"))
-    for tendon in () if keep_conventions else spec.tendons:
-        tendon.springlength = model.tendon_lengthspring[tendon.id]
+        site.size, site.pos, site.quat = (getattr(model, f"site_{x}")[row] for x in ("size", "pos", "quat"))
+    for row, tendon in enumerate(() if keep_conventions else spec.tendons):
+        tendon.springlength = model.tendon_lengthspring[row]
     return spec
 
 
@@ -47,6 +51,14 @@ def tensor(model, body):
     mujoco.mju_quat2Mat(axes, model.body_iquat[body])
     axes = axes.reshape(3, 3)
     return axes @ np.diag(model.body_inertia[body]) @ axes.T
+
+
+def set_part(element, attribute, position, value):
+    """Set one number of an attribute, or all. Stiffness and damping are single numbers in earlier versions."""
+    if position is None or not np.ndim(getattr(element, attribute)):
+        setattr(element, attribute, value)
+    else:
+        getattr(element, attribute)[position] = value
 
 
 def _angle(spec, joint, value):
@@ -94,7 +106,7 @@ def _scale(spec, name, size):
 
 def _kp(spec, name, value):
     actuator = spec.actuator(name)
-    if actuator.gaintype != mujoco.mjtGain.mjGAIN_PID:
+    if actuator.gaintype.name != "mjGAIN_PID":
         actuator.gainprm[0] = actuator.gainprm[0] / -actuator.biasprm[1] * value
     actuator.biasprm[1] = -value
 
@@ -166,12 +178,10 @@ def _joint_spring(attribute):
         if joint.springdamper.any():
             # The compiler would put its own numbers in place of both.
             compiled = spec.compile().joint(name)
-            joint.springdamper, joint.stiffness[0], joint.damping[0] = (
-                [0, 0],
-                compiled.stiffness[0],
-                compiled.damping[0],
-            )
-        getattr(joint, attribute)[0] = value
+            joint.springdamper = [0, 0]
+            set_part(joint, "stiffness", 0, compiled.stiffness[0])
+            set_part(joint, "damping", 0, compiled.damping[0])
+        set_part(joint, attribute, 0, value)
 
     return edit
 
@@ -183,10 +193,7 @@ def _plain(kind, attribute, position=None, convert=None):
         else:
             element = getattr(spec, kind)(name) if isinstance(name, str) else getattr(spec, f"{kind}s")[name]
         value = convert(spec, element, value) if convert else value
-        if position is None:
-            setattr(element, attribute, value)
-        else:
-            getattr(element, attribute)[position] = value
+        set_part(element, attribute, position, value)
 
     return edit
 

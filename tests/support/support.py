@@ -2,8 +2,10 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import gymnasium
@@ -14,7 +16,6 @@ import pytest
 from simshift import ShiftSpec
 
 ROOT = Path(__file__).parents[2]
-WORKSHOP = ROOT / "tests" / "models" / "workshop.xml"
 GYMNASIUM_ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 TASKS = [
     f"{name}-v5"
@@ -32,6 +33,31 @@ TASKS = [
         "Walker2d",
     )
 ]
+
+
+def parses(mjcf):
+    """Whether the installed MuJoCo knows all elements and attributes of an MJCF."""
+    try:
+        mujoco.MjSpec.from_string(mjcf)
+    except ValueError:
+        return False
+    return True
+
+
+def _workshop_file():
+    """The workshop's MJCF. For an earlier MuJoCo, it is a copy without what that version lacks."""
+    path = ROOT / "tests" / "models" / "workshop.xml"
+    text = path.read_text()
+    for newer, older in ((r"<pid (.*) input=\"pos\"", r"<position \1"), (' adhesion="5"', "")):
+        text = text if parses(text) else re.sub(newer, older, text)
+    if text != path.read_text():
+        path = Path(_FOLDER.name) / path.name
+        path.write_text(text)
+    return path
+
+
+_FOLDER = tempfile.TemporaryDirectory()
+WORKSHOP = _workshop_file()
 
 
 def shift(mode, param=None, *, schedule=None, seed=None, name=None, target="dynamics", **params):

@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import scipy
 
 from simshift.analysis.statistics import Estimate, estimate, iqm, rate, tail_estimate, tail_mean
 from simshift.core.arrays import Floats
@@ -98,7 +99,8 @@ def _area(table: Floats, points: Sequence[tuple[float, int]]) -> Estimate:
     severities, rows = zip(*points, strict=True)
     span = severities[-1] - severities[0]
     return estimate(
-        lambda returns: np.asarray(np.trapezoid(_mean(returns), severities))[..., None] / span, table[:, rows]
+        lambda returns: np.asarray(scipy.integrate.trapezoid(_mean(returns), severities))[..., None] / span,
+        table[:, rows],
     )[0]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from simshift.analysis.statistics import tail_mean
@@ -82,5 +83,5 @@ def summary_metrics(
     points = sorted((severity, means[name]) for name, severity in (severity_key or {}).items() if name in means)
     if points and points[-1][0] > points[0][0]:
         severities, heights = zip(*points, strict=True)
-        summary["auc"] = float(np.trapezoid(heights, severities) / (severities[-1] - severities[0]))
+        summary["auc"] = float(scipy.integrate.trapezoid(heights, severities) / (severities[-1] - severities[0]))
     return summary

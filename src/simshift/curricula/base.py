@@ -48,9 +48,7 @@ class Curriculum(ABC):
         """The shifts to build the environment from. Each adapted shift has its limits as its range."""
         return copy.deepcopy(self._specs)
 
-    def wrap(
-        self, envs: VectorEnv[Any, Any, Any], objective: str | Callable[[dict[str, Any]], ArrayLike] = "return"
-    ) -> VectorEnv[Any, Any, Any]:
+    def wrap(self, envs: VectorEnv, objective: str | Callable[[dict[str, Any]], ArrayLike] = "return") -> VectorEnv:
         """Run in a vector environment that was built from `shifts`.
 
         Args:

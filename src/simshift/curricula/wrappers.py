@@ -54,11 +54,11 @@ class CurriculumRandomizer(Randomizer):
             planner.plan(chosen)
 
 
-class CurriculumVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
+class CurriculumVectorWrapper(VectorWrapper):
     """Scores the episodes of a vector environment, and supplies its draws. Build it with the curriculum's `wrap`."""
 
     def __init__(
-        self, envs: VectorEnv[Any, Any, Any], curriculum: Any, objective: str | Callable[[dict[str, Any]], ArrayLike]
+        self, envs: VectorEnv, curriculum: Any, objective: str | Callable[[dict[str, Any]], ArrayLike]
     ) -> None:
         if not isinstance(envs, VectorEnv):
             name, got = type(curriculum).__name__, type(envs).__name__

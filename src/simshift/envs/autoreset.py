@@ -1,7 +1,5 @@
 """Gymnasium's three autoreset modes: which worlds end in a step, and which start a new episode in it."""
 
-from typing import Any
-
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -9,7 +7,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from simshift.core.arrays import Bools
 
 
-def autoreset_mode_of(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+def autoreset_mode_of(envs: VectorEnv) -> AutoresetMode:
     """Return the mode of any vector environment."""
     # All instances of SyncVectorEnv share their metadata, so the attribute is more reliable.
     fallback = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)

@@ -112,7 +112,7 @@ def make_robust_vec(
     num_threads: int | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     **make_kwargs: Any,
-) -> VectorEnv[Any, Any, Any]:
+) -> VectorEnv:
     """Make a vector environment in which each world has its own draws.
 
     Gymnasium's eleven v5 MuJoCo tasks, robot cards and any `BatchedTask` run on `mujoco.batch` (the fast path). Any

@@ -11,24 +11,24 @@ from simshift.envs.signal_tasks import VectorTask
 from simshift.spec.checked import Shift
 
 
-def shifts_by_member(envs: VectorEnv[Any, Any, Any]) -> list[list[Shift]]:
+def shifts_by_member(envs: VectorEnv) -> list[list[Shift]]:
     """Return all shifts that act on each single environment inside. If `envs` has no such members, return one list."""
     members: Sequence[list[Shift]] = VectorTask(envs).of_members("_all_shifts") or [[]]
     return [[*inside, *shifts_of(envs)] for inside in members]
 
 
-def member_draw_shapes(envs: VectorEnv[Any, Any, Any]) -> dict[str, tuple[int, ...]]:
+def member_draw_shapes(envs: VectorEnv) -> dict[str, tuple[int, ...]]:
     """Return the shape of one world's draw by label, for the shifts that run inside single environments."""
     return {label: draws.shape[1:] for label, draws in (VectorTask(envs).of_members("_draws") or [{}])[0].items()}
 
 
-def draw_shapes(envs: VectorEnv[Any, Any, Any]) -> dict[str, tuple[int, ...]]:
+def draw_shapes(envs: VectorEnv) -> dict[str, tuple[int, ...]]:
     """Like `member_draw_shapes`, but for all shifts."""
     outside = {label: draws.shape[1:] for layer in layers_of(envs)[-1:] for label, draws in layer._draws.items()}
     return member_draw_shapes(envs) | outside
 
 
-def sampled_labels(envs: VectorEnv[Any, Any, Any]) -> list[str]:
+def sampled_labels(envs: VectorEnv) -> list[str]:
     """Return the labels of the shifts that take external samples."""
     outside = [label for layer in layers_of(envs)[-1:] for label in layer._sampled_labels]
     return [*(VectorTask(envs).of_members("_sampled_labels") or [[]])[0], *outside]

@@ -72,7 +72,7 @@ class SingleTask:
 class VectorTask:
     """A vector environment. If it lacks an attribute, its members (the single environments inside) are asked."""
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+    def __init__(self, envs: VectorEnv) -> None:
         self._envs, self.num_worlds = envs, envs.num_envs
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
 

@@ -24,7 +24,7 @@ from simshift.spec.errors import warn
 Step = tuple[Any, Any, Any, Any, dict[str, Any]]
 
 
-class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, Layer):
+class SignalVectorWrapper(VectorWrapper, WholeStack, Layer):
     """Shifts the signals of any vector environment. Build it with `build_pipeline` or `make_robust_vec`."""
 
     _executor: SignalExecutor
@@ -33,7 +33,7 @@ class SignalVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any], WholeStack, La
     # Whether the task inside observes the last action, which must be the one that the policy returned.
     _reports_actions = False
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any], shifts: Any, seed: int | None = None) -> None:
+    def __init__(self, envs: VectorEnv, shifts: Any, seed: int | None = None) -> None:
         super().__init__(envs)
         task = VectorTask(envs)
         self.autoreset_mode = autoreset_mode_of(envs)

@@ -5,12 +5,14 @@ from numbers import Real
 from typing import Any
 
 import gymnasium
-from gymnasium.wrappers import MaxAndSkipObservation, RepeatAction
+from gymnasium.wrappers import MaxAndSkipObservation
 
 from simshift.backends.private_code import stock_class
 
 # Gymnasium-Robotics' mazes and its kitchen hold the simulated task under one of these names.
 _INNER_TASKS = ("point_env", "ant_env", "robot_env")
+# Gymnasium has this wrapper from version 1.4 on.
+_REPEAT_ACTION: Any = getattr(gymnasium.wrappers, "RepeatAction", ())
 
 
 def step_length(env: Any, *, infer: bool) -> float | None:
@@ -21,7 +23,7 @@ def step_length(env: Any, *, infer: bool) -> float | None:
     """
     repeats = 1
     while (length := _number(getattr(env, "dt", None))) is None and isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, RepeatAction):
+        if isinstance(env, _REPEAT_ACTION):
             repeats *= env.num_repeats
         elif isinstance(env, MaxAndSkipObservation):
             repeats *= env._skip

@@ -37,7 +37,7 @@ from simshift.tasks.rendering import FollowingRenderer
 Step = tuple[Any, Floats, Bools, Bools, dict[str, Any]]
 
 
-class RobustVectorEnv(VectorEnv[Any, np.ndarray, np.ndarray], WholeStack, Layer):
+class RobustVectorEnv(VectorEnv, WholeStack, Layer):
     """Many worlds of one MuJoCo task, each with its own parameters. Build it with `make_robust_vec`.
 
     Attributes:

@@ -33,7 +33,7 @@ class Bridge(VecEnv):
         envs: A vector environment made with `autoreset_mode="SameStep"`, the mode that Stable-Baselines3 uses.
     """
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+    def __init__(self, envs: VectorEnv) -> None:
         if not isinstance(envs, VectorEnv):
             raise ShiftError(f"Bridge needs a vector environment from make_robust_vec, got {type(envs).__name__}")
         mode = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode"))

@@ -39,5 +39,6 @@ class ContactForces:
         for world in worlds.tolist():
             if self._own_model is not None:
                 self._batch.get_model(world, model)
-            mujoco.mj_rnePostConstraint(model, self._batch.get_data(world, self._data))
-            self.values[world] = forces
+            data = self._batch.get_data(world, self._data)
+            mujoco.mj_rnePostConstraint(model, data)
+            self.values[world] = forces if data is self._data else data.cfrc_ext

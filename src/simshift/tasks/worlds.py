@@ -5,6 +5,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.stability import BatchWatch
 from simshift.backends.mujoco.versions import DATA_FIELDS, Batch
 from simshift.core.arrays import Floats, Ints
@@ -14,7 +15,7 @@ from simshift.tasks import forks
 from simshift.tasks.contact_forces import ContactForces
 from simshift.tasks.own_parameters import OwnParameters
 
-_NEEDS_OWN_DATA = mujoco.mjtEnableBit.mjENBL_SLEEP | mujoco.mjtEnableBit.mjENBL_IPC
+_NEEDS_OWN_DATA = versions.bit("mjENBL_SLEEP") | versions.bit("mjENBL_IPC")
 # Measured sizes in bytes for each world. The first is for its generator, clocks and draws. The second is for an MjData
 # without its arrays.
 _BOOKKEEPING_BYTES, _MJDATA_BYTES = 3_000, 170_000
@@ -57,6 +58,8 @@ class Worlds:
         except (MemoryError, mujoco.FatalError) as error:
             raise ShiftError(f"MuJoCo has no memory for {count:,} worlds ({error}); use fewer") from None
         forks.watch(self.batch)
+        if count > 1:
+            versions.mention_slow_batch()
         self.model = self.batch.get_model(0)
         self.frame_skip = np.full(count, frame_skip)
         self._outputs: list[str] = []
@@ -66,7 +69,7 @@ class Worlds:
             self.cfrc_ext = self._forces.values
         self.batch.reset()
         self._default_state = self.batch.state[0].copy()
-        self._resets_by_copy = not (self.batch.persistent or model.nmocap or model.nplastic)
+        self._resets_by_copy = not (self.batch.persistent or model.nmocap or versions.read(model, "nplastic"))
         self._constants: dict[str, np.ndarray] = {}
 
     @property
@@ -104,8 +107,8 @@ class Worlds:
         if values is not None:
             return values
         if field not in self._constants:
-            holder, name = (self.model.opt, field[4:]) if field.startswith("opt.") else (self.model, field)
-            shared = np.asarray(getattr(holder, name))
+            is_option = field.startswith("opt.")
+            shared = np.asarray(getattr(self.model.opt, field[4:]) if is_option else versions.read(self.model, field))
             self._constants[field] = np.broadcast_to(shared, (self.batch.nsim, *shared.shape))
         return self._constants[field]
 

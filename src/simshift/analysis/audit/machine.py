@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from simshift.analysis.study.study import NOMINAL, Study
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.entities import actuator_targets, moving_bodies, unique_names
 from simshift.backends.mujoco.model_owners import find_owner
 from simshift.backends.mujoco.rules import SCALAR_JOINTS, is_free
@@ -56,15 +57,14 @@ def machine_of(study: Study) -> Machine:
         if owner is None:
             return machine
         machine.model = model = copy.copy(owner.model)
-        data = mujoco.MjData(model)
-        mujoco.mj_copyData(data, model, owner.data)
+        data = copy.copy(owner.data)
     mujoco.mj_forward(model, data)
     actuators = np.flatnonzero(actuator_targets(model, "joint") >= 0)
     actuators = actuators[np.isin(model.jnt_type[model.actuator_trnid[actuators, 0]], SCALAR_JOINTS)]
     joints = np.unique(model.actuator_trnid[actuators, 0])
     machine.joints = [model.joint(joint).name or joint for joint in joints.tolist()]
     machine.torque = _median_limit(model, actuators)
-    if model.nactuator:
+    if versions.read(model, "nactuator"):
         _find_carrier(machine, model, data, joints)
     # A robot without driven joints, such as a drone, does not walk, although it would land with its motors off.
     if machine.floats and len(joints):
@@ -75,8 +75,11 @@ def machine_of(study: Study) -> Machine:
 def _median_limit(model: mujoco.MjModel, actuators: np.ndarray) -> float | None:
     limits = []
     for actuator in actuators.tolist():
-        joint, gear = model.actuator_trnid[actuator, 0], abs(model.actuator_gear[model.actuator_outadr[actuator], 0])
-        control = model.actuator_ctrladr[actuator]
+        joint, gear = (
+            model.actuator_trnid[actuator, 0],
+            abs(model.actuator_gear[versions.read(model, "actuator_outadr")[actuator], 0]),
+        )
+        control = versions.read(model, "actuator_ctrladr")[actuator]
         is_motor = model.actuator_ctrllimited[control] and not model.actuator_biastype[actuator]
         ranges = [
             model.actuator_forcerange[actuator] * gear * model.actuator_forcelimited[actuator],

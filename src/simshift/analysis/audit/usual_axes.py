@@ -13,6 +13,8 @@ import numpy as np
 from simshift.analysis.audit.axes import Axis
 from simshift.analysis.audit.machine import Machine
 from simshift.analysis.units import Unit
+from simshift.backends.mujoco import versions
+from simshift.backends.mujoco.table import TOO_NEW
 from simshift.formats.robot_card import Term
 from simshift.spec.shift import ShiftSpec
 
@@ -114,7 +116,7 @@ def _delay(name: str, title: str, expected: float, quantity: Quantity, step: flo
 
 def _delays(machine: Machine) -> Iterator[Axis | Lacking]:
     model, robot = machine.model, machine.robot
-    if model is not None and model.nactuator:
+    if model is not None and versions.read(model, "nactuator") and "actuator_delay" not in TOO_NEW:
         delay = parameter("delay", "translate", {"param": "actuator_delay", "index": "all"})
         yield _delay("delay", "Command delay", 0.02, delay, model.opt.timestep)
     elif machine.control_dt:
@@ -123,6 +125,8 @@ def _delays(machine: Machine) -> Iterator[Axis | Lacking]:
         yield Lacking(("delay",), "the task does not say how long a step is")
     if model is None or robot is None:
         yield Lacking(("sensor_delay", "encoder_offset", "imu_tilt"), "only a robot card says what is measured")
+    elif "sensor_delay" in TOO_NEW:
+        yield Lacking(("sensor_delay",), f"MuJoCo {mujoco.__version__} cannot delay a sensor")
     elif sensors := list(
         dict.fromkeys(term.sensor or term.part for term in robot.card.observation if term.is_measured)
     ):
@@ -133,7 +137,7 @@ def _delays(machine: Machine) -> Iterator[Axis | Lacking]:
 
 
 def _motors(machine: Machine) -> Iterator[Axis | Lacking]:
-    if machine.model is None or not machine.model.nactuator:
+    if machine.model is None or not versions.read(machine.model, "nactuator"):
         yield Lacking(("weak_motors", "strong_motors", "joint_friction"), "the task has no MuJoCo actuators")
         return
     strength = parameter("strength", "scale", {"param": "actuator_strength", "index": "all"})

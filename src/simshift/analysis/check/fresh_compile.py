@@ -8,6 +8,7 @@ import numpy as np
 
 from simshift.adapters.mujoco import MujocoDynamicsAdapter
 from simshift.backends.capabilities import Review
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.inertia import body_pseudo_inertia
 from simshift.backends.mujoco.table import BINDINGS, NOT_IN_MJCF
 from simshift.backends.selection import Selection, Write
@@ -34,7 +35,8 @@ def differing_fields(review: Review, selection: Selection, values: Floats) -> li
         return None
     try:
         _freeze_derived_values(spec, parameter.name)
-        compiled = spec.compile()
+        general = range(1, len(spec.bodies))
+        compiled = versions.compile_spec(spec, general)
         edited = copy.copy(compiled)
         editor = MujocoDynamicsAdapter(edited, source=spec.copy())
         index = None if parameter.kind == "world" else selection.entities.tolist()
@@ -43,7 +45,7 @@ def differing_fields(review: Review, selection: Selection, values: Floats) -> li
         )
         editor.write(_ONLY_WORLD, [Write(editor_selection, values[None])])
         _write_to_spec(spec, compiled, editor, edited, editor_selection)
-        return _compare(edited, spec.compile())
+        return _compare(edited, versions.compile_spec(spec, general))
     except ValueError:
         return None
 
@@ -52,22 +54,15 @@ def _freeze_derived_values(spec: mujoco.MjSpec, param: str) -> None:
     """Make explicit in the spec the derived values that, by definition, a shift of `param` does not change."""
     model = spec.compile()
     spec.compiler.settotalmass = -1
-    for body in spec.bodies[1:]:
-        body.simple = False
-        if param not in ("geom_mass", "geom_density"):
-            spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
-            spec.compiler.boundmass = spec.compiler.boundinertia = 0
-            body.explicitinertial, body.fullinertia[0] = True, np.nan
-            body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
-            for name in ("mass", "inertia", "ipos", "iquat"):
-                setattr(body, name, getattr(model, f"body_{name}")[body.id])
+    if param not in ("geom_mass", "geom_density"):
+        versions.state_inertials(spec, model)
     # A servo's gains do not change with its load.
-    for actuator in () if param in _GAINS else spec.actuators:
-        actuator.biasprm[2] = model.actuator_biasprm[actuator.id, 2]
+    for row, actuator in enumerate(() if param in _GAINS else spec.actuators):
+        actuator.biasprm[2] = model.actuator_biasprm[row, 2]
     # A rest length does not matter without a spring.
-    for tendon in spec.tendons:
+    for row, tendon in enumerate(spec.tendons):
         if not np.any(tendon.stiffness):
-            tendon.springlength = model.tendon_lengthspring[tendon.id]
+            tendon.springlength = model.tendon_lengthspring[row]
 
 
 def _write_to_spec(
@@ -92,14 +87,15 @@ def _write_to_spec(
             setattr(element, attribute, editor.read(param, geom))
         return
     ratios = [actuator.biasprm[2] for actuator in spec.actuators]
-    for name, row, column in cast(set[tuple[str, int, int]], editor.footprint(selection)):
+    cells = cast(set[tuple[str, int, int]], editor.footprint(selection))
+    for name, row, column in cells:
         if name.startswith("opt."):
             setattr(compiled.opt, name[4:], getattr(edited.opt, name[4:]))
         elif hasattr(compiled, name):
             source, target = (getattr(model, name) for model in (edited, compiled))
             target.reshape(len(target), -1)[row, column] = source.reshape(len(source), -1)[row, column]
-    mujoco.mj_setConst(compiled, mujoco.MjData(compiled))
-    spec.copy_back(compiled)
+    versions.set_const(compiled)
+    versions.copy_back(spec, compiled, cells)
     # After a shift of a position gain, restore the damping ratio. `copy_back` replaced it by the old damping gain.
     for actuator, ratio in zip(spec.actuators, ratios, strict=True) if param in _GAINS else ():
         actuator.biasprm[2] = ratio

@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.binding import Binding, Details, in_proportion
 from simshift.backends.mujoco.edit import Edit, Record, Tables
 from simshift.backends.mujoco.entities import actuator_targets
@@ -21,7 +22,7 @@ class Gear(Binding):
         super().put(edit, entities, components, values)
         muscles = entities[edit.model.actuator_gaintype[entities] == int(mujoco.mjtGain.mjGAIN_MUSCLE)]
         if len(muscles):
-            rows = edit.model.actuator_outadr[muscles]
+            rows = versions.read(edit.model, "actuator_outadr")[muscles]
             new, old = (table(self.field)[:, rows, :1] for table in (edit.current, edit.nominal))
             ratio = np.divide(new, old, out=np.ones_like(new), where=new * old != 0)
             edit.set("actuator_lengthrange", rows, np.sort(edit.nominal("actuator_lengthrange")[:, rows] * ratio))
@@ -86,7 +87,7 @@ class ForceLimit(Binding):
         for kind, name in TOTAL_FORCE_RANGES.items():
             if f"target_of_{name}" not in record.virtual:
                 targets, is_shared = force_limited_targets(model, kind)
-                gears = np.abs(record.nominal["actuator_gear"][0, model.actuator_outadr, 0])
+                gears = np.abs(record.nominal["actuator_gear"][0, versions.read(model, "actuator_outadr"), 0])
                 table = np.column_stack([np.where(is_shared | (gears == 0), -1, targets), gears])
                 record.add_virtual(f"target_of_{name}", table, num_worlds)
 
@@ -119,7 +120,7 @@ class ForceLimit(Binding):
         if len(entities):
             ends = edit.nominal(self.field)[:, entities]
             # An orientation servo limits the norm of its torque, and its range must start at 0.
-            lowest = np.where(edit.model.actuator_outnum[entities] > 1, 0.0, -1.0)
+            lowest = np.where(versions.read(edit.model, "actuator_outnum")[entities] > 1, 0.0, -1.0)
             new_range = np.where(values > 0, values * np.stack([lowest, np.ones_like(lowest)], axis=-1), ends)
             edit.set(self.field, entities, in_proportion(ends, values, old, new_range))
             edit.set("actuator_forcelimited", entities, values > 0)

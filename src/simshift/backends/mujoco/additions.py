@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import mujoco
 import numpy as np
 
-from simshift.backends.mujoco import height_fields
+from simshift.backends.mujoco import height_fields, versions
 from simshift.backends.mujoco.entities import entity_names, unique_names
 from simshift.spec.errors import ShiftError, UnsupportedError, listing
 
@@ -63,7 +63,7 @@ class Additions:
             {
                 (kind, row): length
                 for kind in ("actuator", "sensor")
-                for row, length in enumerate(getattr(model, f"{kind}_history")[:, 0].tolist())
+                for row, length in enumerate(versions.read(model, f"{kind}_history")[:, 0].tolist())
                 if length
             },
             set(np.flatnonzero(np.isin(model.actuator_dyntype, FILTERS)).tolist()),
@@ -86,17 +86,15 @@ class Additions:
         )
 
     def add_to(self, spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
-        """Add these to a spec, which was last compiled to `model`."""
-        bodies, meshes = spec.bodies, spec.meshes
+        """Add all but the general bodies to a spec, which was last compiled to `model`. `compile_spec` adds those."""
+        meshes = spec.meshes
         elements = {"actuator": spec.actuators, "sensor": spec.sensors}
-        for body in self.general_bodies:
-            bodies[body].simple = False
         for (kind, row), length in self.histories.items():
             elements[kind][row].nsample = length
         if self.filters:
             self._add_filters(spec, model)
         for mesh in self.hulls:
-            meshes[mesh].needhull = True
+            versions.require_hull(meshes[mesh])
         if len(meshes) + len(self.assets) > model.nmesh + _MOST_ADDED_MESHES:
             raise ShiftError(
                 f"this needs more than {_MOST_ADDED_MESHES:,} scaled meshes; narrow the range or the index"
@@ -104,10 +102,12 @@ class Additions:
         for name in self.assets:
             if match := _SCALED_MESH.fullmatch(name):
                 original, copy = spec.mesh(match["name"]), spec.add_mesh(name=name)
-                for attribute in _MESH_ATTRIBUTES:
+                for attribute in (attribute for attribute in _MESH_ATTRIBUTES if hasattr(original, attribute)):
                     setattr(copy, attribute, getattr(original, attribute))
                 copy.scale = original.scale * int(match["percent"]) / 100
-                copy.needhull = bool(original.needhull or model.mesh_graphadr[model.mesh(match["name"]).id] >= 0)
+                row = model.mesh(match["name"]).id
+                if row in self.hulls or model.mesh_graphadr[row] >= 0 or getattr(original, "needhull", False):
+                    versions.require_hull(copy)
             else:
                 height_fields.add(spec, name)
 
@@ -119,7 +119,7 @@ class Additions:
             actuator.dynprm[0], actuator.actdim, actuator.actearly = least_lag(model), 1, not _has_stages(model)
         for key, activations, controls in zip(spec.keys, model.key_act, model.key_ctrl, strict=True):
             places = model.actuator_actnum.cumsum()[rows]
-            key.act = np.insert(activations, places, controls[model.actuator_ctrladr[rows]])
+            key.act = np.insert(activations, places, controls[versions.read(model, "actuator_ctrladr")[rows]])
 
     def error(self, model: mujoco.MjModel) -> ShiftError:
         """Return the error for a model that needs these additions, and that simshift cannot compile again."""
@@ -153,8 +153,7 @@ class Additions:
             )
         return ShiftError(
             f"MuJoCo compiled {names('body', self.general_bodies)} as 'simple', which ties the centre of mass and the "
-            "axes of inertia to the body's frame. "
-            'Add simple="false" to that <body> in the MJCF (in an MjSpec: body.simple = False).'
+            "axes of inertia to the body's frame. " + versions.GENERAL_BODY_ADVICE
         )
 
 

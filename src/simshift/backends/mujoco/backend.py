@@ -8,7 +8,7 @@ import numpy as np
 from simshift.backends.bundled import BundledBackend
 from simshift.backends.capabilities import Kicks, Prefetch, Pushes, Snapshots, StateNoise, Substeps
 from simshift.backends.limits import Limits
-from simshift.backends.mujoco import delays, mocap_gain, selecting, terrain
+from simshift.backends.mujoco import delays, mocap_gain, selecting, terrain, versions
 from simshift.backends.mujoco.additions import Additions
 from simshift.backends.mujoco.capabilities import MujocoDisturbances, MujocoSnapshots, MujocoSubsteps, MujocoTaskHooks
 from simshift.backends.mujoco.consistency import check_consistent, constrained_bodies
@@ -19,7 +19,7 @@ from simshift.backends.mujoco.field_store import missing_data_error
 from simshift.backends.mujoco.height_fields import PERIOD
 from simshift.backends.mujoco.prepared import PreparedEdit
 from simshift.backends.mujoco.simulation import Simulation
-from simshift.backends.mujoco.table import BINDINGS, SITUATIONAL, read, stage, trial_values
+from simshift.backends.mujoco.table import BINDINGS, SITUATIONAL, TOO_NEW, read, stage, trial_values
 from simshift.backends.selection import Selection, ValueRange, Write
 from simshift.core.arrays import Floats, Ints
 from simshift.spec.errors import NoEntityError, ShiftError, UnsupportedError, unknown
@@ -36,7 +36,7 @@ class MujocoBackend(BundledBackend):
         self.num_worlds, self.batched = simulation.store.num_worlds, simulation.store.owner is None
 
     def list_params(self) -> list[str]:
-        return list(BINDINGS)
+        return [name for name in BINDINGS if name not in TOO_NEW]
 
     def parameter(self, param: str) -> Parameter:
         return self.simulation.parameter(param)
@@ -112,7 +112,7 @@ class MujocoBackend(BundledBackend):
         for lags in (selection for selection in selections if selection.parameter.name == "actuator_lag"):
             # The start of a filter that the model's author has declared is left to the task.
             delays.settle_filters(store, worlds, lags.entities[lags.nominal[0, :, 0] == 0])
-        if has_readings := "sensor_delay" in names and bool(store.model.sensor_history.any()):
+        if has_readings := "sensor_delay" in names and bool(versions.read(store.model, "sensor_history").any()):
             delays.hold_readings(store, worlds)
         return has_readings
 

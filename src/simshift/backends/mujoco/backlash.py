@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.binding import Binding, Exclusion
 from simshift.backends.mujoco.edit import Edit, Record, Tables
 from simshift.backends.mujoco.entities import actuator_targets, entity_names, per_model, unique_names
@@ -56,7 +57,7 @@ def lock_added_play_joints(model: mujoco.MjModel) -> None:
     """Give the added joints no play. A joint whose axis is zero moves nothing, so the robot is exactly as before."""
     if (is_added := added_play_joints(model)).any():
         model.jnt_axis[is_added] = 0.0
-        mujoco.mj_setConst(model, mujoco.MjData(model))
+        versions.set_const(model)
 
 
 def has_play_joint(model: mujoco.MjModel, joint: int) -> bool:

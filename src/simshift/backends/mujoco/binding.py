@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from simshift.backends.exclusions import Exclusion as Exclusion
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.conventions import Conventions
 from simshift.backends.mujoco.edit import Edit, Record, Tables
 from simshift.backends.mujoco.source import Source
@@ -80,7 +81,7 @@ class Binding:
         self.follow(edit, selection.entities, selection.handle)
 
     def _rows(self, model: mujoco.MjModel, entities: Ints) -> Ints:
-        return entities if self.rows is None else getattr(model, self.rows)[entities]
+        return entities if self.rows is None else versions.read(model, self.rows)[entities]
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,12 @@ import copy
 from dataclasses import replace
 from typing import Any
 
-import mujoco
 import numpy as np
 
 from simshift.backends.bundled import state_changes
 from simshift.backends.capabilities import Noise, Snapshots, TaskHooks
 from simshift.backends.kicks import why_kick_is_inert
-from simshift.backends.mujoco import mocap_gain, state
+from simshift.backends.mujoco import mocap_gain, state, versions
 from simshift.backends.mujoco.additions import Additions
 from simshift.backends.mujoco.diagnosis import why_push_is_inert
 from simshift.backends.mujoco.edit import take_nominals
@@ -143,4 +142,4 @@ class MujocoSnapshots(Snapshots):
             store.save("eq_data", worlds, edit.current("eq_data"))
         mocap_gain.deliver_to(simulation.task, record)
         if snapshot["data"] is not None and snapshot["data"] is not store.state_holder:
-            mujoco.mj_copyData(store.state_holder, store.model, snapshot["data"])
+            versions.copy_data(store.state_holder, store.model, snapshot["data"])

@@ -6,6 +6,7 @@ from functools import cached_property
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.actuators import TOTAL_FORCE_RANGES, force_limited_targets
 from simshift.backends.mujoco.binding import Details
 from simshift.backends.mujoco.dependence import Dependence, changed_entities
@@ -23,7 +24,7 @@ from simshift.spec.errors import listing
 
 _PHYSICAL_JOINT_PARAMS = ("dof_damping", "dof_armature", "dof_frictionloss", "joint_stiffness")
 _NOTICEABLE_INERTIA = 0.05
-_SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO3))
+_SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), versions.code("mjBIAS_SO3"))
 
 
 class Cautions:
@@ -178,7 +179,7 @@ class Cautions:
     def _camera(self, value_range: ValueRange, details: Details) -> Iterator[str]:
         if value_range.selection.parameter.name == "cam_fovy":
             cameras = changed_entities(value_range)
-            orthographic = cameras[self._model.cam_projection[cameras] == int(mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC)]
+            orthographic = cameras[versions.read(self._model, "is_orthographic")[cameras]]
             if len(orthographic) and len(orthographic) < len(cameras):
                 yield (
                     f"the camera {self._names('camera', orthographic)} is orthographic, so its value is a length in "
@@ -225,7 +226,9 @@ class Cautions:
     @cached_property
     def _unshifted_springs(self) -> Bools:
         """The tendons that have a spring, and whose rest length no shift addresses."""
-        stiff = (self._record.nominal["tendon_stiffness"][0, :, 0] > 0) | self._model.tendon_stiffnesspoly.any(axis=1)
+        stiff = (self._record.nominal["tendon_stiffness"][0, :, 0] > 0) | versions.read(
+            self._model, "tendon_stiffnesspoly"
+        ).any(axis=1)
         for name, value in (("tendon_stiffness", True), ("tendon_rest_length", False)):
             for value_range in self._reaches:
                 if value_range.selection.parameter.name == name:
@@ -238,7 +241,10 @@ def plastic_springs(model: mujoco.MjModel, selection: Selection) -> Bools:
 
     Such a rest position is part of the state, so a reset sets it.
     """
-    addresses = {"joint_spring_ref": model.jnt_plasticadr, "tendon_rest_length": model.tendon_plasticadr}
+    addresses = {
+        "joint_spring_ref": versions.read(model, "jnt_plasticadr"),
+        "tendon_rest_length": versions.read(model, "tendon_plasticadr"),
+    }
     if selection.parameter.name not in addresses:
         return np.zeros(len(selection.entities), dtype=bool)
     return addresses[selection.parameter.name][selection.entities] >= 0

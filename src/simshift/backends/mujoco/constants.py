@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary, proxy
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.versions import MODEL_FIELDS, Batch
 from simshift.core.arrays import Bools, Ints
 
@@ -20,8 +21,8 @@ Arrays = dict[str, np.ndarray]
 # `mj_setConst` reads some numbers of these fields and writes others.
 _SHAPES = ("geom_size", "wrap_prm")
 _ANCHORS = "eq_data"
-_OUTPUTS = tuple(name for name in mujoco.MjModel._setconst_outputs if name not in _SHAPES)
-_INPUTS = tuple(name for name in mujoco.MjModel._setconst_inputs if name not in _OUTPUTS)
+_OUTPUTS = tuple(name for name in versions.SET_CONST_OUTPUTS if name not in _SHAPES)
+_INPUTS = tuple(name for name in versions.SET_CONST_INPUTS if name not in _OUTPUTS)
 
 
 class _Kept(NamedTuple):
@@ -119,7 +120,7 @@ class ModelConstants:
             for candidate in dict.fromkeys([inputs, history.inputs or inputs]):
                 _assign(self._inputs, _unpacked(candidate, self._inputs))
                 _assign(self._outputs, present)
-                mujoco.mj_setConst(self.model, self._scratch)
+                versions.set_const(self.model, self._scratch)
                 options.append((candidate, _differences(present, self._outputs)))
         finally:
             _assign(self._inputs, _unpacked(inputs, self._inputs))
@@ -136,7 +137,7 @@ class ModelConstants:
             for name, view in self._inputs.items():
                 np.copyto(view, used[name], where=view == edited[name])
         try:
-            mujoco.mj_setConst(self.model, self._scratch)
+            versions.set_const(self.model, self._scratch)
             history.inputs = _packed(self._inputs)
         finally:
             if written is not None:
@@ -180,7 +181,7 @@ class BatchConstants:
         batch, model = self._batch, self._batch.get_model(0)
         views, scratch = _views(model, tuple(name for name in _OUTPUTS if name in MODEL_FIELDS)), mujoco.MjData(model)
         present = {name: view.copy() for name, view in views.items()}
-        mujoco.mj_setConst(model, scratch)
+        versions.set_const(model, scratch)
         kept = _differences(present, views)
         kept.pop(_ANCHORS, None)
         # If the worlds have separate values, the constants of the first world are not valid for the other worlds.
@@ -188,7 +189,7 @@ class BatchConstants:
         if np.isin(model.eq_type, (int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD))).any():
             derived = [model.eq_data.copy()]
             for world in range(1, 1 if is_shared else batch.nsim):
-                mujoco.mj_setConst(batch.get_model(world, model), scratch)
+                versions.set_const(batch.get_model(world, model), scratch)
                 derived.append(model.eq_data.copy())
             self._anchors = batch.expand(_ANCHORS).copy()
             self._is_set = self._anchors != np.array(derived)

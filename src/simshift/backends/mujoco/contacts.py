@@ -5,6 +5,7 @@ from functools import cached_property
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.entities import moving_bodies
 from simshift.core.arrays import Bools, Floats
 
@@ -66,11 +67,11 @@ class Contacts:
 
         `own` is the friction of `geom`, and `others` is the (geoms,) friction of all geoms.
         """
-        mix = self._model.opt.fricmix
-        if mix == mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC:
+        mix = versions.option(self._model, "fricmix")
+        if mix == versions.code("mjFRICMIX_GEOMETRIC"):
             mixed = np.sqrt(own * others)
         else:
-            mixed = np.minimum(own, others) if mix == mujoco.mjtFricMix.mjFRICMIX_MIN else np.maximum(own, others)
+            mixed = np.minimum(own, others) if mix == versions.code("mjFRICMIX_MIN") else np.maximum(own, others)
         return self._by_priority(geom, own, others, mixed)
 
     def solref(self, geom: int, own: Floats, others: Floats) -> Floats:
@@ -79,7 +80,7 @@ class Contacts:
         `own` is the `solref` of `geom`, and `others` is the `solref` of all geoms.
         """
         model = self._model
-        if model.opt.solmix == mujoco.mjtSolMix.mjSOLMIX_SERIES:
+        if versions.option(model, "solmix") == versions.code("mjSOLMIX_SERIES"):
             # This is not MuJoCo's exact formula. Callers only need a result that depends on both geoms.
             mixed = np.sqrt((own**2 + others**2) / 2) * np.sign(own)
         else:

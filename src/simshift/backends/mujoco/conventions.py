@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.edit import Record
 from simshift.backends.mujoco.entities import actuator_targets
 from simshift.backends.mujoco.source import Source
 from simshift.core.arrays import Bools, Floats
 
-_SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO3))
+_SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), versions.code("mjBIAS_SO3"))
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,12 @@ def _muscles(model: mujoco.MjModel) -> Bools:
 
 
 def _declared(model: mujoco.MjModel, source: Source) -> Conventions | None:
-    ratio, measured = np.zeros((2, model.nactuator), dtype=bool)
-    inherited, tuned, resting = np.zeros(model.nactuator), np.zeros(model.njnt, bool), np.zeros(model.ntendon, bool)
+    ratio, measured = np.zeros((2, versions.read(model, "nactuator")), dtype=bool)
+    inherited, tuned, resting = (
+        np.zeros(versions.read(model, "nactuator")),
+        np.zeros(model.njnt, bool),
+        np.zeros(model.ntendon, bool),
+    )
     spec = source.parse()
     if spec is None:
         return None
@@ -74,23 +79,23 @@ def _declared(model: mujoco.MjModel, source: Source) -> Conventions | None:
         if opened is None:
             return None
         spec, compiled = opened
-        for actuator in spec.actuators:
+        for row, actuator in enumerate(spec.actuators):
             # The spec stores a damping ratio as a positive number. The compiler replaces it with the negative gain.
-            ratio[actuator.id] = actuator.biasprm[2] > 0 > compiled.actuator_biasprm[actuator.id, 2]
-            inherited[actuator.id] = actuator.inheritrange
-            measured[actuator.id] = not (spec.compiler.LRopt.useexisting and actuator.lengthrange.any())
-        for joint in spec.joints:
-            tuned[joint.id] = (joint.springdamper > 0).all()
-        for tendon in spec.tendons:
-            resting[tendon.id] = (tendon.springlength == -1).all()
+            ratio[row] = actuator.biasprm[2] > 0 > compiled.actuator_biasprm[row, 2]
+            inherited[row] = actuator.inheritrange
+            measured[row] = not (spec.compiler.LRopt.useexisting and actuator.lengthrange.any())
+        for row, joint in enumerate(spec.joints):
+            tuned[row] = (joint.springdamper > 0).all()
+        for row, tendon in enumerate(spec.tendons):
+            resting[row] = (tendon.springlength == -1).all()
     return Conventions(ratio, np.zeros_like(ratio), inherited, measured & _muscles(model), tuned, resting)
 
 
 def _inferred(model: mujoco.MjModel, record: Record) -> Conventions:
     kp, kd = -record.nominal["actuator_biasprm"][0, :, 1:3].T
-    gears = record.nominal["actuator_gear"][0, model.actuator_outadr, 0]
+    gears = record.nominal["actuator_gear"][0, versions.read(model, "actuator_outadr"), 0]
     joints, tendons = actuator_targets(model, "joint"), actuator_targets(model, "tendon")
-    inverse_mass = np.zeros(model.nactuator)
+    inverse_mass = np.zeros(versions.read(model, "nactuator"))
     inverse_mass[joints >= 0] = model.dof_invweight0[model.jnt_dofadr[joints[joints >= 0]]]
     inverse_mass[tendons >= 0] = model.tendon_invweight0[tendons[tendons >= 0]]
     servos = np.isin(model.actuator_biastype, _SERVO_BIASES) & (kp > 0) & (kd > 0) & (inverse_mass * gears != 0)
@@ -105,11 +110,11 @@ def _inferred(model: mujoco.MjModel, record: Record) -> Conventions:
         record.nominal["dof_damping"][0, dofs, 0]
     )
 
-    lengths = record.nominal["actuator_lengthrange"][0, model.actuator_outadr]
+    lengths = record.nominal["actuator_lengthrange"][0, versions.read(model, "actuator_outadr")]
     return Conventions(
         damping_ratio=fits & ~has_few_digits(kd),
         maybe_damping_ratio=fits & has_few_digits(kd),
-        inherited_range=np.zeros(model.nactuator),
+        inherited_range=np.zeros(versions.read(model, "nactuator")),
         length_range=_muscles(model) & ~has_few_digits(lengths).all(axis=1),
         spring_damper=tuned,
         rest_length=_rest_at_spring_pose(model, record),

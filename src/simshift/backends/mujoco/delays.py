@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.binding import Binding, Details
 from simshift.backends.mujoco.edit import Edit, Tables
 from simshift.backends.mujoco.field_store import FieldStore
@@ -36,7 +37,7 @@ def missing_histories(edit: Edit) -> dict[tuple[str, int], int]:
     """Return a length of history for each actuator and sensor whose history is too short for an edit's delays."""
     missing: dict[tuple[str, int], int] = {}
     for kind in ("actuator", "sensor"):
-        field, lengths = f"{kind}_delay", getattr(edit.model, f"{kind}_history")[:, 0]
+        field, lengths = f"{kind}_delay", versions.read(edit.model, f"{kind}_history")[:, 0]
         if field in edit.staged or ("opt.timestep" in edit.staged and lengths.any()):
             delays, timesteps = (edit.staged.get(name, edit.live(name)) for name in (field, "opt.timestep"))
             steps = np.ceil(delays / timesteps - 1e-9).max(axis=(0, 2))
@@ -50,7 +51,7 @@ def missing_histories(edit: Edit) -> dict[tuple[str, int], int]:
 
 
 def _fill_histories(store: FieldStore, worlds: Ints, kind: str, values: Floats, firsts: Ints, counts: Ints) -> None:
-    history, lengths = store.state("history"), getattr(store.model, f"{kind}_history")[:, 0]
+    history, lengths = store.state("history"), versions.read(store.model, f"{kind}_history")[:, 0]
     for row in lengths.nonzero()[0].tolist():
         # A history is two numbers of bookkeeping, then the times, and then the values.
         start = getattr(store.model, f"{kind}_historyadr")[row] + 2 + lengths[row]
@@ -63,14 +64,21 @@ def hold_controls(store: FieldStore, worlds: Ints) -> None:
     """Fill each actuator's history with the current controls, so that these act until the first command arrives."""
     model = store.model
     controls = store.state("ctrl")[worlds]
-    _fill_histories(store, worlds, "actuator", controls, model.actuator_ctrladr, model.actuator_ctrlnum)
+    _fill_histories(
+        store,
+        worlds,
+        "actuator",
+        controls,
+        versions.read(model, "actuator_ctrladr"),
+        versions.read(model, "actuator_ctrlnum"),
+    )
 
 
 def settle_filters(store: FieldStore, worlds: Ints, actuators: Ints) -> None:
     """Start the filters of these actuators at the current controls."""
     model = store.model
     if len(rows := actuators[model.actuator_actadr[actuators] >= 0]):
-        controls = store.state("ctrl")[worlds[:, None], model.actuator_ctrladr[rows]]
+        controls = store.state("ctrl")[worlds[:, None], versions.read(model, "actuator_ctrladr")[rows]]
         activations = store.state("act")
         activations[worlds[:, None], model.actuator_actadr[rows]] = controls
         store.save_state("act", activations)

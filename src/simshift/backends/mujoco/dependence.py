@@ -5,6 +5,7 @@ from functools import cached_property
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.entities import actuator_targets, in_subtrees, owners_of, subtree_ends
 from simshift.backends.selection import ValueRange
 from simshift.core.arrays import Bools, Ints
@@ -38,7 +39,7 @@ class Dependence:
         model, paths = self._model, {}
         tendons = np.repeat(np.arange(model.ntendon), model.tendon_num)
         for kind, wraps in _WRAPS.items():
-            is_kind = np.isin(model.wrap_type, [int(getattr(mujoco.mjtWrap, f"mjWRAP_{wrap}")) for wrap in wraps])
+            is_kind = np.isin(model.wrap_type, [versions.code(f"mjWRAP_{wrap}") for wrap in wraps])
             paths[kind] = tendons[is_kind], model.wrap_objid[is_kind]
         return paths
 
@@ -102,7 +103,7 @@ class Dependence:
         entities = changed_entities(value_range)
         if parameter.name == "actuator_gear":
             # An actuator's armature adds inertia in proportion to the square of its gear.
-            entities = entities[model.actuator_armature[entities] != 0]
+            entities = entities[versions.read(model, "actuator_armature")[entities] != 0]
         elif parameter.name not in (*_MASSES, *_POSITIONS):
             return np.zeros(model.nbody, dtype=bool)
         bodies = np.array(owners_of(model, parameter.kind).bodies)[entities]

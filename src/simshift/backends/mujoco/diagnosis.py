@@ -6,6 +6,7 @@ from itertools import product
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.binding import Details
 from simshift.backends.mujoco.contacts import Contacts
 from simshift.backends.mujoco.edit import Record
@@ -140,7 +141,10 @@ class Diagnosis:
     def _are_slack_cables(self, tendons: Ints) -> bool:
         model, rest = self._model, self._extremes("tendon_lengthspring")[1][tendons]
         is_spatial = model.wrap_type[model.tendon_adr[tendons]] != int(mujoco.mjtWrap.mjWRAP_JOINT)
-        is_stiff = self._can_be_positive("tendon_stiffness", tendons) or model.tendon_stiffnesspoly[tendons].any()
+        is_stiff = (
+            self._can_be_positive("tendon_stiffness", tendons)
+            or versions.read(model, "tendon_stiffnesspoly")[tendons].any()
+        )
         return bool((is_spatial & (rest[:, 0] == 0) & (rest[:, 1] > 0)).all() and not is_stiff)
 
     def _why_gravity_inert(self, value_range: ValueRange) -> str | None:
@@ -172,7 +176,7 @@ class Diagnosis:
             return self._why_friction_hidden(value_range)
         if field == "geom_gap":
             adhesive = (model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_BODY)).any()
-            speculative = model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SPECULATIVE
+            speculative = model.opt.enableflags & versions.bit("mjENBL_SPECULATIVE")
             if not (adhesive or speculative or self._can_be_positive("geom_adhesion")):
                 return "contacts within the gap exert no force without adhesion. Shift 'geom_margin' instead"
         elif field != "geom_margin":
@@ -235,7 +239,7 @@ class Diagnosis:
             return f'the contacts of {names} do not use this friction. Give them condim="{needed}" in the MJCF'
         hiders = np.array(sorted(hiding - set(selection.entities.tolist()) or hiding))
         values = ", ".join(f"{value:g}" for value in np.unique(with_shift[1][hiders, columns[0]]))
-        which = "smaller" if self._model.opt.fricmix == mujoco.mjtFricMix.mjFRICMIX_MIN else "larger"
+        which = "smaller" if versions.option(self._model, "fricmix") == versions.code("mjFRICMIX_MIN") else "larger"
         return (
             f"a contact takes the {which} friction of its two geoms (unless one has a higher priority), so "
             f"{self._geom_names(hiders)} (friction {values}) hides this change to {names}. "

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from simshift.backends.capabilities import Diagnostics
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.binding import Details
 from simshift.backends.mujoco.cautions import Cautions, plastic_springs
 from simshift.backends.mujoco.consistency import check_consistent
@@ -67,7 +68,7 @@ class MujocoDiagnostics(Diagnostics):
             )
         # If a shift addresses a velocity gain, that gain no longer changes with the position gain. The order of the
         # shifts does not matter.
-        addressed = np.zeros(self._store.model.nactuator + 1, dtype=bool)
+        addressed = np.zeros(versions.read(self._store.model, "nactuator") + 1, dtype=bool)
         for selection in selections:
             if selection.parameter.name in ("actuator_kd", "dof_kd"):
                 addressed[actuators_of(self._simulation.record, selection)] = True

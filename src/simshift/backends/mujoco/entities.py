@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.core.arrays import Bools, Ints
 from simshift.spec.addressing import Names, Owners, distinct
 
@@ -86,7 +87,7 @@ def entity_names(model: mujoco.MjModel, kind: str) -> Names:
         return Names(["world"])
     if kind == "dof":
         return Names(_name(model, "joint", joint) for joint in model.dof_jntid)
-    names = [_name(model, kind, position) for position in range(getattr(model, _OBJECTS[kind][1]))]
+    names = [_name(model, kind, position) for position in range(versions.read(model, _OBJECTS[kind][1]))]
     if kind == "actuator":
         for position, transmission in enumerate(model.actuator_trntype.tolist()):
             if not names[position] and transmission in _DRIVEN_KINDS:

@@ -8,21 +8,22 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.constants import BatchConstants, ModelConstants
 from simshift.backends.mujoco.model_owners import ModelOwner
-from simshift.backends.mujoco.versions import DATA_FIELDS, Batch
+from simshift.backends.mujoco.versions import DATA_FIELDS, MODEL_FIELDS, Batch
 from simshift.core.arrays import Ints
 from simshift.spec.errors import ShiftError
 
 _MESH = int(mujoco.mjtGeom.mjGEOM_MESH)
-_SLEEP = int(mujoco.mjtEnableBit.mjENBL_SLEEP)
+_SLEEP = versions.bit("mjENBL_SLEEP")
 
 
 def model_field(model: mujoco.MjModel, field: str) -> np.ndarray:
     """Return a model's field as (1, rows, columns). The result is a view, except for scalar options."""
     if field.startswith("opt."):
         return np.asarray(getattr(model.opt, field[4:])).reshape(1, 1, -1)
-    return _as_table(getattr(model, field)[None])
+    return _as_table(versions.read(model, field)[None])
 
 
 def _as_table(array: np.ndarray) -> np.ndarray:
@@ -140,7 +141,8 @@ class BatchStore:
         """Return a field for reading. Its world axis may have length 1 if all worlds share the values."""
         if field in DATA_FIELDS:
             return _as_table(self.state(field))
-        shared, expanded = model_field(self.model, field), self._batch.expanded(field)
+        shared = model_field(self.model, field)
+        expanded = self._batch.expanded(field) if field in MODEL_FIELDS else None
         return shared if expanded is None else expanded.reshape(self.num_worlds, *shared.shape[1:])
 
     def view(self, field: str) -> np.ndarray | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.binding import Binding, Details, in_proportion
 from simshift.backends.mujoco.edit import Edit, Record, Tables
 from simshift.backends.mujoco.entities import actuator_targets
@@ -108,7 +109,11 @@ class Limit(Binding):
             ("actuator_actrange", inherits & integrates),
         ):
             if servos.any():
-                rows = model.actuator_ctrladr[servos] if name == "actuator_ctrlrange" else servos.nonzero()[0]
+                rows = (
+                    versions.read(model, "actuator_ctrladr")[servos]
+                    if name == "actuator_ctrlrange"
+                    else servos.nonzero()[0]
+                )
                 change = (edit.current(self.field) - edit.nominal(self.field))[:, targets[servos]]
                 middle = change.mean(axis=-1, keepdims=True)
                 edit.follow(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.drives import DriveGain
 from simshift.backends.mujoco.edit import Record
 from simshift.backends.mujoco.entities import per_model
@@ -52,7 +53,7 @@ class Mask(NamedTuple):
 
 def is_disabled(model: mujoco.MjModel, flag: str) -> bool:
     """Whether an attribute of <flag> is set to "disable"."""
-    return bool(model.opt.disableflags & getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag.upper()}"))
+    return bool(model.opt.disableflags & versions.bit(f"mjDSBL_{flag.upper()}"))
 
 
 def actuators_of(record: Record, selection: Selection) -> Ints:
@@ -96,7 +97,7 @@ def _flag_masks(model: mujoco.MjModel, field: str, actuators: Ints) -> Iterator[
 def _actuator_masks(model: mujoco.MjModel, record: Record, value_range: ValueRange, actuators: Ints) -> Iterator[Mask]:
     has_actuator, param = actuators >= 0, value_range.selection.parameter.name
     # An actuator's damping and armature act through its gear, even when the actuator applies no force.
-    is_passive = (model.actuator_damping + model.actuator_armature)[actuators] != 0
+    is_passive = (versions.read(model, "actuator_damping") + versions.read(model, "actuator_armature"))[actuators] != 0
     active = has_actuator & ~(is_passive & (param == "actuator_gear"))
     if is_disabled(model, "actuation"):
         yield Mask(active, 'the model has actuation disabled. Remove actuation="disable" from its <flag>')
@@ -123,12 +124,12 @@ def _actuator_masks(model: mujoco.MjModel, record: Record, value_range: ValueRan
 
 def _peak_forces(model: mujoco.MjModel, record: Record, actuators: Ints) -> Floats:
     """Return the greatest force of each plain motor with a clamped control, and infinity for other actuators."""
-    controls = model.actuator_ctrladr[actuators]
+    controls = versions.read(model, "actuator_ctrladr")[actuators]
     kinds = (model.actuator_gaintype, model.actuator_biastype, model.actuator_dyntype)
     is_motor = ~np.any([kind[actuators] for kind in kinds], axis=0) & (model.actuator_plugin[actuators] < 0)
     is_clamped = model.actuator_ctrllimited[controls] & (not is_disabled(model, "clampctrl"))
     # The force limit of a joint or tendon applies after the gear, and another shift may increase the gear.
-    is_clamped &= not (model.jnt_actfrclimited.any() or model.tendon_actfrclimited.any())
+    is_clamped &= not (model.jnt_actfrclimited.any() or versions.read(model, "tendon_actfrclimited").any())
     peaks = np.abs(model.actuator_ctrlrange[controls] * record.nominal["actuator_gainprm"][0, actuators, :1]).max(1)
     return np.where(is_motor & is_clamped, peaks, np.inf)
 
@@ -138,7 +139,7 @@ def _image_masks(model: mujoco.MjModel, record: Record, selection: Selection) ->
     if selection.parameter.kind == "light":
         yield Mask(model.light_active[entities] == 0, 'the light {names} is off. Give it active="true" in the MJCF')
     if param == "light_pos":
-        is_directional = model.light_type[entities] == int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
+        is_directional = versions.read(model, "is_directional")[entities]
         yield Mask(
             is_directional & ~np.isin(model.light_mode[entities], _TARGETING),
             "the light {names} is directional, so its position does not matter. "

@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.actuators import TOTAL_FORCE_RANGES
 from simshift.backends.mujoco.additions import FILTERS, Additions, least_lag
 from simshift.backends.mujoco.binding import Binding, Exclusion
@@ -40,7 +41,7 @@ class Strength(Modifier):
     """Multiplies an actuator's gain, bias and force limits. A muscle's passive force does not change."""
 
     def neutral(self, model: mujoco.MjModel) -> Floats:
-        return np.ones((model.nactuator, 1))
+        return np.ones((versions.read(model, "nactuator"), 1))
 
     def modified(self, model: mujoco.MjModel, fields: Fields, values: Floats, needs: Additions) -> Fields:
         changed = {"actuator_forcerange": fields["actuator_forcerange"] * values}
@@ -60,8 +61,8 @@ class Strength(Modifier):
 
 def _stall_forces(model: mujoco.MjModel, tables: Tables) -> Floats:
     """Return the (worlds, actuators, 2) least and greatest forces at rest. They are infinite if unlimited."""
-    joints, controls = actuator_targets(model, "joint"), model.actuator_ctrladr
-    gears = tables("actuator_gear")[:, model.actuator_outadr, :1]
+    joints, controls = actuator_targets(model, "joint"), versions.read(model, "actuator_ctrladr")
+    gears = tables("actuator_gear")[:, versions.read(model, "actuator_outadr"), :1]
     is_motor = (model.actuator_gaintype == 0) & (model.actuator_ctrllimited[controls] > 0)
     is_motor &= np.isin(model.actuator_dyntype, (0, *FILTERS))
     limits = [
@@ -101,11 +102,11 @@ class SpeedLimit(Modifier):
     """
 
     def neutral(self, model: mujoco.MjModel) -> Floats:
-        return np.zeros((model.nactuator, 1))
+        return np.zeros((versions.read(model, "nactuator"), 1))
 
     def modified(self, model: mujoco.MjModel, fields: Fields, values: Floats, needs: Additions) -> Fields:
         stall = _stall_forces(model, fields.__getitem__)
-        speeds = np.abs(values * fields["actuator_gear"][:, model.actuator_outadr, :1])
+        speeds = np.abs(values * fields["actuator_gear"][:, versions.read(model, "actuator_outadr"), :1])
         is_limited = (speeds > 0) & np.isfinite(stall).all(axis=-1, keepdims=True)
         slopes = np.where(is_limited, np.abs(stall).max(axis=-1, keepdims=True) / np.where(is_limited, speeds, 1), 0)
         biases = np.where(is_limited & (fields["actuator_biastype"] == 0), 0.0, fields["actuator_biasprm"])
@@ -124,7 +125,7 @@ def added_inertia(model: mujoco.MjModel, record: Record, actuators: Ints, speeds
     is_implicit = not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_EULERDAMP
     if model.opt.integrator != int(mujoco.mjtIntegrator.mjINT_EULER) or not is_implicit:
         return np.zeros(len(actuators))
-    gears = record.nominal["actuator_gear"][0, model.actuator_outadr[actuators], 0]
+    gears = record.nominal["actuator_gear"][0, versions.read(model, "actuator_outadr")[actuators], 0]
     torques = np.abs(_stall_forces(model, record.nominal.__getitem__)[0, actuators]).max(axis=-1) * np.abs(gears)
     inverse_inertias = model.dof_invweight0[model.jnt_dofadr[model.actuator_trnid[actuators, 0]]]
     return model.opt.timestep * torques / np.where(speeds > 0, speeds, np.inf) * inverse_inertias
@@ -133,7 +134,11 @@ def added_inertia(model: mujoco.MjModel, record: Record, actuators: Ints, speeds
 def filtered_command(model: mujoco.MjModel, record: Record, actuator: int) -> Exclusion | None:
     if model.actuator_dyntype[actuator] in FILTERS:
         return None
-    if _is_linear(model, actuator) and not model.actuator_actnum[actuator] and model.actuator_ctrlnum[actuator] == 1:
+    if (
+        _is_linear(model, actuator)
+        and not model.actuator_actnum[actuator]
+        and versions.read(model, "actuator_ctrlnum")[actuator] == 1
+    ):
         return None
     return Exclusion("refused", "has dynamics of its own; change their time constants in the MJCF")
 

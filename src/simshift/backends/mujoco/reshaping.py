@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.binding import VirtualBinding
 from simshift.backends.mujoco.edit import Edit, Record
 from simshift.backends.mujoco.entities import in_subtrees, subtree_ends
@@ -82,7 +83,7 @@ def _scale_anchors(edit: Edit, scales: Floats, resized: Bools) -> None:
     model = edit.model
     between_bodies = model.eq_objtype == int(mujoco.mjtObj.mjOBJ_BODY)
     connects, welds = (model.eq_type == int(kind) for kind in (mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtEq.mjEQ_WELD))
-    given_pose = welds & (edit.record.nominal["eq_data"][0, :, 11] == 0)
+    given_pose = welds & ~versions.derived_welds(model)
     for which, owners, columns in (
         (connects, model.eq_obj1id, 0),
         (welds, model.eq_obj2id, 0),

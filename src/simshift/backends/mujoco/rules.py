@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.binding import Exclusion
 from simshift.backends.mujoco.edit import Record
 from simshift.backends.mujoco.entities import (
@@ -19,9 +20,9 @@ FREE = int(mujoco.mjtJoint.mjJNT_FREE)
 SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
 PLANE = int(mujoco.mjtGeom.mjGEOM_PLANE)
 ASSET_SHAPES = tuple(int(getattr(mujoco.mjtGeom, f"mjGEOM_{shape}")) for shape in ("MESH", "SDF", "HFIELD"))
-_SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), int(mujoco.mjtBias.mjBIAS_SO3))
-PID = int(mujoco.mjtGain.mjGAIN_PID)
-_SERVO_GAINS = (int(mujoco.mjtGain.mjGAIN_FIXED), int(mujoco.mjtGain.mjGAIN_SO3), PID)
+_SERVO_BIASES = (int(mujoco.mjtBias.mjBIAS_AFFINE), versions.code("mjBIAS_SO3"))
+PID = versions.code("mjGAIN_PID")
+_SERVO_GAINS = (int(mujoco.mjtGain.mjGAIN_FIXED), versions.code("mjGAIN_SO3"), PID)
 
 
 def is_free(model: mujoco.MjModel, body: int) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from simshift.backends.exclusions import Exclusion, filter_entities, world_component
 from simshift.backends.limits import Limits
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.actuators import damping_at_ratio
 from simshift.backends.mujoco.backlash import added_play_joints
 from simshift.backends.mujoco.binding import Binding, Details
@@ -72,7 +73,9 @@ def select(
     if parameter.name == "body_scale" and for_writing:
         warnings += _mesh_warnings(model, entities)
     if parameter.name == "actuator_gear" and component is None and for_writing:
-        warnings += _gear_warnings(record, model.actuator_outadr[entities], [names[entity] for entity in entities])
+        warnings += _gear_warnings(
+            record, versions.read(model, "actuator_outadr")[entities], [names[entity] for entity in entities]
+        )
     return Selection(
         parameter,
         entities,

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from simshift.backends.bundled import find_parameter
-from simshift.backends.mujoco import mocap_gain, selecting, state
+from simshift.backends.mujoco import mocap_gain, selecting, state, versions
 from simshift.backends.mujoco.additions import Additions, least_lag
 from simshift.backends.mujoco.binding import Details
 from simshift.backends.mujoco.conventions import conventions_of
@@ -17,7 +17,7 @@ from simshift.backends.mujoco.edit import RECORDS, Edit, Record, record_of, take
 from simshift.backends.mujoco.field_store import BatchStore, FieldStore, ModelStore
 from simshift.backends.mujoco.model_owners import ModelOwner, find_owner
 from simshift.backends.mujoco.source import Source, replace_model
-from simshift.backends.mujoco.table import BINDINGS, FIELDS, LACKING, binding_of, stage
+from simshift.backends.mujoco.table import BINDINGS, FIELDS, LACKING, TOO_NEW, binding_of, stage
 from simshift.backends.mujoco.versions import Batch
 from simshift.backends.selection import Selection, Write
 from simshift.core.arrays import Floats, Ints
@@ -73,7 +73,11 @@ class Simulation:
         poses: Iterator[Any] = (getattr(template, name, None) for name in ("init_qpos", "initial_qpos"))
         self.task_pose: Floats | None = next((pose for pose in poses if np.shape(pose) == (store.model.nq,)), None)
         self.task_places_bodies = self.task_pose is not None
-        gain = mocap_gain.nominal_gain(template) if template is not None and not store.model.nactuator else None
+        gain = (
+            mocap_gain.nominal_gain(template)
+            if template is not None and not versions.read(store.model, "nactuator")
+            else None
+        )
         record = self.record
         if gain is not None:
             record.derived.setdefault(mocap_gain.NAME, gain)
@@ -109,6 +113,11 @@ class Simulation:
         """Return the vocabulary's row for a parameter, or raise `UnknownParameterError`."""
         if isinstance(param, str) and param in LACKING:
             raise UnknownParameterError(f"param: MuJoCo has no {param!r}; {LACKING[param]}")
+        if isinstance(param, str) and param in TOO_NEW:
+            instead = ", or delay whole control steps with the target 'latency'" * param.endswith("_delay")
+            raise UnknownParameterError(
+                f"param: {param!r} needs a later MuJoCo than {mujoco.__version__}; upgrade MuJoCo{instead}"
+            )
         if param == "actuator_gear" and mocap_gain.NAME in self.record.derived:
             return mocap_gain.PARAMETER
         return find_parameter(param, list(BINDINGS))
@@ -119,7 +128,7 @@ class Simulation:
         binding = binding_of(parameter)
         binding.install(model, record, self.store.num_worlds, self.source)
         conventions = conventions_of(model, record, self.source)
-        fixed_damping = np.zeros(model.nactuator, dtype=bool)
+        fixed_damping = np.zeros(versions.read(model, "nactuator"), dtype=bool)
         if for_writing and param in ("actuator_kp", "joint_kp") and conventions.damping_ratio.any():
             fixed_damping = selecting.edited_damping(record, self.store.table("actuator_biasprm"), conventions)
         with located(param):

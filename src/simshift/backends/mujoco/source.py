@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.additions import Additions
 from simshift.backends.mujoco.entities import entity_names
 from simshift.core.arrays import Bools, Floats
@@ -73,10 +74,10 @@ class Source:
         masses, densities, shells = np.zeros(model.ngeom), np.zeros(model.ngeom), np.zeros(model.ngeom, dtype=bool)
         first, last = compiler.inertiagrouprange
         explicit = _explicit_inertials(spec)
-        for geom in spec.geoms:
-            if first <= geom.group <= last and not explicit[model.geom_bodyid[geom.id]]:
-                masses[geom.id], densities[geom.id] = geom.mass, geom.density
-            shells[geom.id] = geom.typeinertia == mujoco.mjtGeomInertia.mjINERTIA_SHELL
+        for row, geom in enumerate(spec.geoms):
+            if first <= geom.group <= last and not explicit[model.geom_bodyid[row]]:
+                masses[row], densities[row] = geom.mass, geom.density
+            shells[row] = geom.typeinertia == mujoco.mjtGeomInertia.mjINERTIA_SHELL
         return DeclaredMasses(masses, densities, shells, explicit, (compiler.boundmass, compiler.boundinertia))
 
     def explicit_inertials(self, model: mujoco.MjModel) -> Bools | None:
@@ -98,9 +99,9 @@ class Source:
             earlier.add_to(with_all, original)
             if drops_filters:
                 replace(earlier, filters=set()).add_to(spec, original)
-            original = with_all.compile()
+            original = versions.compile_spec(with_all, earlier.general_bodies)
         needs.add_to(spec, original)
-        fresh = spec.compile()
+        fresh = versions.compile_spec(spec, earlier.general_bodies | needs.general_bodies)
         edited = {}
         for field in dir(model):
             value = None if field.startswith("_") else getattr(model, field)
@@ -115,9 +116,9 @@ class Source:
                 setattr(fresh.opt, field, getattr(model.opt, field))
         fresh.vis.global_.offwidth = model.vis.global_.offwidth
         fresh.vis.global_.offheight = model.vis.global_.offheight
-        mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
+        versions.set_const(fresh)
         # The refresh has overwritten the constants that the task set directly.
-        for field in edited.keys() & mujoco.MjModel._setconst_outputs:
+        for field in edited.keys() & versions.SET_CONST_OUTPUTS:
             getattr(fresh, field)[edited[field][0]] = edited[field][1]
         return fresh
 
@@ -125,18 +126,18 @@ class Source:
 def _explicit_inertials(spec: mujoco.MjSpec) -> Bools:
     overruled = spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
     explicit = np.zeros(len(spec.bodies), dtype=bool)
-    for body in spec.bodies:
+    for row, body in enumerate(spec.bodies):
         # A body that was built in code may declare a centre of mass without setting `explicitinertial`.
         declared = body.explicitinertial or not np.isnan(body.ipos[0])
-        explicit[body.id] = declared and not (overruled and body.geoms)
+        explicit[row] = declared and not (overruled and body.geoms)
     return explicit
 
 
 def replace_model(task: Any, model: mujoco.MjModel) -> None:
     """Replace a Gymnasium task's model with another model of the same robot, and keep the state."""
     kind = int(mujoco.mjtState.mjSTATE_INTEGRATION)
-    if model.nhistory != task.model.nhistory:
-        kind &= ~int(mujoco.mjtState.mjSTATE_HISTORY)
+    if versions.read(model, "nhistory") != versions.read(task.model, "nhistory"):
+        kind &= ~versions.bit("mjSTATE_HISTORY")
     if model.na != task.model.na:
         kind &= ~int(mujoco.mjtState.mjSTATE_ACT)
     state = np.empty(mujoco.mj_stateSize(task.model, kind))

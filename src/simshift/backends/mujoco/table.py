@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import mujoco
 import numpy as np
 
-from simshift.backends.mujoco import alignment, assets, mocap_gain, motors, rules, start_state, terrain
+from simshift.backends.mujoco import alignment, assets, mocap_gain, motors, rules, start_state, terrain, versions
 from simshift.backends.mujoco.actuators import TOTAL_FORCE_RANGES, ForceLimit, Gear, ServoGain
 from simshift.backends.mujoco.backlash import Backlash, geared_joint
 from simshift.backends.mujoco.binding import Binding
@@ -133,6 +133,11 @@ BINDINGS: dict[str, Binding] = {
     "tendon_limit_lower": Limit("tendon_range", 0, rules.limited_tendon, also=_INHERITED, kind="tendon"),
     "tendon_limit_upper": Limit("tendon_range", 1, rules.limited_tendon, also=_INHERITED, kind="tendon"),
 }
+
+# The parameters that need a field which the installed version of MuJoCo lacks.
+_NEWER_FIELDS = {name: name for name in ("geom_adhesion", "actuator_delay", "sensor_delay")}
+_NEWER_FIELDS["actuator_speed_limit"] = "actuator_damping"
+TOO_NEW = frozenset(name for name, field in _NEWER_FIELDS.items() if not versions.has(field))
 
 _MOCAP_GAIN = mocap_gain.MocapGain(mocap_gain.NAME)
 

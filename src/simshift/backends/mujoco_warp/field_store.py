@@ -9,6 +9,7 @@ import mujoco_warp
 import numpy as np
 import warp as wp
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.field_store import model_field
 from simshift.backends.warp.arrays import downloaded, flat, refuse_in_capture
 from simshift.core.arrays import Ints
@@ -27,9 +28,7 @@ def _per_world(fields_of: type) -> set[str]:
 
 # `PER_WORLD` has the fields that can have a value for each world. `DERIVED` has those of them that `set_const` writes.
 PER_WORLD = frozenset(_per_world(mujoco_warp.Model) | {f"opt.{name}" for name in _per_world(mujoco_warp.Option)})
-DERIVED = tuple(
-    field for field in mujoco.MjModel._setconst_outputs if field in PER_WORLD and field != "tree_sleep_policy"
-)
+DERIVED = tuple(field for field in versions.SET_CONST_OUTPUTS if field in PER_WORLD and field != "tree_sleep_policy")
 
 
 @wp.kernel(enable_backward=False)

@@ -1,8 +1,8 @@
 """Handles what `put_model` and `make_data` decide only once. An edit must switch such a feature on, or is refused."""
 
-import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.edit import Edit
 from simshift.backends.mujoco.entities import unique_names
 from simshift.backends.mujoco_warp.field_store import PER_WORLD, WarpStore
@@ -41,7 +41,7 @@ def check_reaches_physics(store: WarpStore, changed: dict[str, Bools]) -> None:
             f"MuJoCo Warp places {listing(np.array(unique_names(model, 'geom'))[fixed_geoms].tolist())} only once, "
             'since no joint moves it; leave it out of the index, or put it in a <body mocap="true">'
         )
-    discrete = store.warp_model.opt.integrator == int(mujoco.mjtIntegrator.mjINT_DISCRETE)
+    discrete = store.warp_model.opt.integrator == versions.code("mjINT_DISCRETE")
     for field in changed.keys() & _DISCRETE_INTEGRATOR_FLAGS.keys():
         if discrete and not getattr(store.warp_model, _DISCRETE_INTEGRATOR_FLAGS[field]):
             raise UnsupportedError(

@@ -6,6 +6,7 @@ from typing import Any
 import mujoco
 
 from simshift.adapters.mujoco import MujocoDynamicsAdapter
+from simshift.backends.mujoco import versions
 from simshift.formats import kinds
 from simshift.formats.document import FilePath
 from simshift.formats.locomujoco import sections
@@ -52,9 +53,7 @@ class Compiled:
             self.spec = mujoco.MjSpec.from_string(handle.to_xml_string(), assets=handle.get_assets())
             if as_written:
                 self.spec.compiler.settotalmass = -1
-            for body in self.spec.bodies[1:] if moves_centres else ():
-                body.simple = False
-            self.model = self.spec.compile()
+            self.model = versions.compile_spec(self.spec, range(1, len(self.spec.bodies)) if moves_centres else ())
         except ValueError as error:
             raise ShiftError(f"MuJoCo cannot compile this handle: {error}") from error
         self.adapter = MujocoDynamicsAdapter(self.model, source=self.spec)

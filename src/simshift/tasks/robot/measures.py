@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.core.arrays import Bools, Floats, Ints
 from simshift.tasks.batched_task import Info
 from simshift.tasks.robot.model import Robot
@@ -16,7 +17,7 @@ def effort(robot: Robot, sim: Worlds) -> Info:
     model = robot.model
     torques, speeds = sim.qfrc_actuator[:, robot.velocities], sim.qvel[:, robot.velocities]
     is_saturated = _is_at_limit(torques, sim.parameter("jnt_actfrcrange"), model.jnt_actfrclimited, robot.joints)
-    outputs = model.actuator_outadr[robot.actuators]
+    outputs = versions.read(model, "actuator_outadr")[robot.actuators]
     forces, limited = sim.actuator_force[:, outputs], sim.parameter("actuator_forcelimited")
     is_saturated |= _is_at_limit(forces, sim.parameter("actuator_forcerange"), limited, robot.actuators)
     if (damping := sim.parameter("actuator_damping")[:, robot.actuators]).any():

@@ -6,6 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.backlash import add_play_joints, added_play_joints, has_play_joint, lock_added_play_joints
 from simshift.backends.mujoco.entities import colliding_geoms, unique_names
 from simshift.backends.mujoco.rules import SCALAR_JOINTS
@@ -182,14 +183,18 @@ def _clearance(model: mujoco.MjModel, data: mujoco.MjData, root: int) -> float:
 def _policy_actuators(model: mujoco.MjModel, joints: Sequence[str] | None) -> Ints:
     """Return the actuator of each named joint. By default, return all actuators in the model's order."""
     targets = np.where(model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT), model.actuator_trnid[:, 0], -1)
-    is_usable = (targets >= 0) & np.isin(model.jnt_type[targets], SCALAR_JOINTS) & (model.actuator_ctrlnum == 1)
+    is_usable = (
+        (targets >= 0)
+        & np.isin(model.jnt_type[targets], SCALAR_JOINTS)
+        & (versions.read(model, "actuator_ctrlnum") == 1)
+    )
     if joints is None:
-        if not model.nactuator:
+        if not versions.read(model, "nactuator"):
             raise ShiftError("the model has no actuators; add them to the MJCF")
         if not is_usable.all():
             name = _actuator_name(model, int(is_usable.argmin()))
             raise ShiftError(f"{name!r} does not drive one hinge or slide joint; list the policy's joints here")
-        return np.arange(model.nactuator)
+        return np.arange(versions.read(model, "nactuator"))
     rows = []
     for name in joints:
         found = (is_usable & (targets == find(model, "joint", model.njnt, name))).nonzero()[0]
@@ -201,10 +206,10 @@ def _policy_actuators(model: mujoco.MjModel, joints: Sequence[str] | None) -> In
 
 def _make_servo(actuator: Any, model: mujoco.MjModel, row: int, kp: float, kd: float) -> None:
     """Give a motor the command `kp * (target - q) - kd * qvel` inside MuJoCo, so that it acts at each physics step."""
-    gain, gear = model.actuator_gainprm[row, 0], model.actuator_gear[model.actuator_outadr[row], 0]
+    gain, gear = model.actuator_gainprm[row, 0], model.actuator_gear[versions.read(model, "actuator_outadr")[row], 0]
     ranges = []
-    if model.actuator_ctrllimited[model.actuator_ctrladr[row]]:
-        ranges.append(np.sort(gain * model.actuator_ctrlrange[model.actuator_ctrladr[row]]))
+    if model.actuator_ctrllimited[versions.read(model, "actuator_ctrladr")[row]]:
+        ranges.append(np.sort(gain * model.actuator_ctrlrange[versions.read(model, "actuator_ctrladr")[row]]))
     if model.actuator_forcelimited[row]:
         ranges.append(model.actuator_forcerange[row])
     if ranges:

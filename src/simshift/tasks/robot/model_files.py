@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import mujoco
 
+from simshift.backends.mujoco import versions
 from simshift.formats.document import read_bytes
 from simshift.spec.errors import ShiftError
 
@@ -67,7 +68,7 @@ def _from_urdf(path: Path, floating_base: bool) -> mujoco.MjSpec:
     spec.worldbody.add_geom(
         name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], contype=0, conaffinity=int(is_free)
     )
-    spec.worldbody.add_light(pos=[0, 0, 3], type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
+    versions.add_directional_light(spec.worldbody, [0, 0, 3])
     return spec
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simshift.backends.mujoco import versions
 from simshift.core.arrays import Bools, Floats, Ints
 from simshift.formats.robot_card import LoadedCard, RobotCard, Term
 from simshift.spec.errors import ShiftError
@@ -93,7 +94,7 @@ class Observation:
         for at, (term, _, scale) in enumerate(self._parts):
             if term.sensor is None and term.is_measured:
                 sensor = model.sensor(term.part).id
-                if length := model.sensor_history[sensor, 0]:
+                if length := versions.read(model, "sensor_history")[sensor, 0]:
                     self._recent[at] = sensor, np.zeros((num_worlds, length + 1, len(scale)))
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from simshift.backends.mujoco import versions
 from simshift.core.arrays import Bools, Floats, Ints
 from simshift.formats.document import FilePath
 from simshift.formats.robot_card import load_robot_card
@@ -47,7 +48,7 @@ class RobotTask(BatchedTask):
             self._offset = robot.init_qpos[robot.positions] if offset is None else per_entry(offset, count, "joints")
         limit = card.action.clip or np.inf
         self.action_space, self._action_limit = Box(-limit, limit, (count,), np.float32), limit
-        self._controls = model.actuator_ctrladr[robot.actuators]
+        self._controls = versions.read(model, "actuator_ctrladr")[robot.actuators]
         # The field that holds the position of the part that reaches, and that part's row.
         self._reaching: tuple[str, int] | None = None
         if card.reach is not None:
@@ -93,7 +94,7 @@ class RobotTask(BatchedTask):
 
     def reset(self, sim: Worlds, worlds: Ints, random: WorldRandom) -> None:
         robot, noise, reach, command = self.template, self.card.start.noise, self.card.reach, self.card.command
-        if self._allocated != (layout := (len(sim.qpos), self.model.sensor_history.tobytes())):
+        if self._allocated != (layout := (len(sim.qpos), versions.read(self.model, "sensor_history").tobytes())):
             self._allocate(len(sim.qpos))
             self._allocated = layout
         joints = worlds[:, None], robot.positions

@@ -1,0 +1,50 @@
+"""All that differs between MuJoCo's versions, from 3.3 on. Other modules neither test a version nor import its `batch`.
+
+A feature is detected by trying it, and never by a version number.
+"""
+
+from simshift.backends.mujoco.versions.batches import (
+    DATA_FIELDS,
+    MODEL_FIELDS,
+    Batch,
+    SimulationError,
+    mention_slow_batch,
+)
+from simshift.backends.mujoco.versions.calls import (
+    GENERAL_BODY_ADVICE,
+    add_directional_light,
+    compile_spec,
+    copy_back,
+    copy_data,
+    require_hull,
+    state_inertials,
+)
+from simshift.backends.mujoco.versions.derived import SET_CONST_INPUTS, SET_CONST_OUTPUTS, derived_welds, set_const
+from simshift.backends.mujoco.versions.names import bit, code, has, option, read
+
+NEEDS_SET_CONST = frozenset(SET_CONST_INPUTS)
+
+__all__ = [
+    "DATA_FIELDS",
+    "GENERAL_BODY_ADVICE",
+    "MODEL_FIELDS",
+    "NEEDS_SET_CONST",
+    "SET_CONST_INPUTS",
+    "SET_CONST_OUTPUTS",
+    "Batch",
+    "SimulationError",
+    "add_directional_light",
+    "bit",
+    "code",
+    "compile_spec",
+    "copy_back",
+    "copy_data",
+    "derived_welds",
+    "has",
+    "mention_slow_batch",
+    "option",
+    "read",
+    "require_hull",
+    "set_const",
+    "state_inertials",
+]

@@ -1,0 +1,28 @@
+"""`Batch`: that of `mujoco.batch`, or a slower one with the same results where MuJoCo has none."""
+
+import logging
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import mujoco
+
+__all__ = ["DATA_FIELDS", "MODEL_FIELDS", "Batch", "SimulationError", "mention_slow_batch"]
+
+_IS_NATIVE = find_spec("mujoco.batch") is not None
+
+if TYPE_CHECKING or _IS_NATIVE:
+    from mujoco.batch import DATA_FIELDS, MODEL_FIELDS, Batch, SimulationError
+else:
+    from simshift.backends.mujoco.versions.serial_batch import DATA_FIELDS, MODEL_FIELDS, SimulationError
+    from simshift.backends.mujoco.versions.serial_batch import SerialBatch as Batch
+
+
+@cache
+def mention_slow_batch() -> None:
+    """Say, once in a process, that the worlds are stepped in turn."""
+    if not _IS_NATIVE:
+        logging.getLogger("simshift").warning(
+            f"MuJoCo {mujoco.__version__} has no mujoco.batch, so simshift steps the worlds one after another, on one "
+            "core. The results are the same. With MuJoCo 3.17 or later, all cores are used."
+        )
