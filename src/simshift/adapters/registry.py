@@ -113,6 +113,8 @@ def get_adapter(env: Any, *, data: Any = None) -> DynamicsAdapter:
             sim
         ):
             return bundled(sim) if data is None else bundled(sim, data)
+    if type(sim).__module__.startswith("mujoco.mjx."):
+        raise UnsupportedError("an MJX model cannot be edited in place; use simshift.integrations.mjx.MjxRandomizer")
     raise UnsupportedError(
         f"no adapter knows {type(sim).__name__}. Subclass simshift.adapters.DynamicsAdapter with list_params, "
         f"get_nominal and set_param, and call simshift.adapters.register_adapter({type(sim).__name__}, YourAdapter). "

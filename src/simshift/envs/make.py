@@ -22,7 +22,7 @@ from simshift.envs.wrapper import RobustWrapper
 from simshift.executors.host.episodes import Place
 from simshift.executors.host.signals import SignalExecutor
 from simshift.formats.document import FilePath
-from simshift.formats.native import load_shifts
+from simshift.formats.native import given_shifts
 from simshift.spec.capacity import check_memory
 from simshift.spec.checked import Shift, ShiftsLike, check_shifts
 from simshift.spec.errors import ShiftError, install_hint, unknown
@@ -260,7 +260,7 @@ def _closed_on_error(env: Any) -> Iterator[Any]:
 
 
 def _checked(shifts: ShiftsLike | FilePath, first: Sequence[ShiftSpec] = ()) -> list[Shift]:
-    checked = check_shifts(load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts)
+    checked = check_shifts(given_shifts(shifts))
     return check_shifts(first) + checked
 
 

@@ -1,11 +1,12 @@
 """`load_shifts`, and simshift's own shift file: `{format: 1, shifts: [...]}`, or a bare list."""
 
+import os
 import reprlib
 from typing import Any, Literal
 
 from simshift.formats import isaacgym, kinds, locomujoco
 from simshift.formats.document import Document, FilePath, check_format
-from simshift.spec.checked import check_shifts
+from simshift.spec.checked import ShiftsLike, check_shifts
 from simshift.spec.errors import ShiftError, listing, located, unknown
 from simshift.spec.modes import PARAMS
 from simshift.spec.shift import ShiftSpec
@@ -101,3 +102,8 @@ def parse_shift_list(items: Any) -> list[ShiftSpec]:
     if items is not None and not isinstance(items, list):
         raise ShiftError(f"'shifts' must be a list (start each shift with '- '), got {reprlib.repr(items)}")
     return [shift.spec for shift in check_shifts(items)]
+
+
+def given_shifts(shifts: ShiftsLike | FilePath) -> ShiftsLike:
+    """Return the shifts of an argument that may also be the path of a shift file."""
+    return load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts

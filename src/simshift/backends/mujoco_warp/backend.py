@@ -16,15 +16,16 @@ from simshift.backends.attachments import attachments
 from simshift.backends.mujoco import state
 from simshift.backends.mujoco.backend import MujocoBackend
 from simshift.backends.mujoco.capabilities import MujocoDisturbances
+from simshift.backends.mujoco.changes import changed_rows
 from simshift.backends.mujoco.diagnosis import why_push_is_inert
 from simshift.backends.mujoco.simulation import Mjcf, Simulation
 from simshift.backends.mujoco.table import BINDINGS
+from simshift.backends.mujoco.tracing import Traced, trace
 from simshift.backends.mujoco.versions import NEEDS_SET_CONST
 from simshift.backends.mujoco_warp import requirements
 from simshift.backends.mujoco_warp.field_store import PER_WORLD, WarpStore
 from simshift.backends.mujoco_warp.original import check_original, find_original
 from simshift.backends.mujoco_warp.stepper import WarpStepper
-from simshift.backends.mujoco_warp.tracing import Traced, trace
 from simshift.backends.selection import Selection, ValueRange, Write
 from simshift.backends.warp.arrays import flat, refuse_in_capture, uploaded
 from simshift.backends.warp.backend import WarpBackend
@@ -128,10 +129,10 @@ class MujocoWarpBackend(WarpBackend, MujocoBackend):
         super().prepare(value_ranges)
         for selection, low, high in value_ranges:
             edits = [self._trial_edit(selection, values) for values in (low, high)]
-            for changed in map(requirements.changed_rows, edits):
+            for changed in map(changed_rows, edits):
                 requirements.check_reaches_physics(self._store, changed)
             for edit in edits:
-                requirements.switch_on(self._store, requirements.changed_rows(edit))
+                requirements.switch_on(self._store, changed_rows(edit))
                 self._expand(edit.staged.keys())
 
     def _expand(self, fields: Any) -> None:

@@ -99,9 +99,8 @@ class PushShift(Disturbance):
         assert isinstance(shift.params, modes.Push)
         super().__init__(shift, shift.params.duration, shift.params.size)
         self.pushes: Pushes = backend.require("pushes")
-        select = (
-            self.pushes.select_bodies if shift.params.torque is None else getattr(self.pushes, "select_turned", None)
-        )
+        self.is_torque = shift.params.torque is not None
+        select = getattr(self.pushes, "select_turned", None) if self.is_torque else self.pushes.select_bodies
         if select is None:
             raise UnsupportedError("params.torque: on this simulator, simshift applies only forces; give 'force'")
         self.bodies = select(shift.params.body)

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco.bounds import fitted_bounds
 from simshift.backends.mujoco.versions.names import code, has
 from simshift.core.arrays import Bools, Floats, Ints
 
@@ -123,18 +124,7 @@ def _mark_same_frames(model: mujoco.MjModel) -> None:
 
 
 def _refit_geoms(model: mujoco.MjModel) -> None:
-    x, y, z = model.geom_size.T
-    # The half-sizes of each shape's bounding box, and its bounding radius.
-    shapes = {
-        "SPHERE": ((x, x, x), x),
-        "CAPSULE": ((x, x, x + y), x + y),
-        "CYLINDER": ((x, x, y), np.sqrt(x * x + y * y)),
-        "ELLIPSOID": ((x, y, z), model.geom_size.max(axis=1, initial=0)),
-        "BOX": ((x, y, z), np.sqrt(x * x + y * y + z * z)),
-    }
-    for shape, (halves, radii) in shapes.items():
-        is_shape = model.geom_type == code(f"mjGEOM_{shape}")
-        model.geom_aabb[is_shape, 3:], model.geom_rbound[is_shape] = np.stack(halves, 1)[is_shape], radii[is_shape]
+    model.geom_aabb[:], model.geom_rbound[:] = fitted_bounds(np, model, model.geom_size)
     # Uneven ground turns a plane into a height field, and back.
     is_plane = model.geom_type == code("mjGEOM_PLANE")
     model.geom_aabb[is_plane], model.geom_rbound[is_plane] = _plane_box(), 0.0

@@ -1,4 +1,4 @@
-"""Derives a selection's scatter maps by staging trial writes with the MuJoCo bindings.
+"""Finds formulas for the numbers that a selection writes, so that a device can compute them, by staging trial writes.
 
 Only the bindings know which numbers of the model a parameter writes. To stage a write is to compute its numbers without
 changing the model.
@@ -14,15 +14,15 @@ import numpy as np
 from simshift.backends.mujoco.edit import Edit, Record
 from simshift.backends.mujoco.table import binding_of
 from simshift.backends.selection import Selection
-from simshift.backends.warp.scatter import SIZES
 from simshift.core.arrays import Bools, Floats, Ints
 
+_SIZES = "body_scale"
 _STEP = 1.5
 _CLOSE = 1e-9
 
 
 class Traced(NamedTuple):
-    """The numbers of one field that equal `intercept + slope * value ** power`, as in `ScatterMap`.
+    """The numbers of one field that equal `intercept + slope * value ** power`.
 
     Attributes:
         places: The row and the column of each number.
@@ -51,7 +51,7 @@ class _TrialWriter:
 
     def _stage(self, values: Floats, sizes: float = 1.0, others: float = 1.0) -> Edit:
         nominal, selection = self._record.nominal, self._selection
-        virtual = {name: nominal[name] * (sizes if name == SIZES else others) for name in self._record.virtual}
+        virtual = {name: nominal[name] * (sizes if name == _SIZES else others) for name in self._record.virtual}
         store: Any = SimpleNamespace(model=self._model, table=lambda name: nominal[name] * others)
         edit = Edit(store, replace(self._record, virtual=virtual), np.arange(len(values)))
         self._binding.stage(edit, selection, values.reshape(-1, *selection.shape))

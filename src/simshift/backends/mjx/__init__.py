@@ -1,0 +1,1 @@
+"""MJX, the form of MuJoCo for JAX."""
