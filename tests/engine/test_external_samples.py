@@ -159,7 +159,8 @@ def test_samples_for_a_shift_that_adr_drives_are_reported(task, samples_first):
     adr = adaptive()
     envs = make_robust_vec(task, 2, adr.shifts, num_threads=1)
     first, second = (lambda: adr.wrap(envs), lambda: ExternalSamples(envs).use(Counter(2)))[:: 1 - 2 * samples_first]
-    first()
+    # Gymnasium 1.1 closes the environment of a wrapper that is deleted.
+    _kept = first()
     with pytest.warns(NoEffectWarning, match="samples for 'gravity' have no effect, because ADR"):
         second()
 

@@ -6,6 +6,16 @@ import numpy as np
 from simshift.backends.mujoco.versions import Batch
 
 
+def in_order(spec, kind):
+    """A spec's bodies, geoms or sites in the order of their ids, which earlier versions do not list them in."""
+
+    def subtree(body):
+        return [body, *(below for child in body.bodies for below in subtree(child))]
+
+    bodies = subtree(spec.worldbody)
+    return bodies if kind == "bodies" else [element for body in bodies for element in getattr(body, kind)]
+
+
 def open_spec(path, inertia_from_geoms=False, keep_conventions=False):
     """Open an MJCF. What the compiler infers is written out, so that an edit changes only what it names.
 
@@ -21,13 +31,13 @@ def open_spec(path, inertia_from_geoms=False, keep_conventions=False):
         ratio = model.body_mass.sum() / spec.compile().body_mass.sum()
         for geom in spec.geoms:
             geom.density *= ratio
-    for row, geom in enumerate(spec.geoms):
+    for row, geom in enumerate(in_order(spec, "geoms")):
         geom.fromto[0] = np.nan
         if geom.type != mujoco.mjtGeom.mjGEOM_MESH:
             # A primitive that was fitted to a mesh keeps the size and the pose of that fit.
             geom.alt.type, geom.meshname = mujoco.mjtOrientation.mjORIENTATION_QUAT, ""
             geom.size, geom.pos, geom.quat = (getattr(model, f"geom_{x}")[row] for x in ("size", "pos", "quat"))
-    for row, body in enumerate(spec.bodies[1:], 1):
+    for row, body in enumerate(in_order(spec, "bodies")[1:], 1):
         if not inertia_from_geoms:
             spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
             spec.compiler.boundmass = spec.compiler.boundinertia = 0
@@ -38,7 +48,7 @@ def open_spec(path, inertia_from_geoms=False, keep_conventions=False):
             body.simple = False
         elif model.body_simple[row] and not inertia_from_geoms:
             body.ipos[0] += 1e-5
-    for row, site in enumerate(spec.sites):
+    for row, site in enumerate(in_order(spec, "sites")):
         site.fromto[0], site.alt.type = np.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT
         site.size, site.pos, site.quat = (getattr(model, f"site_{x}")[row] for x in ("size", "pos", "quat"))
     for row, tendon in enumerate(() if keep_conventions else spec.tendons):
@@ -266,7 +276,7 @@ def rollout(sim, steps=150):
     model = sim.model if isinstance(sim, Batch) else sim
     data = sim if isinstance(sim, Batch) else mujoco.MjData(model)
     if isinstance(sim, Batch):
-        sim.reset()
+        sim.reset(stage=0)
     random = np.random.default_rng(0)
     data.qvel[:] = random.normal(0, 0.5, model.nv)
     pattern, positions = random.uniform(size=model.nu) < 0.5, []

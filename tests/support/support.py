@@ -104,7 +104,11 @@ def arrays(model):
 
 
 def differing(model, before):
-    return [name for name, value in arrays(model).items() if not np.array_equal(value, before[name])]
+    return [
+        name
+        for name, value in arrays(model).items()
+        if value.tobytes() != before[name].tobytes() and not np.array_equal(value, before[name])
+    ]
 
 
 def actions_for(env, steps, seed=0):

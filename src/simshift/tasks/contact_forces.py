@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from simshift.backends.mujoco.versions import Batch
+from simshift.backends.mujoco.versions import Batch, data_with_contacts
 from simshift.core.arrays import Ints
 
 
@@ -39,6 +39,6 @@ class ContactForces:
         for world in worlds.tolist():
             if self._own_model is not None:
                 self._batch.get_model(world, model)
-            data = self._batch.get_data(world, self._data)
+            data = data_with_contacts(self._batch, world, self._data)
             mujoco.mj_rnePostConstraint(model, data)
             self.values[world] = forces if data is self._data else data.cfrc_ext

@@ -130,7 +130,10 @@ class Worlds:
     def _forward_keeping(self, derived: dict[str, np.ndarray]) -> None:
         """Compute the derived fields of all worlds. Then set the fields in `derived` to the given values."""
         arrays = {field: getattr(self, field) for field in derived}
+        state = self.batch.state.copy()
         self.batch.forward()
+        # In earlier versions of MuJoCo, that call changes the solver's warm start.
+        self.batch.state[...] = state
         # Derived fields lag the state by a physics step, so they cannot be recomputed from it.
         for field, array in arrays.items():
             writeable, array.flags.writeable = array.flags.writeable, True

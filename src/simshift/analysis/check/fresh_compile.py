@@ -73,7 +73,7 @@ def _write_to_spec(
     selection: Selection,
 ) -> None:
     """Copy the selected values into the spec. The compiler derives all other values."""
-    param, geoms = selection.parameter.name, spec.geoms
+    param, geoms = selection.parameter.name, versions.elements(spec, "geoms")
     is_plain = param in _GEOM_ATTRIBUTES and all(
         geoms[geom].frame is None and np.isnan(geoms[geom].fromto[0]) for geom in selection.entities
     )

@@ -71,7 +71,7 @@ def force_limited_targets(model: mujoco.MjModel, kind: str) -> tuple[Ints, Bools
     The target is -1 unless it has an `actuatorfrcrange`.
     """
     targets = actuator_targets(model, kind)
-    limited = np.append(getattr(model, TOTAL_FORCE_RANGES[kind].replace("range", "limited")), False)
+    limited = np.append(versions.read(model, TOTAL_FORCE_RANGES[kind].replace("range", "limited")), False)
     targets = np.where(limited[targets], targets, -1)
     return targets, (targets >= 0) & (np.bincount(targets + 1)[targets + 1] > 1)
 

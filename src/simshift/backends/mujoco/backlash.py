@@ -31,7 +31,7 @@ def added_play_joints(model: mujoco.MjModel) -> Bools:
 
 def add_play_joints(spec: mujoco.MjSpec, joints: Sequence[int]) -> None:
     """Add a play joint after each of these joints, and extend the keyframes to match."""
-    model, elements = spec.compile(), spec.joints
+    model, elements = spec.compile(), versions.elements(spec, "joints")
     names = unique_names(model, "joint")
     for joint in joints:
         motor, armature = elements[joint], model.dof_armature[model.jnt_dofadr[joint]]
@@ -45,7 +45,8 @@ def add_play_joints(spec: mujoco.MjSpec, joints: Sequence[int]) -> None:
         play.limited, play.actfrclimited = mujoco.mjtLimited.mjLIMITED_TRUE, mujoco.mjtLimited.mjLIMITED_FALSE
         play.solref_limit, play.solimp_limit = [2 * model.opt.timestep, 1], _IMPEDANCE
         # The model's defaults must not give the joint any passive force.
-        play.damping[:] = play.stiffness[:] = play.springdamper[:] = play.actfrcrange[:] = 0
+        for attribute in ("damping", "stiffness", "springdamper", "actfrcrange"):
+            setattr(play, attribute, 0 * getattr(play, attribute))
         play.frictionloss = play.margin = play.ref = play.springref = 0
         play.armature = _ARMATURE_SHARE * armature
     for key, qpos, qvel in zip(spec.keys, model.key_qpos, model.key_qvel, strict=True):

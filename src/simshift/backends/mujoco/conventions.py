@@ -84,7 +84,7 @@ def _declared(model: mujoco.MjModel, source: Source) -> Conventions | None:
             ratio[row] = actuator.biasprm[2] > 0 > compiled.actuator_biasprm[row, 2]
             inherited[row] = actuator.inheritrange
             measured[row] = not (spec.compiler.LRopt.useexisting and actuator.lengthrange.any())
-        for row, joint in enumerate(spec.joints):
+        for row, joint in enumerate(versions.elements(spec, "joints")):
             tuned[row] = (joint.springdamper > 0).all()
         for row, tendon in enumerate(spec.tendons):
             resting[row] = (tendon.springlength == -1).all()

@@ -74,7 +74,7 @@ class Diagnosis:
             stiffness, remedy = _SPRINGS[param]
             if (
                 not self._can_be_positive(stiffness, entities)
-                and not getattr(model, f"{stiffness}poly")[entities].any()
+                and not versions.read(model, f"{stiffness}poly")[entities].any()
             ):
                 return f"the spring of {names} has no stiffness. Add a shift that sets {remedy!r}"
         if field in _MASS_FIELDS and not moving_bodies(model)[entities].any():
@@ -175,6 +175,8 @@ class Diagnosis:
         if field == "geom_friction":
             return self._why_friction_hidden(value_range)
         if field == "geom_gap":
+            if not versions.gap_widens_margin():
+                return None
             adhesive = (model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_BODY)).any()
             speculative = model.opt.enableflags & versions.bit("mjENBL_SPECULATIVE")
             if not (adhesive or speculative or self._can_be_positive("geom_adhesion")):

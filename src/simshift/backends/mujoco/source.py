@@ -74,7 +74,7 @@ class Source:
         masses, densities, shells = np.zeros(model.ngeom), np.zeros(model.ngeom), np.zeros(model.ngeom, dtype=bool)
         first, last = compiler.inertiagrouprange
         explicit = _explicit_inertials(spec)
-        for row, geom in enumerate(spec.geoms):
+        for row, geom in enumerate(versions.elements(spec, "geoms")):
             if first <= geom.group <= last and not explicit[model.geom_bodyid[row]]:
                 masses[row], densities[row] = geom.mass, geom.density
             shells[row] = geom.typeinertia == mujoco.mjtGeomInertia.mjINERTIA_SHELL
@@ -126,7 +126,7 @@ class Source:
 def _explicit_inertials(spec: mujoco.MjSpec) -> Bools:
     overruled = spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
     explicit = np.zeros(len(spec.bodies), dtype=bool)
-    for row, body in enumerate(spec.bodies):
+    for row, body in enumerate(versions.elements(spec, "bodies")):
         # A body that was built in code may declare a centre of mass without setting `explicitinertial`.
         declared = body.explicitinertial or not np.isnan(body.ipos[0])
         explicit[row] = declared and not (overruled and body.geoms)

@@ -84,7 +84,9 @@ class ModelMaker:
         trials = []
         for bound, write in zip(self._parameters, writes_for(self._parameters, state.shifts, worlds), strict=True):
             trials.append(np.broadcast_to(write.values, (len(worlds), *bound.selection.shape)).copy())
-            trials[-1][:2] = bound.value_range()[1:]
+            # The far tails of an unbounded distribution give masses near 0, whose constants are mostly rounding error.
+            ends = list(bound.quantiles(np.array([0.0, 1.0]))) if bound.unbounded else None
+            trials[-1][:2] = bound.value_range(draws=ends)[1:]
         return trials
 
     def make(self, counters: Counters, needed: jax.Array) -> dict[str, Fields]:

@@ -25,7 +25,7 @@ def wrap_env_fn(shifts: ShiftsLike | FilePath, seed: int | None = 0, *, full_res
         shifts: `ShiftSpec` objects, their dict form, or the path of a shift file.
         full_reset: As in Playground: whether each episode gets a new start state, and not the world's first one again.
     """
-    playground = import_extra("mujoco_playground.wrapper", "playground")
+    playground = import_extra("mujoco_playground", "playground").wrapper
     specs = [shift.spec for shift in check_shifts(given_shifts(shifts), seed)]
 
     def wrap(env: Any, episode_length: int = 1000, action_repeat: int = 1, randomization_fn: Any = None) -> Any:

@@ -50,12 +50,15 @@ def _from_urdf(path: Path, floating_base: bool) -> mujoco.MjSpec:
             link.remove(visual)
         for mesh in link.iter("mesh"):
             mesh.set("filename", str(_mesh_path(mesh.get("filename", ""), path)))
-    spec = mujoco.MjSpec.from_string(ElementTree.tostring(robot, encoding="unicode"))
+    settings = robot
+    for tag in ("mujoco", "compiler"):
+        settings = ElementTree.SubElement(settings, tag) if settings.find(tag) is None else settings.findall(tag)[0]
     # Without fusing, each link keeps its name, so a shift can address it.
-    spec.strippath, spec.compiler.fusestatic = False, False
+    settings.attrib.update(strippath="false", fusestatic="false")
+    spec = mujoco.MjSpec.from_string(ElementTree.tostring(robot, encoding="unicode"))
     # This integrator stays stable under the stiff damping of a PD controller.
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    for joint in spec.joints:
+    for joint in versions.elements(spec, "joints"):
         if joint.type in (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE):
             spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
     if floating_base and not any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints):

@@ -8,6 +8,7 @@ from simshift.backends.mujoco.versions.batches import (
     MODEL_FIELDS,
     Batch,
     SimulationError,
+    data_with_contacts,
     mention_slow_batch,
 )
 from simshift.backends.mujoco.versions.calls import (
@@ -16,10 +17,17 @@ from simshift.backends.mujoco.versions.calls import (
     compile_spec,
     copy_back,
     copy_data,
+    elements,
     require_hull,
     state_inertials,
 )
-from simshift.backends.mujoco.versions.derived import SET_CONST_INPUTS, SET_CONST_OUTPUTS, derived_welds, set_const
+from simshift.backends.mujoco.versions.derived import (
+    SET_CONST_INPUTS,
+    SET_CONST_OUTPUTS,
+    derived_welds,
+    gap_widens_margin,
+    set_const,
+)
 from simshift.backends.mujoco.versions.names import bit, code, has, option, read
 
 NEEDS_SET_CONST = frozenset(SET_CONST_INPUTS)
@@ -39,7 +47,10 @@ __all__ = [
     "compile_spec",
     "copy_back",
     "copy_data",
+    "data_with_contacts",
     "derived_welds",
+    "elements",
+    "gap_widens_margin",
     "has",
     "mention_slow_batch",
     "option",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import mujoco
 
-__all__ = ["DATA_FIELDS", "MODEL_FIELDS", "Batch", "SimulationError", "mention_slow_batch"]
+__all__ = ["DATA_FIELDS", "MODEL_FIELDS", "Batch", "SimulationError", "data_with_contacts", "mention_slow_batch"]
 
 _IS_NATIVE = find_spec("mujoco.batch") is not None
 
@@ -26,3 +26,8 @@ def mention_slow_batch() -> None:
             f"MuJoCo {mujoco.__version__} has no mujoco.batch, so simshift steps the worlds one after another, on one "
             "core. The results are the same. With MuJoCo 3.17 or later, all cores are used."
         )
+
+
+def data_with_contacts(batch: Batch, world: int, scratch: mujoco.MjData) -> mujoco.MjData:
+    """Return a persistent batch's whole `MjData` of a world. It is valid until the next call."""
+    return batch.get_data(world, scratch) if _IS_NATIVE else batch.load_state(world)

@@ -1,6 +1,7 @@
 """The functions and the attributes of an `MjSpec` that only some versions of MuJoCo have."""
 
 from collections.abc import Collection
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -18,10 +19,22 @@ GENERAL_BODY_ADVICE = (
 )
 
 
+def elements(spec: mujoco.MjSpec, kind: str) -> list[Any]:
+    """Return a spec's `"bodies"`, `"geoms"`, `"pairs"` or the like, in the order of their ids in the compiled model."""
+    if hasattr(mujoco.MjsBody, "id") or kind not in ("bodies", "geoms", "joints"):
+        return list(getattr(spec, kind))
+    # An earlier version lists a body's children before its grandchildren, although it numbers them depth first.
+    bodies, pending = [], [spec.worldbody]
+    while pending:
+        bodies.append(pending.pop())
+        pending += reversed(bodies[-1].bodies)
+    return bodies if kind == "bodies" else [element for body in bodies for element in getattr(body, kind)]
+
+
 def compile_spec(spec: mujoco.MjSpec, general_bodies: Collection[int] = ()) -> mujoco.MjModel:
     """Compile a spec, with these bodies not 'simple', so that their centre of mass can be moved later."""
-    bodies = spec.bodies
     if _HAS_SIMPLE:
+        bodies = elements(spec, "bodies")
         for body in general_bodies:
             bodies[body].simple = False
         return spec.compile()
@@ -32,8 +45,9 @@ def compile_spec(spec: mujoco.MjSpec, general_bodies: Collection[int] = ()) -> m
     # Without that attribute, only a body that is off its centre compiles so. Afterwards it gets its numbers back.
     moved = spec.copy()
     state_inertials(moved, plain)
-    for body in (moved.bodies[body] for body in simple):
-        body.ipos[0] += _OFF_CENTRE
+    bodies = elements(moved, "bodies")
+    for body in simple:
+        bodies[body].ipos[0] += _OFF_CENTRE
     model = moved.compile()
     for field, values in _arrays(plain).items():
         if values.dtype.kind == "f":
@@ -47,7 +61,7 @@ def state_inertials(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
     compiler = spec.compiler
     compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     compiler.settotalmass, compiler.boundmass, compiler.boundinertia = -1, 0, 0
-    for row, body in list(enumerate(spec.bodies))[1:]:
+    for row, body in list(enumerate(elements(spec, "bodies")))[1:]:
         body.explicitinertial, body.fullinertia[0] = True, np.nan
         body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
         for name in ("mass", "inertia", "ipos", "iquat"):
@@ -115,8 +129,8 @@ def copy_back(spec: mujoco.MjSpec, model: mujoco.MjModel, cells: Collection[tupl
     for field, row, column in cells:
         if field not in _ATTRIBUTES:
             raise ValueError(f"MuJoCo {mujoco.__version__} cannot write {field} into a spec")
-        elements, attribute = _ATTRIBUTES[field]
-        element = getattr(spec, elements)[row]
+        kind, attribute = _ATTRIBUTES[field]
+        element = elements(spec, kind)[row]
         if (
             field == "geom_size"
             and not np.isnan(element.fromto[0])

@@ -5,7 +5,7 @@ contacts. Before 3.11 it also leaves the flags that say which frames coincide, s
 """
 
 import copy
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from weakref import WeakKeyDictionary
 
 import mujoco
@@ -46,8 +46,8 @@ _WELD_QUATERNION, _IS_DERIVED = slice(6, 10), 11
 _IDENTITY = np.array([1.0, 0.0, 0.0, 0.0])
 _PROBE = '<mujoco><worldbody><body><freejoint/><geom size="1" margin="1" gap="0.5"/></body></worldbody></mujoco>'
 
-# For each model: the geometry that was last refitted, and the results. Most refreshes change only masses.
-_REFITTED: WeakKeyDictionary[mujoco.MjModel, tuple[bytes, list[np.ndarray]]] = WeakKeyDictionary()
+# For each model: the results for its first and its latest geometry. Most refreshes change only masses.
+_REFITTED: WeakKeyDictionary[mujoco.MjModel, dict[bytes, list[np.ndarray]]] = WeakKeyDictionary()
 _DERIVED_WELDS: WeakKeyDictionary[mujoco.MjModel, Bools] = WeakKeyDictionary()
 
 
@@ -59,6 +59,11 @@ def _probe() -> tuple[bool, bool]:
     model.geom_size[0, 0] = 2
     mujoco.mj_setConst(model, mujoco.MjData(model))
     return bool(model.geom_rbound[0] == 2), bool(adds_gap)
+
+
+def gap_widens_margin() -> bool:
+    """Whether a geom's gap lies outside its margin. In earlier versions it lies inside, and weakens contacts."""
+    return _probe()[1]
 
 
 def set_const(model: mujoco.MjModel, scratch: mujoco.MjData | None = None) -> None:
@@ -92,15 +97,19 @@ def _refit(model: mujoco.MjModel) -> None:
     geometry = b"".join(getattr(model, field) for field in _GEOMETRY)
     results = [getattr(model, field) for field in (*_FLAGS, *_BOUNDS) if field != "bvh_aabb"]
     results.append(model.bvh_aabb[: model.body_bvhnum.sum()])
-    known, values = _REFITTED.get(model, (None, []))
-    if known == geometry:
-        for result, value in zip(results, values, strict=True):
-            result[...] = value
-        return
-    _mark_same_frames(model)
-    _refit_geoms(model)
-    _refit_bodies(model)
-    _REFITTED[model] = geometry, [result.copy() for result in results]
+    known = _REFITTED.setdefault(model, {})
+    if geometry not in known:
+        before = [result.copy() for result in results]
+        _mark_same_frames(model)
+        _refit_geoms(model)
+        _refit_bodies(model)
+        # The compiler rounds differently. Its numbers stay, so that nominal values give the compiled model again.
+        is_compiled = not known and all(map(partial(np.allclose, rtol=1e-12, atol=1e-12), results, before))
+        if len(known) > 1:
+            known.popitem()
+        known[geometry] = before if is_compiled else [result.copy() for result in results]
+    for result, values in zip(results, known[geometry], strict=True):
+        result[...] = values
 
 
 def _are_close(first: Floats, second: Floats | float) -> Bools:
@@ -179,7 +188,7 @@ def _members(model: mujoco.MjModel) -> Ints:
 def _refit_bodies(model: mujoco.MjModel) -> None:
     bodies, (nodes, geoms) = model.geom_bodyid, _members(model)
     model.body_margin[:] = 0.0
-    np.maximum.at(model.body_margin, bodies, model.geom_margin + model.geom_gap * _probe()[1])
+    np.maximum.at(model.body_margin, bodies, model.geom_margin + model.geom_gap * gap_widens_margin())
     # A body's boxes lie in its inertial frame.
     to_inertial, to_body = _matrices(model.body_iquat)[bodies].transpose(0, 2, 1), _matrices(model.geom_quat)
     offsets = model.geom_pos + np.einsum("gij,gj->gi", to_body, model.geom_aabb[:, :3]) - model.body_ipos[bodies]

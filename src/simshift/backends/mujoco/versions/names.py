@@ -45,6 +45,7 @@ _EQUIVALENTS: dict[str, Callable[[Any], Any]] = {
     "tendon_plasticadr": lambda model: np.full(model.ntendon, -1),
     "tendon_actfrclimited": lambda model: np.zeros(model.ntendon, dtype=bool),
     "tendon_actfrcrange": lambda model: np.zeros((model.ntendon, 2)),
+    "jnt_stiffnesspoly": lambda model: np.zeros((model.njnt, 1)),
     "tendon_stiffnesspoly": lambda model: np.zeros((model.ntendon, 1)),
     "is_orthographic": lambda model: (
         model.cam_projection == code("mjPROJ_ORTHOGRAPHIC") if has("cam_projection") else model.cam_orthographic > 0

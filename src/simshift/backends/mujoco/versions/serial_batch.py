@@ -7,6 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco.versions.calls import copy_data
 from simshift.backends.mujoco.versions.derived import SET_CONST_OUTPUTS, derived_welds, set_const
 from simshift.backends.mujoco.versions.names import bit
 
@@ -74,7 +75,7 @@ class SerialBatch:
         self.state = np.empty((nsim, mujoco.mj_stateSize(model, _WHOLE_STATE)))
         self.warning = np.zeros((nsim, len(self._counters[0]), 2), dtype=np.int32)
         self._nominal = {field: np.copy(_values(model, field)) for field in (*SET_CONST_OUTPUTS, _MEAN_INERTIA)}
-        self._bound: dict[str, np.ndarray] = {}
+        self._outputs: dict[str, np.ndarray] = {}
         self._expanded: dict[str, np.ndarray] = {}
         # The views of the loaded model's expanded arrays, which take longer to get than to write.
         self._views: dict[str, np.ndarray] = {}
@@ -98,7 +99,7 @@ class SerialBatch:
         if component := _COMPONENTS.get(field):
             first = mujoco.mj_stateSize(self._loaded, _WHOLE_STATE & (component - 1))
             return self.state[:, first : first + like.size].reshape(self.nsim, *like.shape)
-        view = self._bound.setdefault(field, np.zeros((self.nsim, *like.shape), like.dtype)).view()
+        view = self._outputs.setdefault(field, np.zeros((self.nsim, *like.shape), like.dtype)).view()
         view.flags.writeable = False
         return view
 
@@ -122,7 +123,8 @@ class SerialBatch:
             else:
                 view[...] = table[world]
 
-    def _load_state(self, world: int) -> mujoco.MjData:
+    def load_state(self, world: int) -> mujoco.MjData:
+        """Return the `MjData` in which a world is computed, with that world's state."""
         own = world if self.persistent else 0
         mujoco.mj_setState(self._loaded, self._datas[own], self.state[world], _WHOLE_STATE)
         self._counters[own][:] = self.warning[world, :, 1]
@@ -135,7 +137,7 @@ class SerialBatch:
         errors = {}
         for world in self._worlds(ids):
             self._load_model(world)
-            data = self._load_state(world)
+            data = self.load_state(world)
             try:
                 work(self._loaded, data)
             except mujoco.FatalError as error:
@@ -145,7 +147,7 @@ class SerialBatch:
                 mujoco.mj_resetData(self._loaded, data)
                 continue
             mujoco.mj_getState(self._loaded, data, self.state[world], _WHOLE_STATE)
-            for field, table in self._bound.items():
+            for field, table in self._outputs.items():
                 table[world] = getattr(data, field)
         if errors:
             raise SimulationError(np.array(list(errors)), next(iter(errors.values())))
@@ -158,9 +160,9 @@ class SerialBatch:
         """Compute the derived fields."""
         self._run(ids, mujoco.mj_forward)
 
-    def reset(self, ids: Any = None, stage: int = int(mujoco.mjtStage.mjSTAGE_ACC)) -> None:
-        """Give worlds the model's default state. Unless `stage` is 0, compute the derived fields too."""
-        self._run(ids, mujoco.mj_resetData)
+    def reset(self, ids: Any = None, keyframe: int = -1, stage: int = int(mujoco.mjtStage.mjSTAGE_ACC)) -> None:
+        """Give worlds a keyframe's state, or the default one. Unless `stage` is 0, compute the derived fields too."""
+        self._run(ids, lambda model, data: mujoco.mj_resetDataKeyframe(model, data, keyframe))
         if stage:
             self.forward(ids)
 
@@ -187,10 +189,9 @@ class SerialBatch:
         return model
 
     def get_data(self, sim: int, data: mujoco.MjData | None = None) -> mujoco.MjData:
-        """Return a world's state, and in a persistent batch its derived fields. `data` may be used for the result."""
-        own = self._load_state(sim)
-        # Without `mj_copyData`, the contacts cannot be copied into an existing `MjData`.
-        if data is None or not hasattr(mujoco, "mj_copyData"):
-            return copy.copy(own)
-        mujoco.mj_copyData(data, self._loaded, own)
+        """Return a world's state, and in a persistent batch its derived fields, as a copy or written into `data`."""
+        if data is None:
+            return copy.copy(self.load_state(sim))
+        self._load_model(sim)
+        copy_data(data, self._loaded, self.load_state(sim))
         return data
