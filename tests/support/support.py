@@ -182,3 +182,10 @@ class Echo(gymnasium.Env):
         self.received.append(action)
         count = len(self.received)
         return self._observe(self.observation_space), float(count), count == self.length, False, {"cost": 2.0}
+
+
+def needs_stack(module):
+    """Import a training stack. A test skips without it, unless SIMSHIFT_STACKS lists it as installed."""
+    if module in os.environ.get("SIMSHIFT_STACKS", "").split():
+        return importlib.import_module(module)
+    return pytest.importorskip(module, reason=f"needs {module}; .ci/run gives it an environment of its own")

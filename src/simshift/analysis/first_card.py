@@ -7,6 +7,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
+from simshift.analysis.mjlab_card import mjlab_card, mjlab_metadata
 from simshift.analysis.mlp import MlpPolicy
 from simshift.analysis.policies.sources import load_policy
 from simshift.spec.errors import ShiftError, located
@@ -29,6 +30,12 @@ def first_card(path: Path, folder: Path, policy: str | None, floating_base: bool
         if floating_base and not is_urdf(path):
             raise ShiftError("--floating-base is only for a URDF. In an MJCF, give the base a <freejoint/>")
         model = compiled(read_model(path, floating_base))
+        if metadata := policy and mjlab_metadata(policy):
+            text = mjlab_card(metadata, model, os.path.relpath(path, folder), None)
+            return (
+                text + "floating_base: true\n" * floating_base,
+                "It follows the policy's metadata. Check its control_dt.",
+            )
         on_joints = model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT)
         if not on_joints.any():
             raise ShiftError("no actuator drives a joint; add the robot's actuators to the MJCF")

@@ -1,10 +1,14 @@
 """Gymnasium's three autoreset modes: which worlds end in a step, and which start a new episode in it."""
 
+import inspect
+import sys
+
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from simshift.core.arrays import Bools
+from simshift.spec.errors import ShiftError
 
 
 def autoreset_mode_of(envs: VectorEnv) -> AutoresetMode:
@@ -59,3 +63,17 @@ class AutoresetTracker:
     def note_reset(self, mask: Bools) -> None:
         """Record a call of `reset`."""
         self.waiting = self.waiting & ~mask
+
+
+def refuse_torchrl(mode: AutoresetMode) -> None:
+    """Raise `ShiftError` if TorchRL resets an environment under same-step autoreset. It would crash much later."""
+    if mode != AutoresetMode.SAME_STEP or "torchrl" not in sys.modules:
+        return
+    frame = inspect.currentframe()
+    while frame and (package := frame.f_globals.get("__name__", "").partition(".")[0]) == "simshift":
+        frame = frame.f_back
+    if package == "torchrl":
+        raise ShiftError(
+            "under autoreset_mode='SameStep', TorchRL's GymWrapper cannot read the nested info['shifts']. "
+            "Make the worlds with autoreset_mode='Disabled', which TorchRL prefers"
+        )

@@ -12,7 +12,7 @@ from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import TimeLimit
 
 from simshift.core.arrays import Floats, Ints
-from simshift.envs.autoreset import check_none_waiting
+from simshift.envs.autoreset import check_none_waiting, refuse_torchrl
 from simshift.envs.layer import Options, stack_of
 from simshift.envs.resets import check_open, check_world, reset_mask, world_seeds
 from simshift.envs.signal_tasks import VectorTask
@@ -74,6 +74,7 @@ class FallbackVectorEnv(WholeStack, SyncVectorEnv):
     def reset(self, *, seed: Any = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
         """Reset all worlds, or those of `options["reset_mask"]`. `options["shifts"]` pins draws."""
         check_open(self)
+        refuse_torchrl(self.autoreset_mode)
         mask, seeds = reset_mask(options, self.num_envs), world_seeds(seed, self.num_envs)
         # SyncVectorEnv removes the mask from the dict that it is given, so pass a copy.
         options = {**(options or {}), "reset_mask": mask} if options else None

@@ -14,7 +14,7 @@ from simshift.backends.mujoco.backend import MujocoBackend
 from simshift.backends.mujoco.simulation import find_simulation
 from simshift.backends.mujoco.versions import Batch
 from simshift.core.arrays import Bools, Floats, Ints
-from simshift.envs.autoreset import AutoresetTracker
+from simshift.envs.autoreset import AutoresetTracker, refuse_torchrl
 from simshift.envs.dict_observations import layout_of, packed, space_like, unpacked
 from simshift.envs.divergence import copied, has_any, has_nan, in_any, invalid_worlds, is_finite
 from simshift.envs.infos import add_final, add_info, add_outcome
@@ -115,6 +115,7 @@ class RobustVectorEnv(VectorEnv, WholeStack, Layer):
     ) -> tuple[Any, dict[str, Any]]:
         """Reset all worlds, or those of `options["reset_mask"]`. `options["shifts"]` pins draws."""
         self._check_open()
+        refuse_torchrl(self.autoreset_mode)
         mask = reset_mask(options, self.num_envs)
         worlds, seeds = mask.nonzero()[0], world_seeds(seed, self.num_envs)
         chosen = [self._executor.state.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]

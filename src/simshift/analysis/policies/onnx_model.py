@@ -55,6 +55,7 @@ class OnnxPolicy:
             self._session = runtime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         except Exception as error:
             raise ShiftError(f"not an ONNX model that ONNX Runtime loads ({error})") from None
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._inputs, self._outputs = (
             self._session.get_inputs(),
             [output.name for output in self._session.get_outputs()],

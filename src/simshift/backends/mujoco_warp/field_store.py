@@ -22,6 +22,11 @@ _EQUALITIES = "eq_data"
 _ROUNDING = wp.constant(1e-5)
 
 
+_SPHERE, _CAPSULE, _CYLINDER, _ELLIPSOID, _BOX = (
+    wp.constant(versions.code(f"mjGEOM_{shape}")) for shape in ("SPHERE", "CAPSULE", "CYLINDER", "ELLIPSOID", "BOX")
+)
+
+
 def _per_world(fields_of: type) -> set[str]:
     return {field.name for field in dataclasses.fields(fields_of) if getattr(field.type, "shape", ())[:1] == ("*",)}
 
@@ -52,6 +57,26 @@ def _keep_edited_rows(
         derived[world, index] = live[world, index]
         if is_edited:
             live[world, index] = before[world, index]
+
+
+@wp.kernel(enable_backward=False)
+def _refit_bounds(
+    shapes: wp.array[wp.int32], sizes: wp.array2d[wp.vec3], boxes: wp.array3d[wp.vec3], radii: wp.array2d[wp.float32]
+) -> None:
+    world, geom = wp.tid()
+    size, shape = sizes[world % sizes.shape[0], geom], shapes[geom]
+    halves, radius = size, wp.length(size)
+    if shape == _SPHERE:
+        halves, radius = wp.vec3(size[0]), size[0]
+    elif shape == _CAPSULE:
+        halves, radius = wp.vec3(size[0], size[0], size[0] + size[1]), size[0] + size[1]
+    elif shape == _CYLINDER:
+        halves, radius = wp.vec3(size[0], size[0], size[1]), wp.length(wp.vec2(size[0], size[1]))
+    elif shape == _ELLIPSOID:
+        radius = wp.max(size)
+    elif shape != _BOX:
+        return
+    boxes[world, geom, 1], radii[world, geom] = halves, radius
 
 
 class WarpStore:
@@ -134,6 +159,9 @@ class WarpStore:
             for field, before in self._before.items():
                 wp.copy(self._by_world(field), before)
             raise
+        if not versions.refits_bounds() and len(self.array("geom_size")) == self.num_worlds:
+            arrays = [self.array(field) for field in ("geom_type", "geom_size", "geom_aabb", "geom_rbound")]
+            wp.launch(_refit_bounds, arrays[-1].shape, arrays, device=self.device)
         if self._derived_equalities is not None:
             tables = [self._before[_EQUALITIES], self._derived_equalities, self._by_world(_EQUALITIES)]
             wp.launch(

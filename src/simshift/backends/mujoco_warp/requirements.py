@@ -21,6 +21,12 @@ def check_reaches_physics(store: WarpStore, changed: dict[str, Bools]) -> None:
             )
         raise UnsupportedError(f"MuJoCo Warp has no {field} for each world; remove the shift, or use mujoco.batch")
     check_only_moving_geoms_move(model, changed)
+    moves_bodies = not changed.keys().isdisjoint(("body_pos", "body_quat", "qpos0"))
+    if moves_bodies and not versions.refits_bounds() and versions.derived_welds(model).any():
+        raise UnsupportedError(
+            "this version of MuJoCo Warp does not move a weld along with its bodies; give each <weld> a 'relpose', or "
+            "upgrade MuJoCo Warp"
+        )
     discrete = store.warp_model.opt.integrator == versions.code("mjINT_DISCRETE")
     for field in changed.keys() & _DISCRETE_INTEGRATOR_FLAGS.keys():
         if discrete and not getattr(store.warp_model, _DISCRETE_INTEGRATOR_FLAGS[field]):

@@ -156,6 +156,10 @@ class ParameterValues(WritingShift):
         if state.bases.size:
             state.bases[worlds] = self.selection.nominal_in(worlds)
 
+    @property
+    def builds_on_placements(self) -> bool:
+        return self.follows_task or self.adopts_placements
+
     def note_placement(self, state: ShiftState, worlds: Ints, placed: Bools, live: Floats) -> None:
         if self.adopts_placements and not state.bases.size and placed.any():
             state.bases = np.broadcast_to(self.selection.nominal, state.optional["bases"]).copy()

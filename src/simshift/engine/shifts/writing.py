@@ -63,6 +63,11 @@ class WritingShift(BoundShift):
             return 1.0
         return 2.0 if self.schedule.type == "step" else np.inf
 
+    @property
+    def builds_on_placements(self) -> bool:
+        """Whether the values start from those that the task's reset has set, and do not replace them."""
+        return False
+
     def note_placement(self, state: ShiftState, worlds: Ints, placed: Bools, live: Floats) -> None:
         """Record that the task's reset has set the `live` values where `placed` is true."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from simshift.backends.protocols import Backend
 from simshift.backends.selection import Write
-from simshift.core.arrays import Floats, Ints
+from simshift.core.arrays import Bools, Floats, Ints
 from simshift.engine.plan import Plan
 from simshift.engine.shifts.disturbances import KickShift, PushShift, StateNoiseShift
 from simshift.engine.shifts.substep import SubstepShift
@@ -19,7 +19,7 @@ from simshift.executors.base import Executor
 from simshift.executors.host.episodes import EpisodeStarter, Place
 from simshift.executors.host.prefetch import Prefetcher
 from simshift.spec.checked import Shift
-from simshift.spec.errors import ShiftWarning
+from simshift.spec.errors import ShiftWarning, listing, warn
 
 # The substream that says where in the pattern of uneven ground an episode starts.
 _PLACE_SUBSTREAM = 1
@@ -45,6 +45,7 @@ class HostExecutor(EpisodeStarter, Executor[Ints]):
         # What the sources supplied to the last `begin`, and whether that call used prefetched values.
         self._supplied: dict[str, Floats] = {}
         self._was_prefetched = False
+        self._told_of_reset: set[str] = set()
         self._make_plan(shifts)
         super().__init__(self.plan.shifts, backend.num_worlds, seed, place)
 
@@ -166,6 +167,8 @@ class HostExecutor(EpisodeStarter, Executor[Ints]):
             placed = live != self._read_back[bound][worlds]
             is_overwritten |= bool(placed.any())
             bound.note_placement(states[bound], worlds, placed, live)
+            if placed.any() and bound.shift.label not in self._told_of_reset:
+                self._tell_of_replaced_values(bound, placed & (live != bound.selection.nominal_in(worlds)))
         if not (is_overwritten or is_rebuilt):
             return False
         writes = writes_for(watched, states, worlds)
@@ -176,6 +179,19 @@ class HostExecutor(EpisodeStarter, Executor[Ints]):
         if backend.can_read:
             return bool(writes)
         return any((values != selection.nominal).any() for selection, values in writes)
+
+    def _tell_of_replaced_values(self, bound: WritingShift, placed: Bools) -> None:
+        """Warn, once, if a shift replaces values that the task's reset has chosen."""
+        selection = bound.selection
+        if placed.any() and not selection.parameter.is_state and not bound.builds_on_placements and not self.place[0]:
+            self._told_of_reset.add(bound.shift.label)
+            names = listing(np.array(selection.names)[placed.any(axis=(0, 2))].tolist())
+            warn(
+                ShiftWarning(
+                    f"{bound.shift.title}: the task's reset also sets the {selection.parameter.name} of {names}, and "
+                    "the shift replaces that value. To build on it instead, use a factor or an offset."
+                )
+            )
 
     def tick(self, worlds: Ints) -> None:
         self.state.clock.tick(worlds)

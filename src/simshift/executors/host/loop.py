@@ -16,7 +16,10 @@ class ManualLoop:
 
     Attributes:
         awaits_reset: The worlds in which the user's reset may have overwritten a shift since their `resample`.
+        runs_on_device: Whether `resample` and `step` are kernels alone, so that a graph can capture them.
     """
+
+    runs_on_device = False
 
     def __init__(self, executor: HostExecutor) -> None:
         self.executor, self.num_worlds = executor, executor.backend.num_worlds

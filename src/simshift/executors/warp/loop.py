@@ -27,6 +27,7 @@ class WarpLoop(ManualLoop):
         self.refuse_in_capture("building a Randomizer needs the host")
         self._host_work = find_host_work(plan, self._backend)
         self._kernels = None if self._host_work else WarpExecutor(plan, executor.state, self._backend)
+        self.runs_on_device = self._kernels is not None
         self._everywhere, self._uploaded = (self._backend.mask_of(np.arange(self.num_worlds)) for _ in range(2))
         self._disturbs = bool(plan.pushes or plan.kicks or plan.noises)
         self._has_begun = False

@@ -26,6 +26,7 @@ from simshift.backends.mujoco.versions.derived import (
     SET_CONST_OUTPUTS,
     derived_welds,
     gap_widens_margin,
+    refits_bounds,
     set_const,
 )
 from simshift.backends.mujoco.versions.names import bit, code, has, option, read
@@ -55,6 +56,7 @@ __all__ = [
     "mention_slow_batch",
     "option",
     "read",
+    "refits_bounds",
     "require_hull",
     "set_const",
     "state_inertials",

@@ -61,6 +61,11 @@ def _probe() -> tuple[bool, bool]:
     return bool(model.geom_rbound[0] == 2), bool(adds_gap)
 
 
+def refits_bounds() -> bool:
+    """Whether `mj_setConst` updates the collision bounds. MuJoCo Warp's `set_const` of that version does the same."""
+    return _probe()[0]
+
+
 def gap_widens_margin() -> bool:
     """Whether a geom's gap lies outside its margin. In earlier versions it lies inside, and weakens contacts."""
     return _probe()[1]
@@ -68,7 +73,7 @@ def gap_widens_margin() -> bool:
 
 def set_const(model: mujoco.MjModel, scratch: mujoco.MjData | None = None) -> None:
     """Derive all constants from the model's current values. `scratch` is overwritten."""
-    if not _probe()[0]:
+    if not refits_bounds():
         # This comes first, because the inverse weights depend on the flags.
         _refit(model)
     if model.neq and mujoco.mjNEQDATA <= _IS_DERIVED:
