@@ -163,7 +163,7 @@ def test_a_policy_trains_with_shifts_and_its_card_observes_and_acts_as_mjlab_doe
     assert run("init", card.with_name("scene.xml"), "--policy", policy, "--out", card.with_name("second.yaml"))[0] == 0
     assert card.with_name("second.yaml").read_text().splitlines()[4:] == card.read_text().splitlines()[4:]
     card.write_text(card.read_text().replace("duration: 10", "duration: 0.2"))
-    results = simshift.audit(card, policy, episodes=2, out=tmp_path / "audit")
+    results = simshift.audit(card, policy, episodes=6, out=tmp_path / "audit")
     assert results and (tmp_path / "audit" / "report.html").exists()
     with pytest.raises(ShiftError, match="not an empty folder"):
         write_card(cfg, policy, card.parent)

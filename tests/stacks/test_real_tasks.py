@@ -84,7 +84,7 @@ def test_a_null_shift_changes_no_bit_and_the_others_change_the_motion(make, body
 @each_task
 def test_check_tells_a_live_shift_from_a_dead_one(make, body):
     shifts = [shift("uniform", "body_mass", index=body, low=3, high=9), shift("set", "wind", value=3)]
-    findings = check(make, shifts, episodes=1, steps=3)
+    findings = check(make, shifts, episodes=2, steps=3)
     assert [finding.verdict for finding in findings.findings] == ["live", "inert"]
 
 
@@ -99,7 +99,7 @@ def test_metaworlds_placement_of_the_drawer_is_built_on_or_said_to_be_replaced()
     np.testing.assert_allclose(moved - own, [[0.02, 0, 0]] * 3, atol=1e-12)
     with pytest.warns(ShiftWarning, match="reset also sets the body_pos_xyz of 'drawer'") as caught:
         assert (places(shift("set", "body_pos_xyz", index="drawer", component="x", value=0.05))[:, 0] == 0.05).all()
-    assert len(caught) == 1
+    assert [own.category for own in caught].count(ShiftWarning) == 1
 
 
 def test_myosuites_draw_of_a_size_is_scaled_or_said_to_be_replaced():

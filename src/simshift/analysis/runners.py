@@ -19,6 +19,7 @@ from simshift.backends.mujoco.start_pose import violations_of
 from simshift.backends.stepper import Stepper
 from simshift.core.arrays import Bools, Floats
 from simshift.envs.divergence import DIVERGED, in_any
+from simshift.envs.foreign import seed_generators
 from simshift.envs.layer import executors_of
 from simshift.envs.task_factory import TaskFactory
 from simshift.envs.vector_members import pause_worlds
@@ -188,6 +189,8 @@ class SingleRunner(EpisodeRunner):
 
     def reset(self, used: int, seeds: Sequence[int] | None, pins: Pins) -> Any:
         options = {"shifts": {label: rows[0] for label, rows in pins.items()}} if pins else None
+        if seeds:
+            seed_generators(self.env.unwrapped, seeds[0])
         return [self.env.reset(seed=seeds[0] if seeds else None, options=options)[0]]
 
     def step(self, actions: Any, playing: Bools) -> StepResult:

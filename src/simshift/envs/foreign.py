@@ -10,6 +10,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, SupportsFloat
 
 import gymnasium
+import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from simshift.envs.layer import stack_of
@@ -113,6 +114,16 @@ def car_scales(env_id: Any, make_kwargs: dict[str, Any]) -> tuple[Any, list[Shif
         if make_kwargs.get(name, 1.0) != 1.0
     ]
     return env_id, scales, {key: value for key, value in make_kwargs.items() if key not in _CAR_SCALES}
+
+
+def seed_generators(task: Any, seed: int) -> None:
+    """Seed an unwrapped task of Metaworld or robosuite. The `reset` of these ignores its seed."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(task).__mro__}
+    if "metaworld" in packages:
+        task.seed(seed)
+    elif "robosuite" in packages and hasattr(task, "rng"):
+        # The objects that place things share this generator, so it must stay the same object.
+        task.rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
 
 
 class RobustInput(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):

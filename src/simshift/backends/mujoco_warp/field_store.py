@@ -65,7 +65,7 @@ def _refit_bounds(
 ) -> None:
     world, geom = wp.tid()
     size, shape = sizes[world % sizes.shape[0], geom], shapes[geom]
-    halves, radius = size, wp.length(size)
+    halves, radius = wp.vec3(size[0], size[1], size[2]), wp.length(size)
     if shape == _SPHERE:
         halves, radius = wp.vec3(size[0]), size[0]
     elif shape == _CAPSULE:
@@ -76,7 +76,8 @@ def _refit_bounds(
         radius = wp.max(size)
     elif shape != _BOX:
         return
-    boxes[world, geom, 1], radii[world, geom] = halves, radius
+    boxes[world, geom, 1] = halves
+    radii[world, geom] = radius
 
 
 class WarpStore:

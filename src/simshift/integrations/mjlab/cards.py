@@ -6,6 +6,7 @@ from pathlib import Path
 from shutil import copytree
 from typing import Any
 
+import mujoco
 from mjlab.scene import Scene
 
 from simshift.analysis.mjlab_card import mjlab_card, mjlab_metadata
@@ -34,8 +35,17 @@ def write_card(env_cfg: Any, policy: FilePath, folder: FilePath) -> Path:
     for name in (name for name in dir(scene.spec.option) if name[0] != "_" and hasattr(compiled.opt, name)):
         setattr(scene.spec.option, name, getattr(compiled.opt, name))
     text = mjlab_card(metadata, compiled, "scene.xml", env_cfg.decimation * compiled.opt.timestep)
+    for entity in settings.entities.values():
+        scene.spec.assets = dict(scene.spec.assets) | _files_of(entity.spec_fn())
     with tempfile.TemporaryDirectory() as written:
         scene.write(Path(written))
         Path(written, "robot.yaml").write_text(text, encoding="utf-8")
         copytree(written, target, dirs_exist_ok=True)
     return target / "robot.yaml"
+
+
+def _files_of(spec: mujoco.MjSpec) -> dict[str, bytes]:
+    """Return the meshes and textures that a spec reads from files. mjlab writes only those that it has in memory."""
+    folders = ((spec.meshes, spec.compiler.meshdir), (spec.textures, spec.compiler.texturedir))
+    paths = {asset.file: Path(spec.modelfiledir, folder, asset.file) for assets, folder in folders for asset in assets}
+    return {name: path.read_bytes() for name, path in paths.items() if path.is_file()}
