@@ -1,5 +1,7 @@
 import ctypes.util
 import os
+import re
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
@@ -16,6 +18,7 @@ if find_spec("warp"):
     if not warp.is_cuda_available():
         warp.config.optimization_level = 0
 
+IS_EARLIER_MUJOCO = not version("mujoco").startswith("4.2")
 # A test file uses Warp if it imports a function or a class from one of these.
 WARP_HELPERS = ("on_warp", "newton_scene")
 
@@ -58,7 +61,19 @@ def cuda_rules(request):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    return _required((yield))
+    report = yield
+    if call.excinfo and IS_EARLIER_MUJOCO and (lacking := _lacking_feature(call.excinfo.value)):
+        report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1], lacking)
+    return _required(report)
+
+
+def _lacking_feature(error):
+    """The message of an error, or of its cause, if it says that the installed MuJoCo lacks what a test is about."""
+    while error and not (
+        found := re.search("Schema violation.*|needs a later MuJoCo.*|.*Upgrade to MuJoCo", str(error))
+    ):
+        error = error.__cause__ or error.__context__
+    return error and found[0]
 
 
 @pytest.hookimpl(wrapper=True)

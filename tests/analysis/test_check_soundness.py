@@ -4,7 +4,7 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from support import shared_file, shift
+from support import needs_latest, shared_file, shift
 
 from simshift import check, make_robust
 from simshift.backends.mujoco import constants, linked
@@ -17,6 +17,7 @@ def saved(folder, xml):
     return folder / "model.xml"
 
 
+@needs_latest
 def test_a_derived_value_that_stays_behind_is_found_by_the_fresh_compile(tmp_path, monkeypatch):
     path = saved(
         tmp_path,

@@ -7,7 +7,7 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
-from support import GYMNASIUM_ASSETS, ROOT
+from support import GYMNASIUM_ASSETS, ROOT, needs_latest
 
 from simshift import ShiftError, evaluate, replay, report
 from simshift.analysis.study import inputs
@@ -117,6 +117,7 @@ def test_the_versions_name_the_simulator_of_the_task():
     assert "Box2D" in evaluate(task, "random", NOMINAL, 1)["versions"]
 
 
+@needs_latest
 def test_a_released_folder_of_a_function_is_compared_and_then_kept(tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "released" / "evaluate", tmp_path / "study")
     stored = json.loads((folder / "results.json").read_text())

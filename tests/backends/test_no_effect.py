@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from oracle import rollout
-from support import shift, trajectory, world
+from support import needs_latest, shift, trajectory, world
 
 from simshift import NoEffectWarning, Randomizer, make_robust, make_robust_vec
 
@@ -32,7 +32,7 @@ INERT = [
     *[(task, shift("uniform", "body_mass"), "'world' is body 0") for task in FIVE],
     ("Hopper-v5", shift("scale", "geom_friction_spin", index="all", factor=9), 'condim="4"'),
     ("Hopper-v5", shift("set", "joint_spring_ref", index="leg_joint", value=1), "sets 'joint_stiffness'"),
-    ("Hopper-v5", shift("set", "geom_gap", index="all", value=0.1), "geom_margin"),
+    pytest.param("Hopper-v5", shift("set", "geom_gap", index="all", value=0.1), "geom_margin", marks=needs_latest),
     ("Hopper-v5", shift("scale", "geom_size", index="floor", factor=0.001), "plane"),
     ("Hopper-v5", shift("push", direction=[0, 1, 0], interval=2), "no joint lets 'torso' move"),
     ("Hopper-v5", shift("push", body="world", interval=2), "no joint lets 'world' move"),

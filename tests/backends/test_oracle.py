@@ -10,7 +10,7 @@ from support import GYMNASIUM_ASSETS, WORKSHOP, arrays, differing, shadow_hand, 
 
 from simshift import Randomizer
 from simshift.adapters import get_adapter
-from simshift.backends.mujoco.table import NOT_IN_MJCF
+from simshift.backends.mujoco.table import NOT_IN_MJCF, TOO_NEW
 from simshift.backends.mujoco.versions import Batch
 
 THETA = [0.1, 0.1, -0.1, 0.2, 0.05, -0.05, 0.1, 0.01, -0.02, 0.01]
@@ -160,8 +160,8 @@ def compiled_twice(path, param, entity, value):
     """Return the nominal model, the value, and the model compiled with that value."""
     spec = open_spec(path, inertia_from_geoms=param in ("geom_mass", "geom_density"))
     nominal = spec.compile()
-    if callable(value):
-        value = value(get_adapter(copy.copy(nominal)).get_nominal(param, entity))
+    before = get_adapter(copy.copy(nominal)).get_nominal(param, entity)
+    value = value(before) if callable(value) else value
     EDITS[param](spec, entity, value)
     return nominal, value, spec.compile()
 
@@ -222,7 +222,7 @@ def test_every_parameter_has_a_case():
     # test_real_machine.py, test_terrain.py and test_assets.py have the cases of these.
     others |= {*NOT_IN_MJCF, "freejoint_quat", "joint_start_pos", "dof_start_vel"}
     others |= {"light_dir", "geom_material", "mat_texture"}
-    assert tested | others == set(get_adapter(workshop()).list_params())
+    assert tested | others == {*get_adapter(workshop()).list_params(), *TOO_NEW}
 
 
 @pytest.mark.parametrize("constraint", ["connect", "weld"])

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from support import actions_for, arrays, differing, hopper, shift, world
+from support import actions_for, arrays, differing, hopper, needs_latest, shift, world
 
 from simshift import Randomizer, ShiftError, ShiftWarning, check, make_robust, make_robust_vec
 from simshift.adapters import get_adapter
@@ -69,6 +69,7 @@ def test_a_delay_stays_a_whole_number_of_steps_as_time_grows(seconds, steps):
     np.testing.assert_array_equal(swing(model, 5000), swing(arm(), 5000, delay=steps))
 
 
+@needs_latest
 def test_a_model_that_the_user_holds_needs_its_own_history():
     with pytest.raises(ShiftError, match=r"give 'servo' the attribute nsample=\"10\""):
         Randomizer(arm(), [shift("set", "actuator_delay", index="servo", value=0.01)])
@@ -164,6 +165,7 @@ def test_the_available_torque_falls_with_the_speed():
     assert differing(limited, arrays(wheel())) == []
 
 
+@needs_latest
 def test_a_speed_limit_says_where_it_cannot_be_exact():
     limit = [shift("set", "actuator_speed_limit", index="all", value=10)]
     with pytest.warns(ShiftWarning, match="adds up to .* to the inertia .*implicitfast"):

@@ -90,7 +90,10 @@ def test_state_noise_has_the_declared_spread_and_keeps_quaternions_unit():
     np.testing.assert_allclose((batch.qpos - model.qpos0)[:, :8].std(axis=0), 0.05, rtol=0.1)
     np.testing.assert_allclose(batch.qvel.std(axis=0), 0.5, rtol=0.1)
     assert abs(np.corrcoef(batch.qpos[:, 0], batch.qvel[:, 0])[0, 1]) < 0.1
-    for quaternions in (batch.joint("cube_joint").qpos[:, 3:], batch.joint("socket").qpos):
+    for quaternions in (
+        batch.qpos[:, batch.model.joint(name).qposadr + first + np.arange(4)]
+        for name, first in (("cube_joint", 3), ("socket", 0))
+    ):
         assert quaternions[:, 1:].std() > 0.04
         np.testing.assert_allclose(np.linalg.norm(quaternions, axis=1), 1, rtol=1e-14)
 

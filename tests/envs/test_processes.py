@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 import psutil
 import pytest
-from support import assert_same, shift
+from support import assert_same, needs_threads, shift
 from support import signal as signal_shift
 
 import simshift
@@ -134,6 +134,7 @@ def test_after_ctrl_c_at_any_point_a_reset_starts_afresh(worlds, method):
     assert at > 30
 
 
+@needs_threads
 def test_closing_after_ctrl_c_stops_the_threads():
     def threads():
         return {thread.id for thread in psutil.Process().threads()}

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from support import GYMNASIUM_ASSETS, TASKS, actions_for, assert_same, noise, shift
+from support import GYMNASIUM_ASSETS, TASKS, actions_for, assert_same, needs_threads, noise, shift
 
 from simshift import BatchedTask, ShiftError, make_robust, make_robust_vec
 from simshift.envs.vector import RobustVectorEnv
@@ -136,7 +136,7 @@ def test_parity_on_a_users_file_with_sensors_and_constraints(tmp_path):
         objtype=mujoco.mjtObj.mjOBJ_BODY,
         name1="aux_1",
         name2="aux_2",
-        data=np.zeros(12),
+        data=np.zeros(mujoco.mjNEQDATA),
     )
     spec.compile()
     (tmp_path / "ant.xml").write_text(spec.to_xml())
@@ -161,6 +161,7 @@ def test_parity_for_parameters_with_their_own_machinery(spec):
     compare("Ant-v5", [spec], contact_force_range=(-1e9, 1e9))
 
 
+@needs_threads
 def test_results_depend_neither_on_threads_nor_on_the_number_of_worlds():
     few, many = (make_robust_vec("Hopper-v5", n, SHIFTS, 5, num_threads=threads) for n, threads in ((2, 1), (9, 3)))
     assert (few.batch.nthread, many.batch.nthread) == (1, 3)
@@ -199,6 +200,7 @@ def test_results_are_not_overwritten_by_later_steps():
     assert_same(tuple(results), tuple(saved), tolerance=0)
 
 
+@pytest.mark.skipif(gymnasium.__version__.startswith("1.1"), reason="there these two wrappers fail on any environment")
 def test_gymnasiums_vector_wrappers_work_on_it():
     envs = gymnasium.wrappers.vector.RecordEpisodeStatistics(
         make_robust_vec("Hopper-v5", 2, SHIFTS, 0, max_episode_steps=3)

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import typer
-from support import ROOT
+from support import ROOT, needs_latest
 
 import simshift
 from simshift.cli.app import app
@@ -80,6 +80,7 @@ def test_a_policy_file_and_a_pickled_policy():
         np.testing.assert_allclose(policy([1.0, -2.0]), [np.tanh(0.5) - np.tanh(1.0) + 0.25])
 
 
+@needs_latest
 def test_pickled_environments_go_on_in_mid_episode():
     for env, action, observation in pickle.loads(
         gzip.decompress((RELEASED / "environments.pkl.gz").read_bytes())
@@ -109,6 +110,7 @@ def test_findings_keep_their_keys():
 
 @pytest.mark.parametrize("name", STUDIES)
 @pytest.mark.filterwarnings("ignore:the return is")
+@needs_latest
 def test_a_study_is_reported_and_replayed(name, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
     assert "hopper-" in simshift.report(folder).read_text(encoding="utf-8")

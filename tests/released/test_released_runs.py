@@ -35,12 +35,14 @@ def assert_same_run(found, released):
 
 
 @pytest.mark.parametrize("name", RELEASED)
+@needs_latest
 def test_a_run_repeats(name):
     for part in ("first", "second"):
         assert_same_run(recorded_now(name)[part], RELEASED[name][part])
 
 
 @pytest.mark.parametrize("name", having("pickle"))
+@needs_latest
 def test_a_pickle_goes_on(name):
     assert_same_run(recorded_now(name)["after_pickle"], RELEASED[name]["after_pickle"])
     run = scenarios.SCENARIOS[name]()

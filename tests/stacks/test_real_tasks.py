@@ -1,5 +1,7 @@
 """Metaworld, robosuite, MyoSuite, gym-aloha and dm_control, in their released versions."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -11,14 +13,16 @@ from simshift.backends.mujoco.model_owners import find_owner
 
 def metaworld(task="drawer-open-v3"):
     needs_stack("metaworld")
-    return gymnasium.make("Meta-World/MT1", env_name=task, seed=0)
+    return gymnasium.make("Meta-World/MT1", env_name=task, seed=0, num_goals=5)
 
 
-def robosuite():
+def robosuite(**options):
     package = needs_stack("robosuite")
     from robosuite.wrappers import GymWrapper
 
-    return GymWrapper(package.make("Lift", "Panda", has_offscreen_renderer=False, use_camera_obs=False, seed=0))
+    return GymWrapper(
+        package.make("Lift", "Panda", has_offscreen_renderer=False, use_camera_obs=False, seed=0, **options)
+    )
 
 
 def myosuite(task="myoHandObjHoldRandom-v0"):
@@ -83,8 +87,10 @@ def test_a_null_shift_changes_no_bit_and_the_others_change_the_motion(make, body
 
 @each_task
 def test_check_tells_a_live_shift_from_a_dead_one(make, body):
-    shifts = [shift("uniform", "body_mass", index=body, low=3, high=9), shift("set", "wind", value=3)]
-    findings = check(make, shifts, episodes=2, steps=3)
+    shifts = [shift("uniform", "body_mass", index=body, low=3, high=9), shift("scale", "gravity", factor=1)]
+    # robosuite would otherwise compile a model at each of the many resets.
+    task = partial(make, hard_reset=False) if make is robosuite else make
+    findings = check(task, shifts, episodes=2, steps=3)
     assert [finding.verdict for finding in findings.findings] == ["live", "inert"]
 
 

@@ -35,6 +35,12 @@ TASKS = [
 ]
 
 
+# For a test whose numbers or files were recorded with the locked versions, or that is about one of their features.
+IS_LATEST = mujoco.__version__.startswith("4.2") and np.__version__ >= "2"
+needs_latest = pytest.mark.skipif(not IS_LATEST, reason="needs MuJoCo 4.2 and NumPy 2")
+needs_threads = pytest.mark.skipif(not importlib.util.find_spec("mujoco.batch"), reason="needs mujoco.batch")
+
+
 def parses(mjcf):
     """Whether the installed MuJoCo knows all elements and attributes of an MJCF."""
     try:
@@ -141,6 +147,9 @@ def assert_same(ours, theirs, tolerance=1e-9, path="result"):
         assert ours is None, path
     else:
         assert np.shape(ours) == np.shape(theirs), path
+        # Gymnasium's tasks multiply a float32 scalar by a Python float, which NumPy 1 does in double precision.
+        if np.__version__ < "2" and np.asarray(theirs).dtype == np.float64 and re.search(r"reward|result\[1\]", path):
+            ours, tolerance = np.asarray(ours, np.float64), tolerance and 1e-6
         assert np.asarray(ours).dtype == np.asarray(theirs).dtype, path
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=path)
 

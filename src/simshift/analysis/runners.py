@@ -19,7 +19,7 @@ from simshift.backends.mujoco.start_pose import violations_of
 from simshift.backends.stepper import Stepper
 from simshift.core.arrays import Bools, Floats
 from simshift.envs.divergence import DIVERGED, in_any
-from simshift.envs.foreign import seed_generators
+from simshift.envs.foreign import repeatable_seed
 from simshift.envs.layer import executors_of
 from simshift.envs.task_factory import TaskFactory
 from simshift.envs.vector_members import pause_worlds
@@ -178,6 +178,8 @@ class VectorRunner(EpisodeRunner):
 class SingleRunner(EpisodeRunner):
     """Runs any Gymnasium environment as one world."""
 
+    _seed: int | None = None
+
     def __init__(self, env: Any) -> None:
         self.env, self.action_space, self.executors = env, env.action_space, executors_of(env)
         self.horizon = env.spec and env.spec.max_episode_steps
@@ -189,9 +191,8 @@ class SingleRunner(EpisodeRunner):
 
     def reset(self, used: int, seeds: Sequence[int] | None, pins: Pins) -> Any:
         options = {"shifts": {label: rows[0] for label, rows in pins.items()}} if pins else None
-        if seeds:
-            seed_generators(self.env.unwrapped, seeds[0])
-        return [self.env.reset(seed=seeds[0] if seeds else None, options=options)[0]]
+        self._seed = repeatable_seed(self.env.unwrapped, seeds[0] if seeds else None, self._seed)
+        return [self.env.reset(seed=self._seed, options=options)[0]]
 
     def step(self, actions: Any, playing: Bools) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(actions[0])

@@ -116,14 +116,21 @@ def car_scales(env_id: Any, make_kwargs: dict[str, Any]) -> tuple[Any, list[Shif
     return env_id, scales, {key: value for key, value in make_kwargs.items() if key not in _CAR_SCALES}
 
 
-def seed_generators(task: Any, seed: int) -> None:
-    """Seed an unwrapped task of Metaworld or robosuite. The `reset` of these ignores its seed."""
+def repeatable_seed(task: Any, seed: int | None, last_seed: int | None) -> int | None:
+    """Return the seed to give the reset of an unwrapped task, so that equal seeds give equal episodes.
+
+    Metaworld and robosuite ignore that seed, so their generators are seeded here. gym-aloha takes new entropy at
+    each reset that has none.
+    """
     packages = {kind.__module__.partition(".")[0] for kind in type(task).__mro__}
+    if seed is None:
+        return last_seed if "gym_aloha" in packages else None
     if "metaworld" in packages:
         task.seed(seed)
     elif "robosuite" in packages and hasattr(task, "rng"):
         # The objects that place things share this generator, so it must stay the same object.
         task.rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+    return seed
 
 
 class RobustInput(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
