@@ -1,6 +1,7 @@
 import ctypes.util
 import os
 import re
+import shutil
 from importlib.metadata import version
 from importlib.util import find_spec
 
@@ -10,6 +11,9 @@ import pytest
 if ctypes.util.find_library("OSMesa"):
     os.environ.setdefault("MUJOCO_GL", "osmesa")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+# On the CPU, JAX would optimise for longer than the tests run. On a GPU, no test process may reserve the memory.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", str(shutil.which("nvidia-smi") is None))
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 if find_spec("warp"):
     import warp

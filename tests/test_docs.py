@@ -32,11 +32,18 @@ def blocks(page):
 @pytest.mark.filterwarnings("ignore:.*version mismatch")
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES)) for page in filter(blocks, PAGES)],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES))
+        for page in filter(blocks, PAGES)
+        if page.stem != "stacks"
+    ],
     ids=lambda page: page.name,
 )
 def test_examples(page, run):
-    """In their order, as a reader would: a file example is saved as `shifts.yaml`, and commands are run."""
+    """In their order, as a reader would: a file example is saved as `shifts.yaml`, and commands are run.
+
+    `stacks/test_page.py` runs the page on training stacks, whose examples need different environments.
+    """
     if page.stem in NEEDS:
         pytest.importorskip(NEEDS[page.stem], reason="needs the extra 'test-all'")
     names = {"__name__": "example"}

@@ -18,6 +18,7 @@ from simshift import (
     make_robust_vec,
 )
 from simshift.adapters import DynamicsAdapter, MujocoDynamicsAdapter, get_adapter
+from simshift.backends.mujoco.table import TOO_NEW
 from simshift.backends.mujoco.versions import Batch
 from simshift.spec.vocabulary import VOCABULARY
 
@@ -92,7 +93,7 @@ def test_the_list_starts_with_robustrllibs_names_and_covers_the_vocabulary():
         "freejoint_pos",
     ]
     of_other_simulators = {"friction", "enable_wind", "body_length"} | {n for n in VOCABULARY if n.endswith("_power")}
-    assert set(VOCABULARY) - set(names) - of_other_simulators == {
+    assert set(VOCABULARY) - set(names) - TOO_NEW - of_other_simulators == {
         "geom_compliance",
         "body_kinematic",
         "geom_restitution",

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 import pytest
 import scenarios
-from support import ROOT
+from support import ROOT, needs_latest
 
 import simshift
 

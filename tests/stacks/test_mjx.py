@@ -48,7 +48,7 @@ FIELDS = (
 @cache
 def bench():
     original = mujoco.MjModel.from_xml_path(str(BENCH))
-    return original, mjx.put_model(original, impl="jax")
+    return original, mjx.put_model(original)
 
 
 def field(model, name):
@@ -260,7 +260,7 @@ def test_a_randomization_fn_gives_each_set_of_keys_its_own_episode():
 @pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
 def test_what_mjx_would_ignore_is_refused(declared, message):
     original = hopper()
-    model = mjx.put_model(original, impl="jax")
+    model = mjx.put_model(original)
     with pytest.raises(ShiftError, match=message):
         MjxRandomizer(original, model, [declared])
     with pytest.raises(ShiftError, match=message):

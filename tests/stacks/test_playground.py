@@ -35,6 +35,8 @@ def cartpole(impl="jax"):
     ("impl", "full_reset"), [("jax", False), ("jax", True), pytest.param("warp", False, marks=pytest.mark.slow)]
 )
 def test_every_episode_has_new_draws_and_moves_as_on_mujoco(impl, full_reset):
+    if impl == "warp":
+        pytest.importorskip("warp", reason="needs the extra 'warp'")
     task = cartpole(impl)
     env = wrap_env_fn(SHIFTS, seed=2, full_reset=full_reset)(task, episode_length=LENGTH)
     theirs = Randomizer(batch := Batch(task.mj_model, WORLDS), SHIFTS, seed=2)

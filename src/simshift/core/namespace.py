@@ -1,7 +1,7 @@
-"""Lets one formula run on NumPy arrays and inside Warp kernels.
+"""Lets one formula run on the arrays of NumPy and JAX, and inside Warp kernels.
 
-A formula is a plain function of scalars, marked with `@formula`. NumPy calls it on whole arrays, and a Warp kernel
-calls a copy of it for each element. To work in both, a formula keeps to these rules:
+A formula is a plain function of scalars, marked with `@formula`. NumPy and JAX call it on whole arrays, and a Warp
+kernel calls a copy of it for each element. To work in all, a formula keeps to these rules:
 
 - It uses only operators, the functions of `xp`, other formulas and named constants. It has no float literals, because
   Warp reads those in single precision.

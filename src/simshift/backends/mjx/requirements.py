@@ -15,10 +15,15 @@ _BEFORE = "in the MjModel before put_model, or in its MJCF"
 _FLUID = {"opt.density", "opt.viscosity", "opt.wind"}
 
 
+def _is_on_warp(model: Any) -> bool:
+    # The earliest versions have only the implementation in JAX, and do not name it.
+    return hasattr(model, "impl") and model.impl.value == "warp"
+
+
 def leaf_of(model: Any, field: str) -> Any:
     """Return a field such as `"opt.gravity"`, or `None` if it cannot have its own values in each world."""
     leaf = reduce(lambda holder, name: getattr(holder, name, None), field.split("."), model)
-    if isinstance(leaf, jax.Array) and model.impl.value == "warp":
+    if isinstance(leaf, jax.Array) and _is_on_warp(model):
         from mujoco.mjx.warp.types import _BATCH_DIM
 
         if not _BATCH_DIM["Model"].get(field.replace(".", "__")):
@@ -47,7 +52,7 @@ def check_reaches_physics(original: mujoco.MjModel, model: Any, changed: dict[st
             raise UnsupportedError(f"MJX has no {field} for each world; remove the shift, or use mujoco.batch")
     if _FLUID & changed.keys() and not (original.opt.density or original.opt.viscosity):
         raise UnsupportedError(f"MJX leaves fluid forces out if the model has none; set a density above 0 {_BEFORE}")
-    if model.impl.value == "warp":
+    if _is_on_warp(model):
         check_only_moving_geoms_move(original, changed)
     else:
         _check_jax(original, changed)
