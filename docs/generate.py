@@ -30,6 +30,7 @@ SIMULATORS = {
     **{name.removesuffix("Env").replace("_", ""): rows for name, rows in classic_control.TABLES.items()},
 }
 MODULES = ["", ".adapters", ".testing", ".newton", ".policies", ".metrics", ".sb3"]
+MODULES += [".integrations.mjx", ".integrations.rsl_rl"]
 MODULES += [".compat", ".compat.locomujoco", ".compat.isaacgym", ".shifts", ".schedule", ".spec"]
 # The methods that users call. The others of these classes are what the engine calls.
 METHODS = {

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from support import arrays, command, hopper, shift, world
 
-from simshift import Randomizer, get_adapter, make_robust
+from simshift import Randomizer, make_robust
+from simshift.adapters import get_adapter
 from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.versions.serial_batch import SerialBatch
 
-SCENE = """<body name="table"><geom name="top" type="box" size="{width} {width} .02" margin="{margin}"/>
+SCENE = """<body name="table"><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/>
+  <geom name="top" type="box" size="{width} {width} .02" margin="{margin}"/>
   <geom type="capsule" size=".02 .1" pos="{leg} 0 -.2"/></body>
 <body name="ball" pos=".5 0 .2"><freejoint/><inertial pos="{centre} 0 0" mass="1" diaginertia=".01 .01 .01"/>
   <geom name="ball" size="{radius}" pos="{offset} 0 0" fluidshape="ellipsoid"/><geom size=".01" pos="0 0 .1"/>
