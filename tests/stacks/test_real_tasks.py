@@ -39,9 +39,8 @@ def aloha():
 def control_suite():
     needs_stack("dm_control")
     from dm_control import suite
-    from shimmy import DmControlCompatibilityV0
 
-    return DmControlCompatibilityV0(suite.load("walker", "walk"))
+    return needs_stack("shimmy").DmControlCompatibilityV0(suite.load("walker", "walk"))
 
 
 # Each task, and a body that its actions move.
