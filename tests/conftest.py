@@ -2,6 +2,7 @@ import ctypes.util
 import os
 import re
 import shutil
+from collections import Counter
 from importlib.metadata import version
 from importlib.util import find_spec
 
@@ -25,6 +26,16 @@ if find_spec("warp"):
 IS_EARLIER_MUJOCO = not version("mujoco").startswith("4.2")
 # A test file uses Warp if it imports a function or a class from one of these.
 WARP_HELPERS = ("on_warp", "newton_scene")
+
+
+def pytest_collection_modifyitems(items):
+    counts = Counter()
+    for item in () if os.environ.get("SIMSHIFT_EXHAUSTIVE") else items:
+        if marker := item.get_closest_marker("exhaustive"):
+            family, every = (item.path, item.originalname), marker.kwargs.get("every")
+            if every is None or counts[family] % every:
+                item.add_marker(pytest.mark.skip("exhaustive; run it with SIMSHIFT_EXHAUSTIVE=1"))
+            counts[family] += 1
 
 
 def pytest_runtest_setup(item):

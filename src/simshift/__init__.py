@@ -9,6 +9,8 @@ from simshift.backends.mujoco_warp import put_model_hook
 if TYPE_CHECKING:
     from simshift.analysis.audit.command import audit
     from simshift.analysis.check.command import check
+    from simshift.analysis.fit.command import fit
+    from simshift.analysis.fit.gap import gap
     from simshift.analysis.report.command import report
     from simshift.analysis.sampling import sample
     from simshift.analysis.study.evaluation import evaluate
@@ -42,6 +44,8 @@ __all__ = [
     "build_pipeline",
     "check",
     "evaluate",
+    "fit",
+    "gap",
     "limits",
     "load_config",
     "load_shifts",
@@ -72,6 +76,8 @@ _MODULE_OF = {
     "build_pipeline": "envs.make",
     "check": "analysis.check.command",
     "evaluate": "analysis.study.evaluation",
+    "fit": "analysis.fit.command",
+    "gap": "analysis.fit.gap",
     "load_config": "compat.robustrllib",
     "load_shifts": "formats.native",
     "make_env": "compat.robustrllib",

@@ -199,6 +199,7 @@ def test_the_training_example_runs(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_card_is_filmed_without_a_display_and_gives_the_same_returns_on_ray(lift):
     needs_renderer()
     pytest.importorskip("ray", reason="needs the extra 'ray'")

@@ -186,6 +186,7 @@ def test_every_way_to_give_a_mujoco_model():
     assert check(WORKSHOP, shift("translate", "body_com", index="puck", offset=[0.01, 0, 0]), steps=10)
 
 
+@pytest.mark.exhaustive
 def test_mujoco_warp_is_left_as_it_was():
     from test_mujoco_warp import Sim
 
@@ -197,6 +198,7 @@ def test_mujoco_warp_is_left_as_it_was():
     np.testing.assert_array_equal(sim.rollout(), moved)
 
 
+@pytest.mark.exhaustive
 def test_steel_with_a_late_push_and_too_few_rows():
     from newton_scene import Sim
 

@@ -104,6 +104,7 @@ def steps_differ(nominal, fresh):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", MUJOCO, ids=name_of)
+@pytest.mark.exhaustive(every=3)
 def test_mujoco(case):
     truth, robot, param, entity, value = case
     path = WORKSHOP if robot == "workshop" else GYMNASIUM_ASSETS / f"{robot}.xml"
@@ -184,6 +185,7 @@ def steel_nominal():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", STEEL, ids=name_of)
+@pytest.mark.exhaustive(every=13)
 def test_steel(case):
     from newton_scene import Sim, edited
 

@@ -50,6 +50,7 @@ def same_files(first, second):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("study", "how", "code"), [("evaluate", "SIGINT", 130), ("worst-case", "SIGKILL", -9)])
+@pytest.mark.exhaustive(every=2)
 def test_a_stopped_study_resumes_to_the_same_files(start, tmp_path, monkeypatch, study, how, code):
     monkeypatch.setenv("FATAL_SIGNAL", how)
     # A shell's background job inherits an ignored SIGINT; a user's terminal does not.
@@ -72,6 +73,7 @@ def test_a_full_disk_keeps_what_was_finished(start, tmp_path):
     assert same_files(tmp_path / "full", tmp_path / "whole")
 
 
+@pytest.mark.exhaustive
 def test_ray_with_a_worker_killed_midway(start, tmp_path):
     pytest.importorskip("ray", reason="needs the extra 'ray'")
     messages, code = start("evaluate", "spread", "--ray", dies=True)

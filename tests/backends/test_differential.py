@@ -126,6 +126,7 @@ def first_steps(model):
 @pytest.mark.filterwarnings("ignore:.*:UserWarning")
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.slow
+@pytest.mark.exhaustive(every=3)
 def test_every_parameter_equals_a_fresh_compile_or_says_what_stays(name, tmp_path):
     path, random = without_decoration(path_of(name, tmp_path)), np.random.default_rng(zlib.crc32(name.encode()))
     specs = {weighs: open_spec(path, inertia_from_geoms=weighs, keep_conventions=True) for weighs in (False, True)}

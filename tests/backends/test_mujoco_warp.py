@@ -72,6 +72,7 @@ def in_c(batch, before_step=lambda: None):
 @pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("param", "entity", "value"), CASES["workshop"], ids=lambda part: str(part)[:20])
+@pytest.mark.exhaustive(every=3)
 def test_a_redrawn_world_moves_as_a_fresh_model_does(param, entity, value, device):
     nominal, value, fresh = compiled_twice(WORKSHOP, param, entity, value)
     shifts, sim = [shift("set", param, index=entity, value=value)], Sim(nominal, device=device)

@@ -39,6 +39,7 @@ def test_another_robot_with_the_same_numbers_lends_no_names():
     assert model.dof_damping.numpy()[0].tolist() == [5, 1]
 
 
+@pytest.mark.exhaustive
 def test_without_a_record_of_the_original_a_guess_is_announced():
     # No other test's model has three sliders.
     model, data = put(sliders("left", "middle", "right"), mjw.put_model.__wrapped__)

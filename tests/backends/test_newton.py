@@ -65,6 +65,7 @@ def test_every_parameter_has_a_case():
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("param", "index", "value"), CASES, ids=lambda part: part if isinstance(part, str) else "")
 @pytest.mark.parametrize("solver", IGNORED)
+@pytest.mark.exhaustive(every=3)
 def test_a_redrawn_world_moves_as_one_built_afresh(solver, param, index, value, device):
     shifts = [shift("set", param, index=index, value=value)]
     fresh, plain = Sim(solver, [robot(), edited(param, index, value)], device).rollout(), nominal(solver, device)

@@ -62,6 +62,7 @@ def first_steps(env):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("task", registered_tasks())
 @pytest.mark.slow
+@pytest.mark.exhaustive(every=3)
 def test_tiny_shifts_make_a_tiny_difference(task):
     try:
         plain, other = (make_robust(task).env for _ in range(2))

@@ -155,6 +155,7 @@ def null_shifts(adapter, mode):
 @pytest.mark.parametrize("mode", ["scale", "translate", "gauss"])
 @pytest.mark.parametrize("task", [*TASKS, "workshop"])
 @pytest.mark.slow
+@pytest.mark.exhaustive(every=5)
 def test_a_null_shift_changes_no_bit(task, mode):
     if task == "workshop":
         model = workshop()

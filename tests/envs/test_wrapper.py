@@ -154,6 +154,7 @@ class Placing(HopperEnv):
         return self.data.xpos[4].copy()
 
 
+@pytest.mark.filterwarnings("ignore:.*also sets the body_mass of 'foot'")
 def test_a_shift_holds_when_the_task_writes_the_same_field_in_its_reset():
     shifts = [
         shift("translate", "body_pos_xyz", index="foot", offset=[1, 0, 1]),

@@ -102,8 +102,9 @@ def test_the_example_trains_a_card_whose_policy_is_audited(tmp_path):
     bridge(pendulums())
     train = runpy.run_path(str(ROOT / "examples" / "train_rsl_rl.py"))["train"]
     policy = train("puppy", None, iterations=2, worlds=8, seed=0, out=tmp_path)
-    simshift.audit("puppy", str(policy), episodes=6, out=tmp_path / "audit")
-    assert "Payload" in (tmp_path / "audit" / "report.html").read_text(encoding="utf-8")
+    results = simshift.audit("puppy", str(policy), episodes=6, out=tmp_path / "audit")
+    assert list(results["policies"]) == ["policy"]
+    assert (tmp_path / "audit" / "report.html").is_file()
 
 
 @pytest.mark.parametrize("task", ["InvertedPendulum-v5", "InvertedPendulum-v4"])

@@ -1,12 +1,11 @@
 """Shifts in MuJoCo Playground's tasks and in Brax's PPO."""
 
-import sys
 from pathlib import Path
 
 import mujoco
 import numpy as np
 import pytest
-from support import ROOT, shift
+from support import shift
 
 from simshift import Randomizer, ShiftError
 from simshift.backends.mujoco.versions import Batch
@@ -14,11 +13,9 @@ from simshift.backends.mujoco.versions import Batch
 playground = pytest.importorskip("mujoco_playground", reason="needs the extra 'playground'")
 import jax  # noqa: E402
 from mujoco import mjx  # noqa: E402
+from playground_go1 import go1  # noqa: E402
 
 from simshift.integrations.mjx import MjxRandomizer, randomization_fn, wrap_env_fn  # noqa: E402
-
-sys.path.append(str(ROOT / "benchmarks"))
-from playground_go1 import go1  # noqa: E402
 
 SHIFTS = [
     shift("uniform", "body_mass_inertia", index=["cart", "pole_1"], per_entity=True, low=0.3, high=3, name="mass"),
@@ -113,6 +110,7 @@ def test_two_sources_of_draws_are_refused():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("redraws", [False, True])
+@pytest.mark.exhaustive
 def test_braxs_ppo_trains(redraws, monkeypatch):
     from brax.training.agents.ppo import train
 

@@ -84,7 +84,11 @@ def test_a_null_shift_changes_no_bit_and_the_others_change_the_motion(make, body
         assert np.abs(positions(build_pipeline(make(), [declared])) - plain).max() > 1e-5
 
 
-@each_task
+# gym-aloha renders every observation, so its check takes long.
+@pytest.mark.parametrize(
+    ("make", "body"),
+    [pytest.param(*task, marks=[pytest.mark.exhaustive] * (task[0] is aloha), id=task[0].__name__) for task in TASKS],
+)
 def test_check_tells_a_live_shift_from_a_dead_one(make, body):
     shifts = [shift("uniform", "body_mass", index=body, low=3, high=9), shift("scale", "gravity", factor=1)]
     # robosuite would otherwise compile a model at each of the many resets.

@@ -40,8 +40,8 @@ def _base_frame(data):
     return matrix.reshape(3, 3)
 
 
-def walk(name, strength=1.0, delay=0.0, slope=0.0, payload=0.0, steps=500):
-    """Return the tracking error of each step, and whether the robot fell."""
+def walk(name, strength=1.0, delay=0.0, slope=0.0, payload=0.0, steps=500, log=None):
+    """Return the tracking error of each step, and whether the robot fell. `log` gets a row for each step."""
     runtime = pytest.importorskip("onnxruntime", reason="needs the extra 'onnx'")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -65,6 +65,8 @@ def walk(name, strength=1.0, delay=0.0, slope=0.0, payload=0.0, steps=500):
     for _ in range(steps):
         actions, *state = session.run(None, {"obs": _observe(name, model, data, offset, action, down)[None], **memory})
         action, memory = actions[0].astype(float), dict(zip(memory, state, strict=True))
+        if log is not None:
+            log.append([data.time, *data.qpos, *data.qvel, *offset + 0.5 * action])
         for _ in range(round(0.02 / model.opt.timestep)):
             targets.append(offset + (0.25 if is_torque else 0.5) * action)
             target = targets.popleft()

@@ -24,6 +24,12 @@ def progress_bar(total: int, shown: bool, unit: str = "episodes") -> Iterator[Ca
     )
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
-        yield lambda description, count=1: bar.update(task, advance=count, description=label(description))
+
+        def advance(description: str, count: int = 1) -> None:
+            # Where the total is a guess, it grows as needed.
+            done = bar.tasks[0].completed + count
+            bar.update(task, completed=done, total=max(total, done), description=label(description))
+
+        yield advance
         # The total was an upper bound, so set it to the final count.
         bar.update(task, description="", total=bar.tasks[0].completed)

@@ -21,7 +21,9 @@ FORMAT = 1
 # A spreadsheet treats a cell as a formula if it starts with one of these characters.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
-_KEYS = {"format": int, "fingerprint": str, "card": dict, "seed": int, "versions": dict, "policies": dict}
+_KEYS = {"format": int, "fingerprint": str, "seed": int, "versions": dict}
+# The kinds of results that compare a model with logs, and have no policy.
+OF_LOGS = ("fit", "gap")
 
 # Episodes by policy and condition.
 Played = Mapping[str, Mapping[str, Sequence[Episode]]]
@@ -107,9 +109,10 @@ def load_results(source: FilePath) -> tuple[dict[str, Any], Path]:
             results = json.loads(read_bytes(path, MOST_POLICY_BYTES))
         except (RecursionError, ValueError) as error:
             raise ShiftError(f"not a study's results ({error})") from None
-        if isinstance(results, dict):
-            check_format(results.get("format"), FORMAT)
-        if not isinstance(results, dict) or not all(isinstance(results.get(key), kind) for key, kind in _KEYS.items()):
-            raise ShiftError(f"not a study's results, which have the keys {list(_KEYS)}")
+        results = results if isinstance(results, dict) else {}
+        check_format(results.get("format"), FORMAT)
+        keys = _KEYS | ({} if results.get("kind") in OF_LOGS else {"card": dict, "policies": dict})
+        if not all(isinstance(results.get(key), kind) for key, kind in keys.items()):
+            raise ShiftError(f"not a study's results, which have the keys {list(keys)}")
     # Results of earlier releases have no kind. They are always evaluations.
     return {"kind": "evaluate", **results}, path.parent

@@ -64,6 +64,8 @@ class Selection:
             return array.reshape(1, 1, 1)
         if array.shape == (components,):
             return array.reshape(1, 1, components)
+        if array.shape == (entities, 1):
+            return array[None]
         if array.shape in ((len(self.kept),), (len(self.kept), components)):
             array = array[self.kept]
         if array.shape in ((entities,), (entities, components)):

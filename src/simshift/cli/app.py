@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import simshift
-from simshift.cli import declarations, studies
+from simshift.cli import declarations, fitting, studies
 from simshift.cli.printing import printable
 from simshift.spec.errors import ShiftError, ShiftWarning
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 # Each command imports what it needs when it runs, so that `--help` is quick.
-for command in (*declarations.COMMANDS, *studies.COMMANDS):
+for command in (*declarations.COMMANDS, *studies.COMMANDS, *fitting.COMMANDS):
     app.command()(command)
 
 
@@ -61,7 +61,8 @@ def main(arguments: list[str] | None = None) -> None:
 
         warnings.showwarning = show
         try:
-            app(studies.with_bare_options(sys.argv[1:] if arguments is None else arguments), prog_name="simshift")
+            words = studies.with_bare_options(sys.argv[1:] if arguments is None else arguments)
+            app(fitting.with_each_test_log(words), prog_name="simshift")
         except ShiftError as error:
             _say("error", error)
             sys.exit(2)

@@ -87,7 +87,10 @@ def audit(
     ] = None,
     vary: Annotated[
         list[str] | None,
-        Option(metavar="RANGE", help="One more axis, as the range of your machine: dof_damping=0.5:2. Repeatable."),
+        Option(
+            metavar="RANGE",
+            help="One more axis: a range of your machine such as dof_damping=0.5:2, or a shift file. Repeatable.",
+        ),
     ] = None,
     require: Annotated[
         list[str] | None,

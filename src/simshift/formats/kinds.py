@@ -91,7 +91,9 @@ _REWRITE = "simshift does not read this format, so write its randomization as a 
 _NO_SHIFTS = "it declares no shifts, and simshift does not read it"
 _AS_SHIFTS = "give it as the shifts"
 
-RESULTS = Kind("a study's results", "pass its folder to 'simshift report'", _has_all("fingerprint policies"))
+RESULTS = Kind(
+    "a study's results", "pass its folder to 'simshift report'", _has_all("fingerprint policies", "fingerprint logs")
+)
 GRID = Kind("an evaluation grid", "pass it to 'simshift evaluate --grid'", _has_all("grid", "sweeps"))
 CONFIGURATION = Kind(
     "a RobustRLlib configuration",

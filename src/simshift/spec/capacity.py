@@ -4,6 +4,10 @@ from simshift.spec.errors import ShiftError
 
 MOST_FILE_BYTES = 16 * 2**20
 MOST_POLICY_BYTES = 2**30
+MOST_LOG_BYTES = 256 * 2**20
+MOST_LOG_COLUMNS = 5_000
+# The numbers that one fit looks for. Each costs a replay of the logs in every iteration.
+MOST_UNKNOWNS = 300
 MOST_NESTING = 50
 # The values in one file, counted after YAML aliases are expanded.
 MOST_VALUES = 2_000_000

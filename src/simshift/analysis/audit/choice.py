@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -19,8 +20,11 @@ from simshift.envs.layer import executors_of
 from simshift.executors.host.executor import HostExecutor
 from simshift.formats.document import Document
 from simshift.formats.expectations import is_off, load_expectations
+from simshift.formats.native import load_shifts
 from simshift.formats.sweeps import Sweep
+from simshift.spec.checked import check_shifts
 from simshift.spec.errors import NoEffectWarning, ShiftError, located, silenced, unknown
+from simshift.spec.params import ParameterParams
 from simshift.spec.shift import ShiftSpec
 
 # On an axis of the user's own, the search goes this many times as far as the given range.
@@ -29,7 +33,7 @@ _ZERO_IS_NO_LIMIT = ("actuator_speed_limit", "actuator_force_limit")
 
 
 def choose_axes(
-    study: Study, machine: Machine, expect: Sequence[Any], vary: Sequence[str]
+    study: Study, machine: Machine, expect: Sequence[Any], vary: Sequence[Any]
 ) -> tuple[dict[str, Axis], dict[str, str]]:
     """Return the axes by name, and the reason for each usual axis that is left out."""
     axes: dict[str, Axis] = {}
@@ -45,7 +49,15 @@ def choose_axes(
             left_out[axis.name] = reason
         else:
             axes[axis.name] = axis
-    for text in vary:
+    files = [item for item in vary if not isinstance(item, str) or "=" not in item or os.path.isfile(item)]
+    if files:
+        of_files = _axis_of_files(study, files)
+        cells = _cells(study, of_files)
+        for name in [name for name, axis in axes.items() if cells & _cells(study, axis)]:
+            left_out[name] = "your shift file has a range for it"
+            del axes[name]
+        axes[of_files.name] = of_files
+    for text in (item for item in vary if item not in files):
         with located(f"--vary {text}"):
             axes |= {axis.name: axis for axis in _own_axes(study, text)}
     known = axes.copy()
@@ -121,6 +133,34 @@ def _own_axes(study: Study, text: str) -> Iterator[Axis]:
             yield axis
 
 
+def _axis_of_files(study: Study, files: Sequence[Any]) -> Axis:
+    """Return one axis for all shifts of some files. At 1 they are drawn as declared, and at 0 they change nothing."""
+    declared = check_shifts([spec for file in files for spec in load_shifts(file)])
+
+    def shifts(strength: float) -> list[ShiftSpec]:
+        specs = []
+        for shift in declared:
+            spec = replace(shift.spec, name=f"{shift.label} (range)", schedule=None)
+            if strength != 1 and isinstance(shift.params, ParameterParams):
+                spec.schedule = {"type": "constant", "start": strength}
+                if spec.mode == "set":
+                    # That mode ignores a schedule.
+                    keys = shift.params.model_dump(exclude_defaults=True)
+                    value = keys.pop("value")
+                    spec.mode, spec.params = "uniform", keys | {"operation": "set", "low": value, "high": value}
+            specs.append(spec)
+        return specs
+
+    far = next((far for far in (3.0, 2.0, 1.5) if _is_valid(study, shifts(far))), 1.0)
+    names = "ranges", "Your ranges", "your ranges at {} their distance from the nominal values"
+    return Axis(*names, Unit("×"), 0.0, 1.0, far, shifts, lambda low, high: shifts(high), "ranges")
+
+
+def _cells(study: Study, axis: Axis) -> set[Hashable]:
+    """Return the keys of the numbers that an axis writes."""
+    return set[Hashable]().union(*(keys for _, keys in _selections(study, axis.fixed(axis.expected))))
+
+
 def _selections(study: Study, shifts: Sequence[ShiftSpec]) -> list[tuple[Selection, set[Hashable]]]:
     """Return what each shift of a parameter selects, with the keys of the numbers that it writes."""
     with silenced(), closing(study.runner_of(NOMINAL).make_single(shifts)) as env:
@@ -134,10 +174,7 @@ def _selections(study: Study, shifts: Sequence[ShiftSpec]) -> list[tuple[Selecti
 
 def _check_apart(study: Study, axes: Sequence[Axis]) -> None:
     """Refuse two quantities that write the same numbers. In a combination, one would undo the other."""
-    cells = {
-        axis.name: set[Hashable]().union(*(keys for _, keys in _selections(study, axis.fixed(axis.expected))))
-        for axis in axes
-    }
+    cells = {axis.name: _cells(study, axis) for axis in axes}
     for first, second in combinations(axes, 2):
         if first.quantity != second.quantity and cells[first.name] & cells[second.name]:
             raise ShiftError(

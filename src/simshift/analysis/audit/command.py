@@ -50,7 +50,8 @@ def audit(
         policy: As for `evaluate`. The default for that robot is the bundled `puppy-nominal`.
         expect: The worst values of your machine, which replace the defaults: a mapping such as `{"delay": "30 ms"}`,
             strings such as `"delay=30ms"`, or a file. The value `"off"` leaves an axis out.
-        vary: More axes, as the ranges that your machine has, such as `"dof_damping=0.5:2"`.
+        vary: More axes, as the ranges that your machine has, such as `"dof_damping=0.5:2"`. A shift file, such as
+            the one that `fit` writes, becomes one axis.
         require: What must hold without any failure: `"all"`, `"combination"`, an axis, or a value as in
             `"delay=30ms"`. The results' key `passed` says whether every policy meets it all.
         tolerance: An episode fails if the robot falls, or if the metric is worse than nominal by more than this.

@@ -27,4 +27,5 @@ def training_file(axes: Mapping[str, Axis], policies: Iterable[Mapping[str, Any]
     for shift in drawn_shifts(list(axes.values()), ends):
         lines += [f"  - name: {json.dumps(shift.name)}", f"    target: {shift.target}", f"    mode: {shift.mode}"]
         lines += [f"    params: {json.dumps(shift.params)}"]
+        lines += [f"    schedule: {json.dumps(shift.schedule)}"] if shift.schedule else []
     return "\n".join(lines) + "\n", list(weak)

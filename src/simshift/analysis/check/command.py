@@ -2,11 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-
-import mujoco
 
 from simshift.analysis.check import findings as verdicts
 from simshift.analysis.check.checker import ShiftChecker
@@ -15,6 +12,7 @@ from simshift.analysis.check.rollout_set import CheckSettings, RolloutSet, nomin
 from simshift.analysis.check.subjects import opener_for, task_opener
 from simshift.analysis.policies.sources import PolicySet
 from simshift.analysis.progress import progress_bar
+from simshift.backends.mujoco.stability import quiet_mujoco
 from simshift.envs.task_factory import CardFactory, is_named
 from simshift.formats.card import load_card
 from simshift.formats.grid import Condition, is_grid, load_grid
@@ -82,7 +80,7 @@ def check(
             pass
 
     findings = []
-    with _quiet_mujoco(), progress_bar(2 * sum(map(len, checked)), progress, "checks") as advance:
+    with quiet_mujoco(), progress_bar(2 * sum(map(len, checked)), progress, "checks") as advance:
         nominal = nominal_rollouts(settings)
         for condition, condition_settings, condition_shifts in zip(conditions, all_settings, checked, strict=True):
             for finding in _check_condition(
@@ -148,14 +146,3 @@ def _check_arguments(nominal: RolloutSet, settings: CheckSettings, arguments: Ma
         return replace(finding, effect=effect.size, acts_on=effect.part)
     cause = "the task gives the same rollouts with and without these arguments"
     return replace(finding, verdict=verdicts.INERT, acts_alone=False, cause=cause)
-
-
-@contextmanager
-def _quiet_mujoco() -> Iterator[None]:
-    """Stop MuJoCo from printing warnings and logging them in the working directory. The findings report them."""
-    before = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda message: None)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(before)

@@ -11,10 +11,10 @@ import jinja2
 
 from simshift.analysis import drawing
 from simshift.analysis.files import make_folder, write_atomically
-from simshift.analysis.report import audit, by_metric, evaluation, searches
+from simshift.analysis.report import audit, by_metric, evaluation, fit, fit_pictures, searches
 from simshift.analysis.report.export import as_csv, as_latex
 from simshift.analysis.report.parts import Section
-from simshift.analysis.results import load_results
+from simshift.analysis.results import OF_LOGS, load_results
 from simshift.analysis.stored_files import FILM, MARGINS, PLOT, REPORT
 from simshift.formats.document import FilePath
 from simshift.spec.errors import ShiftError
@@ -28,6 +28,8 @@ _KINDS: dict[str, tuple[Callable[[Results], Section], Callable[[Section, Results
     "worst-case": (searches.describe_worst_case, searches.illustrate_worst_case),
     "evaluate by metric": (by_metric.describe, by_metric.illustrate),
     "audit": (audit.describe, audit.illustrate),
+    "fit": (fit.describe_fit, fit_pictures.illustrate),
+    "gap": (fit.describe_gap, fit_pictures.illustrate),
 }
 _MARK = b'<meta name="generator" content="simshift report, format 1">'
 COMPARISON = "simshift-report.html"
@@ -126,7 +128,7 @@ def _page(sections: Sequence[Section]) -> bytes:
     }
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     tasks = list(dict.fromkeys(section.studies[0].get("title", section.studies[0]["task"]) for section in sections))
-    return template.render(sections=sections, tasks=tasks).encode(errors="replace")
+    return template.render(sections=sections, tasks=tasks, of_logs=OF_LOGS).encode(errors="replace")
 
 
 def _exported(sections: Sequence[Section]) -> dict[str, bytes]:

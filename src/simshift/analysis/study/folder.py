@@ -48,14 +48,15 @@ class ResultFolder:
 
     Attributes:
         finished: This study's earlier results, or `None` if the folder has none or they will be replaced.
+        replaces: Whether the user has asked to replace what the folder holds.
     """
 
     def __init__(self, path: FilePath, identity: Identity, overwrite: bool) -> None:
         self.path, self._identity = Path(path).expanduser(), identity
         header = None if overwrite else self._journal_header()
         # A study that was started with `overwrite` may still replace the same results when it resumes.
-        self._replaces = overwrite or (header is not None and header.get("replaces") == self._results_digest())
-        self.finished = None if self._replaces else self._earlier_results()
+        self.replaces = overwrite or (header is not None and header.get("replaces") == self._results_digest())
+        self.finished = None if self.replaces else self._earlier_results()
         if header is not None and not identity.matches(header):
             self.refuse(header)
         self._header = header
@@ -131,10 +132,12 @@ class ResultFolder:
 
     def write(self, results: dict[str, Any], others: Mapping[str, bytes]) -> None:
         """Write the results. `results.json` is written first, because it shows which study owns the other files."""
+        make_folder(self.path)
         had_audit = (self.path / MARGINS).exists()
         text = json.dumps(results, indent=1, default=repr) + "\n"
         write_atomically({self.path / name: content for name, content in {RESULTS: text.encode(), **others}.items()})
         for name in {PLOT, *(_OF_AN_AUDIT if had_audit else ())} - others.keys():
             (self.path / name).unlink(missing_ok=True)
-        with closing(Journal(self.path / JOURNAL)) as journal:
-            journal.amend_header({"replaces": None})
+        if (self.path / JOURNAL).exists():
+            with closing(Journal(self.path / JOURNAL)) as journal:
+                journal.amend_header({"replaces": None})

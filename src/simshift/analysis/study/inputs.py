@@ -51,10 +51,13 @@ def _as_json_data(value: Any) -> Any:
 def model_digest(env: Any) -> str | None:
     """Return a digest of an environment's compiled MuJoCo model. It also covers included files and assets."""
     owner = find_owner(env.unwrapped)
-    if owner is None:
-        return None
-    content = np.zeros(mujoco.mj_sizeModel(owner.model), np.uint8)
-    mujoco.mj_saveModel(owner.model, None, content)
+    return owner and digest_of_model(owner.model)
+
+
+def digest_of_model(model: mujoco.MjModel) -> str:
+    """Return a digest of a compiled model."""
+    content = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, content)
     return hashlib.sha256(content.data).hexdigest()
 
 

@@ -11,7 +11,7 @@ from simshift.analysis.episode import Episode
 from simshift.analysis.policies.isolation import IsolatedPolicy
 from simshift.analysis.policies.sources import BUNDLED_NAMES, PolicySet
 from simshift.analysis.progress import progress_bar
-from simshift.analysis.results import load_results
+from simshift.analysis.results import OF_LOGS, load_results
 from simshift.analysis.runners import EpisodeRunner
 from simshift.analysis.study.batches import Batch, Job
 from simshift.analysis.study.condition_runner import ConditionRunner
@@ -63,6 +63,8 @@ def replay(
         The episode's `policy`, `condition`, `episode`, `seed`, `return`, `stored_return`, `length` and `draws`.
     """
     study_results, folder = load_results(results)
+    if study_results["kind"] in OF_LOGS:
+        raise ShiftError(f"{folder} compares a model with logs, so it has no episodes; give the folder of a study")
     name = next(iter(study_results["policies"])) if policy is None else policy
     if name not in study_results["policies"]:
         raise ShiftError(unknown("policy", name, study_results["policies"]) + " To give its file, use --source.")

@@ -68,7 +68,7 @@ def swept_draw_of(shift: Shift, bound: Any) -> tuple[SweptDraw | None, list[Shif
             f"{shift.title} has a schedule on the training clock, which is at 0 when each episode of a study begins. "
             f"Its multiplier is {float(schedule(0)):g} there. Remove the schedule to search its whole range."
         )
-    low, high, levels = _possible_draws(bound)
+    low, high, levels = possible_draws(bound)
     if low == high:
         return None, [*map(ShiftWarning, notes)]
     if bound.draw_shape:
@@ -79,7 +79,7 @@ def swept_draw_of(shift: Shift, bound: Any) -> tuple[SweptDraw | None, list[Shif
     return swept, [*map(ShiftWarning, notes)]
 
 
-def _possible_draws(bound: Any) -> tuple[float, float, tuple[float, ...]]:
+def possible_draws(bound: Any) -> tuple[float, float, tuple[float, ...]]:
     """Return the least and the greatest draw at the start of training, and all possible draws if they are discrete."""
     # An unbounded distribution is truncated to the draws that are valid for every entity.
     rule = bound.rule.truncated_to((np.max(bound.rule.valid[0]), np.min(bound.rule.valid[1])))

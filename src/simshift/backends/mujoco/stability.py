@@ -1,6 +1,8 @@
 """Detects worlds that have diverged. MuJoCo then resets the state or ignores the controls, and keeps stepping."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import mujoco
 import numpy as np
@@ -56,3 +58,14 @@ class Watch:
         if data is not self._data:
             self._cache_views(data)
         self._counts[:] = 0
+
+
+@contextmanager
+def quiet_mujoco() -> Iterator[None]:
+    """Stop MuJoCo from printing warnings and logging them in the working directory."""
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)

@@ -156,6 +156,20 @@ class SerialBatch:
         """Take `nstep` physics steps in some worlds, or in all."""
         self._run(ids, lambda model, data: mujoco.mj_step(model, data, nstep))
 
+    def rollout(self, nstep: int, control: np.ndarray, *, record: list[int], ids: Any = None) -> dict[int, np.ndarray]:
+        """Step with (worlds, steps, actuators) controls, and record one kind of state after each step."""
+        (kind,) = record
+        states = np.empty((len(control), nstep, mujoco.mj_stateSize(self._loaded, kind)))
+        pairs = zip(control, states, strict=True)
+
+        def work(model: mujoco.MjModel, data: mujoco.MjData) -> None:
+            for data.ctrl, state in zip(*next(pairs), strict=True):
+                mujoco.mj_step(model, data)
+                mujoco.mj_getState(model, data, state, kind)
+
+        self._run(ids, work)
+        return {kind: states}
+
     def forward(self, ids: Any = None) -> None:
         """Compute the derived fields."""
         self._run(ids, mujoco.mj_forward)

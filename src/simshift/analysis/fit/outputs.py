@@ -1,0 +1,72 @@
+"""Writes what a fit has found as shift files and as an MJCF."""
+
+import json
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+
+from simshift.analysis.fit.subject import Subject
+from simshift.backends.mujoco import versions
+from simshift.backends.mujoco.additions import Additions
+from simshift.backends.mujoco.table import FIELDS
+from simshift.formats.native import FORMAT
+from simshift.spec.errors import ShiftError
+from simshift.spec.shift import ShiftSpec
+
+_GEOMETRY = ("body_", "geom_size", "geom_pos", "geom_quat")
+
+
+def shift_file(comments: Sequence[str], shifts: Sequence[ShiftSpec]) -> bytes:
+    """Return the text of a shift file. Names in the comments must be quoted, so that each stays on its line."""
+    lines = [*(f"# {comment}" for comment in comments), f"format: {FORMAT}", "shifts:"]
+    for shift in shifts:
+        fields = {"name": shift.name} | shift.to_dict()
+        lines += [
+            f"  {' ' if at else '-'} {key}: {json.dumps(value)}" for at, (key, value) in enumerate(fields.items())
+        ]
+    return "\n".join([*lines, ""]).encode()
+
+
+def model_file(subject: Subject, fitted: mujoco.MjModel) -> str:
+    """Return the MJCF of the subject with the values of a model that the engine has edited."""
+    spec = subject.template.build_spec()
+    original = spec.compile()
+    additions = Additions.of(fitted).beyond(Additions.of(original))
+    additions.add_to(spec, original)
+    plain = versions.compile_spec(spec, additions.general_bodies)
+    cells = [
+        (field, row, column)
+        for field in FIELDS
+        if versions.has(field) and getattr(plain, field).size
+        for row, column in np.argwhere(
+            (getattr(plain, field) != getattr(fitted, field)).reshape(len(getattr(plain, field)), -1)
+        )
+    ]
+    try:
+        versions.copy_back(spec, fitted, cells)
+        if any(field.startswith(_GEOMETRY) for field, _, _ in cells):
+            versions.state_inertials(spec, fitted)
+        _copy_actuators(spec, fitted)
+        # The file is written to another folder.
+        for folder in ("meshdir", "texturedir"):
+            if spec.meshes or spec.textures or spec.hfields:
+                setattr(spec, folder, str(subject.path.parent / getattr(spec, folder)))
+        spec.compile()
+        return str(spec.to_xml())
+    except ValueError as error:
+        raise ShiftError(f"cannot write the model with these values: {str(error).strip()}") from None
+
+
+def _copy_actuators(spec: mujoco.MjSpec, fitted: mujoco.MjModel) -> None:
+    """Copy what MuJoCo's `copy_back` leaves out."""
+    delays, dampings = versions.read(fitted, "actuator_delay"), versions.read(fitted, "actuator_damping")
+    for row, actuator in enumerate(spec.actuators):
+        actuator.biastype = mujoco.mjtBias(fitted.actuator_biastype[row])
+        actuator.forcelimited = mujoco.mjtLimited(int(fitted.actuator_forcelimited[row]))
+        if dampings[row]:
+            actuator.damping[0] = dampings[row]
+        if versions.has("actuator_delay"):
+            # With linear interpolation, MuJoCo does not round a delay up to a whole step.
+            steps = int(np.ceil(delays[row] / fitted.opt.timestep))
+            actuator.delay, actuator.nsample, actuator.interp = delays[row], steps and steps + 1, int(steps > 0)
