@@ -10,7 +10,7 @@ exclude_docs: |
 nav:
   - Quick start: index.md
   - Tutorials: [tutorial.md, shift-tutorial.md]
-  - Your own robot: [robots.md, audit.md, real-machines.md]
+  - Your own robot: [robots.md, audit.md, fitting.md, logs.md, real-machines.md]
   - Glossary: glossary.md
   - Declaring shifts: [shifts.md, signals.md]
   - Simulators: [environments.md, mujoco.md, newton.md, physx.md, simulators.md]

@@ -85,7 +85,9 @@ def pytest_runtest_makereport(item, call):
 def _lacking_feature(error):
     """The message of an error, or of its cause, if it says that the installed MuJoCo lacks what a test is about."""
     while error and not (
-        found := re.search("Schema violation.*|needs a later MuJoCo.*|.*Upgrade to MuJoCo", str(error))
+        found := re.search(
+            "Schema violation.*|needs a later MuJoCo.*|.*Upgrade to MuJoCo|No module named 'mujoco.batch'", str(error)
+        )
     ):
         error = error.__cause__ or error.__context__
     return error and found[0]

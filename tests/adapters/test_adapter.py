@@ -6,7 +6,7 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from support import arrays, differing, hopper, noise, shadow_hand, shift, workshop, world
+from support import IS_LATEST, arrays, differing, hopper, noise, shadow_hand, shift, workshop, world
 
 from simshift import (
     NoEffectWarning,
@@ -234,7 +234,8 @@ def test_a_users_own_loop_equals_the_environment():
         for _ in range(12):
             env.step(np.zeros(3)), single.step(), batched.step()
             mujoco.mj_step(model, data, 4), batch.step(nstep=4)
-        np.testing.assert_array_equal(data.qpos, env.unwrapped.data.qpos)
+        # In an earlier MuJoCo, the task's reset leaves the solver a warm start.
+        np.testing.assert_allclose(data.qpos, env.unwrapped.data.qpos, rtol=0, atol=0 if IS_LATEST else 1e-14)
         np.testing.assert_array_equal(batch.qpos[0], data.qpos)
 
 

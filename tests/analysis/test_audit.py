@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from plain_robots import robot_file, walk
-from support import ROOT, command, needs_renderer, shared_file
+from support import ROOT, command, needs_latest, needs_renderer, shared_file
 
 import simshift
 from simshift import ShiftError
@@ -250,3 +250,14 @@ def test_an_episode_that_ends_early_fails_under_any_metric():
         card, "hopper-nominal", expect=only("weak_motors"), metric="z_distance_from_origin", tolerance=9, episodes=6
     )
     assert results["policies"]["hopper-nominal"]["axes"]["weak_motors"]["found"]
+
+
+@needs_latest
+def test_a_shift_file_is_one_axis_that_replaces_those_with_the_same_numbers(lift):
+    Path("fit.yaml").write_text("[{target: dynamics, mode: set, params: {param: body_mass, index: cabin, value: 2.5}}]")
+    off = OTHERS | {"weak_motors": "off"}
+    results = simshift.audit(lift, {"hold": hold}, vary=Path("fit.yaml"), expect=off, episodes=6)
+    curve = results["policies"]["hold"]["axes"]["ranges"]["curve"]
+    assert curve[-1]["at"] > curve[0]["at"] == 1
+    assert [point["score"] for point in curve] == pytest.approx([sag(0.5 * point["at"]) for point in curve], rel=1e-6)
+    assert results["left_out"]["payload"] == "your shift file has a range for it"

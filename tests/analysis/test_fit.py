@@ -104,8 +104,8 @@ def test_other_kinds_of_parameter(vary, truth, expected):
 def test_each_entity_and_component_is_an_unknown_under_its_label():
     vary = [
         shift("loguniform", "dof_damping", index="all", per_entity=True, operation="set", low=0.01, high=2, name="d"),
-        shift("gauss", "body_com", index=["upper", "lower"], component=["x", "z"], operation="add", sigma=0.01, name="c",
-              per_entity=True, per_component=False),
+        shift("gauss", "body_com", index=["upper", "lower"], component=["x", "z"], operation="add", sigma=0.01,
+              name="c", per_entity=True, per_component=False),
         shift("scale", "actuator_gear", index="motor", factor=1.5, name="known"),
         shift("gauss", target="observation", sigma=0.01, name="noise"),
     ]  # fmt: skip
@@ -250,6 +250,10 @@ def test_no_file_of_the_users_is_lost():
         ({"vary": "observation.gauss.sigma=0:1"}, "no parameter of the simulator"),
         ({"vary": [shift("scale", "gravity", factor=2)]}, "nothing to fit"),
         ({"vary": "dof_damping[wrist]:=0:1"}, "wrist"),
+        (
+            {"vary": [shift("uniform", "gravity", stack=True, name=str(at), low=0.999, high=1) for at in range(301)]},
+            "limit of 300",
+        ),
         ({"logs": "absent.csv"}, "does not exist"),
     ],
 )

@@ -1,5 +1,7 @@
 """`fit` on the logs of real machines, on Hopper with known masses, and on a walking Go1."""
 
+from pathlib import Path
+
 import mujoco
 import numpy as np
 import plain_scorer
@@ -36,6 +38,9 @@ def test_a_real_machine(name, tmp_path):
     summary = simshift.gap(folder / "model.xml", tests, shifts=tmp_path / "shifts.yaml", horizon=horizon)["summary"]
     assert summary["coverage"] > 0.7
     assert summary["band_score"] < 1.3 * score
+    assert [Path(log["name"]).stem for log in results["logs"] if log["disagrees"]] == ["random_waypoints"] * (
+        name == "so101"
+    )
     if name == "double_pendulum":
         assert {"mass[upper]", "centre[upper]", "armature[shoulder]"} <= set(results["groups"][0])
     if name == "go2":
@@ -56,7 +61,8 @@ def test_hoppers_masses(name, tolerance):
     assert masses == pytest.approx([3.53429174, 3.92699082, 2.71433605, 5.0893801], rel=tolerance)
 
 
-@pytest.mark.parametrize("has_position", [True, False])
+@pytest.mark.exhaustive(every=2)
+@pytest.mark.parametrize("has_position", [False, True])
 def test_a_walking_go1_with_a_payload_weak_motors_and_a_delay(has_position, tmp_path):
     rows, scene = [], robot_file("go1", "scene.xml")
     walk("go1", strength=0.85, delay=0.008, payload=1.5, steps=250, log=rows)
@@ -67,7 +73,10 @@ def test_a_walking_go1_with_a_payload_weak_motors_and_a_delay(has_position, tmp_
         *(f"qpos:trunk.{part}" for part in ["x", "y", "z", "qw", "qx", "qy", "qz"]),
         *(f"qpos:{own}" for own in joints),
     ]
-    names += [*(f"qvel:trunk.{part}" for part in ["vx", "vy", "vz", "wx", "wy", "wz"]), *(f"qvel:{own}" for own in joints)]
+    names += [
+        *(f"qvel:trunk.{part}" for part in ["vx", "vy", "vz", "wx", "wy", "wz"]),
+        *(f"qvel:{own}" for own in joints),
+    ]
     names += [f"ctrl:{own}" for own in joints]
     rows += np.random.default_rng(0).standard_normal(rows.shape) * np.repeat(
         [0, 1e-3, 0.02, 0.05, 0], [1, 19, 6, 12, 12]

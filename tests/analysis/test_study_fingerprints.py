@@ -75,7 +75,11 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-@pytest.mark.parametrize(("name", "old", "new"), [("parts.xml", '"200.0"', '"40.0"'), ("load.obj", "0.1", "0.4")])
+# Within one process, an earlier MuJoCo keeps a mesh whose file has changed.
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [("parts.xml", '"200.0"', '"40.0"'), pytest.param("load.obj", "0.1", "0.4", marks=needs_latest)],
+)
 def test_an_edit_of_an_included_file_or_a_mesh_makes_another_study(robot, batches, tmp_path, name, old, new):
     before = evaluate(**robot)
     assert (evaluate(**robot), len(batches)) == (before, 1)

@@ -5,7 +5,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from support import world
+from support import needs_latest, world
 
 import simshift
 from simshift import BatchedTask
@@ -62,6 +62,7 @@ def test_sensitivity_splits_the_variance_of_the_metric():
     assert [indices[name]["total"]["value"] for name in ("body_mass", "gravity")] == pytest.approx([1, 0], abs=0.1)
 
 
+@needs_latest
 def test_a_shift_file_is_a_condition(run):
     Path("files").mkdir()
     Path("files/heavy.yaml").write_text(

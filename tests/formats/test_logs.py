@@ -255,10 +255,22 @@ def test_a_damaged_file_is_refused(suffix):
 SO101 = "joints=shoulder_pan,shoulder_lift,elbow_flex,wrist_flex,wrist_roll,-"
 RAW = {
     "double_pendulum": ("20220812-060143-PM_measured.csv", "qpos=pos{n}", "qvel=vel{n}", "ctrl=tau{n}"),
-    "so101": ("wave_motion", "state_from=state_motor.csv", "ctrl_from=control.csv", "time_unit=us", SO101)
-    + ("qpos=positions", "qvel=velocities", "ctrl=positions"),
-    "xl330": ("2026-01-15_10h29m21.json", "qpos=position", "valid=torque_enable")
-    + ("ctrl.volts={column: load, bits: 16, scale: 0.0083616}",),
+    "so101": (
+        "wave_motion",
+        "state_from=state_motor.csv",
+        "ctrl_from=control.csv",
+        "time_unit=us",
+        SO101,
+        "qpos=positions",
+        "qvel=velocities",
+        "ctrl=positions",
+    ),
+    "xl330": (
+        "2026-01-15_10h29m21.json",
+        "qpos=position",
+        "valid=torque_enable",
+        "ctrl.volts={column: load, bits: 16, scale: 0.0083616}",
+    ),
     "go2": (
         "20250617_motor_response_real_200Hz_head.csv",
         "rate=200",
@@ -298,3 +310,13 @@ def test_the_files_of_real_machines_as_their_sources_saved_them(name):
         errors(clean, model=folder / "model.xml"),
     )
     assert found == pytest.approx(expected, rel=1e-3)
+
+
+def test_past_the_limits_comes_a_refusal():
+    with open("large.csv", "wb") as file:
+        file.truncate(2**28 + 1)
+    Path("wide.csv").write_text("a," * 5001)
+    np.save("wide.npy", np.zeros((2, 5001)))
+    for name, message in {"large.csv": "256 MiB", "wide.csv": "limit of 5,000", "wide.npy": "limit of 5,000"}.items():
+        with pytest.raises(ShiftError, match=message):
+            errors(name)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from plain_robots import robot_file, walk
 from ruamel.yaml import YAML
-from support import shared_file, shift
+from support import needs_latest, shared_file, shift
 
 import simshift
 from simshift import ShiftError, ShiftWarning, make_robust, make_robust_vec
@@ -180,6 +180,7 @@ def test_the_measures(arm):
     assert info["power"] == pytest.approx(np.abs(data.qfrc_actuator * data.qvel).sum(), rel=0.05)
 
 
+@needs_latest
 def test_a_card_is_checked_and_replayed(arm, run):
     (arm.parent / "weak.json").write_text(json.dumps(shifts_for("go1", strength=0.5, delay=0.01)))
     assert run("check", arm, "weak.json", "--episodes", 2, "--steps", 10)[0] == 0

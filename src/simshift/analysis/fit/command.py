@@ -1,8 +1,6 @@
 """`fit`: from a robot's logs to the best values of its parameters, and to the ranges to train on."""
 
-import json
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -11,14 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from simshift.analysis.fit import identifiability, outputs, ranges, scores, search
-from simshift.analysis.fit.advice import advice_for
-from simshift.analysis.fit.comparison import Comparison, far_off
-from simshift.analysis.fit.identifiability import IDENTIFIED, TOGETHER, Certainty
+from simshift.analysis.fit import findings, identifiability, outputs, ranges, search
+from simshift.analysis.fit.comparison import Comparison
 from simshift.analysis.fit.logs import Log
 from simshift.analysis.fit.replay import Replay
 from simshift.analysis.fit.run import Run, digest_of_log, noting_warnings
-from simshift.analysis.fit.subject import Subject
 from simshift.analysis.fit.unknowns import Unknowns
 from simshift.analysis.fit.usual import usual_shifts
 from simshift.analysis.fit.windows import Windows, cut
@@ -28,7 +23,6 @@ from simshift.analysis.source_code import simshift_digest
 from simshift.analysis.stored_files import BOUNDS, FITTED, MODEL, RANGES, REPORT
 from simshift.analysis.study.folder import Identity, ResultFolder
 from simshift.analysis.study.inputs import digest_of
-from simshift.core.arrays import Floats
 from simshift.formats.document import FilePath
 from simshift.spec.checked import check_shifts
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
@@ -36,8 +30,6 @@ from simshift.spec.validation import check_whole
 
 # Without logs for the test, one of this many windows is held out.
 _HELD_OUT = 5
-# A value is at a bound if it is within this share of the bounds.
-_AT_BOUND = 0.002
 _USUAL_ITERATIONS = 15
 _ROUGH = (
     "The model's solver stops after {} iterations, so its contacts are rough. The values are less sure than their "
@@ -114,8 +106,8 @@ def fit(
         saved = journal and (journal.header() or {}).get("search")
         problem, solution = search.search(replay, unknowns, fitted_windows, saved or None, note)
         known = identifiability.certainty(problem, solution)
-        best = _rounded(unknowns, unknowns.values(known.point))
-        ends = _rounded(
+        best = findings.rounded(unknowns, unknowns.values(known.point))
+        ends = findings.rounded(
             unknowns, ranges.fit_ranges(replay, problem, solution, known, seed, lambda: advance("Trying ranges"))
         )
         advance("Replaying the held-out logs")
@@ -133,10 +125,10 @@ def fit(
         "training": trained.summary() | {"fitted_windows": len(fitted_windows)},
         "converged": bool(solution.is_converged),
         "only_noise_remains": bool(ranges.explains_all_but_noise(problem, solution)),
-        "values": _described(unknowns, known, best, ends),
+        "values": findings.described_values(unknowns, known, best, ends),
         "groups": [[unknowns.rows[at].name for at in group] for group in known.groups],
         "joints": tested.joints(),
-        "logs": _judged_logs(trained, tested if test_logs else None, odd_logs),
+        "logs": findings.judged_logs(trained, tested if test_logs else None, odd_logs),
         "worst_windows": trained.worst_windows(),
         "trace": tested.trace(),
         "fitted": [spec.to_dict() for spec in unknowns.fixed(best)],
@@ -144,10 +136,10 @@ def fit(
     }
     if folder:
         with noting_warnings(notes):
-            text = _checked_model_file(run, replay, models["fitted"][1], held_out)
+            text = outputs.checked_model_file(run, replay, models["fitted"][1], held_out)
         files = {
             FITTED: outputs.shift_file(["The values that fit the logs best."], unknowns.fixed(best)),
-            RANGES: outputs.shift_file(_comments(results), [*unknowns.ranged(*ends), *others]),
+            RANGES: outputs.shift_file(outputs.range_comments(results), [*unknowns.ranged(*ends), *others]),
             BOUNDS: outputs.shift_file(["The bounds of the search."], unknowns.ranged(unknowns.low, unknowns.high)),
             MODEL: text.encode(),
         }
@@ -186,61 +178,3 @@ def _open_folder(
         if not (folder.replaces or folder.finished):
             raise ShiftError(f"{target} exists; choose another folder with --out, or replace it with --overwrite")
     return folder
-
-
-def _rounded(unknowns: Unknowns, values: Floats) -> Floats:
-    """Round to the six digits that an MJCF keeps."""
-    return np.clip(np.vectorize(lambda value: float(f"{value:.6g}"))(values), unknowns.low, unknowns.high)
-
-
-def _described(unknowns: Unknowns, known: Certainty, best: Floats, ends: Floats) -> list[dict[str, Any]]:
-    intervals, described = _rounded(unknowns, unknowns.values(known.intervals)), []
-    for at, (row, verdict) in enumerate(zip(unknowns.rows, known.verdicts, strict=True)):
-        side = "low" if known.point[at] < _AT_BOUND else "high" if known.point[at] > 1 - _AT_BOUND else None
-        described.append(
-            {key: getattr(row, key) for key in ("name", "label", "param", "operation", "unit", "nominal")}
-            | {
-                "bounds": [row.low, row.high],
-                "value": float(best[at]),
-                "interval": intervals[:, at].tolist(),
-                "range": ends[:, at].tolist(),
-                "verdict": verdict,
-                "at_bound": side if verdict in (IDENTIFIED, TOGETHER) else None,
-                "reason": row.why_inert,
-                "advice": None if verdict == IDENTIFIED else advice_for(row.param),
-            }
-        )
-    return described
-
-
-def _judged_logs(trained: Comparison, tested: Comparison | None, odd_logs: set[str]) -> list[dict[str, Any]]:
-    logs = [log | {"role": "training"} for log in trained.logs()]
-    logs += [log | {"role": "test"} for log in (tested.logs() if tested else ())]
-    return [
-        log | {"disagrees": bool(is_far or log["name"] in odd_logs)}
-        for log, is_far in zip(logs, far_off(logs, "fitted"), strict=True)
-    ]
-
-
-def _comments(results: dict[str, Any]) -> list[str]:
-    coverage = results["summary"]["coverage"]
-    comments = [f"Ranges to train on, for the nominal model. They cover {coverage:.0%} of the held-out motion."]
-    if kept := [row["name"] for row in results["values"] if row["verdict"] == identifiability.UNIDENTIFIABLE]:
-        comments.append(f"The logs say nothing of these, so they keep their bounds: {json.dumps(kept)}")
-    return comments + [
-        f"These act only together. Their ranges hold one combination that fits, and not the others: {json.dumps(group)}"
-        for group in results["groups"]
-    ]
-
-
-def _checked_model_file(run: Run, replay: Replay, draws: Any, windows: Windows) -> str:
-    """Return the fitted MJCF, with a warning if it does not move as the fitted values do."""
-    text, windows = outputs.model_file(run.subject, replay.model_with(draws)), windows.moving.spread(8)
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / MODEL).write_text(text, encoding="utf-8")
-        written = Replay(Subject(path), (), run.threads).predict(windows)[0]
-    entries, fitted = scores.scored_entries(windows)[0], replay.predict(windows, draws)[0]
-    apart, error = (np.median(scores.rms((fitted - own)[..., entries], (1, 2))) for own in (written, windows.logged))
-    if apart > max(error / 10, 1e-4):
-        warn(ShiftWarning(f"An MJCF cannot hold all of these values, so {MODEL} is off. Use the model with {FITTED}."))
-    return text

@@ -14,8 +14,8 @@ from simshift.core.arrays import Floats
 _MOST_WINDOWS, _WINDOWS_OF_A_LOG = 240, 6
 _WORST = 5
 _SHOWN_SECONDS, _SHOWN_WINDOWS, _SHOWN_JOINTS, _SHOWN_ROWS = 5.0, 16, 6, 30
-# A log disagrees if its error is this many times the others', both as it is and as a share of its motion.
-_DISAGREES = 3.0
+# A log disagrees if its error is this many times the others': as it is, and as a share of its motion.
+_DISAGREES = (2.5, 1.5)
 
 
 def _thousandths(value: Any) -> float | None:
@@ -120,6 +120,9 @@ def far_off(logs: list[dict[str, Any]], model: str) -> list[bool]:
     return [
         len(logs) > 1
         and errors[at] > 1e3 * scores.TOLERANCE
-        and all(own[at] > _DISAGREES * np.median(np.delete(own, at)) for own in (errors, shares))
+        and all(
+            own[at] > factor * np.median(np.delete(own, at))
+            for own, factor in zip((errors, shares), _DISAGREES, strict=True)
+        )
         for at in range(len(logs))
     ]

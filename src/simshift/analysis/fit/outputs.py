@@ -1,19 +1,29 @@
 """Writes what a fit has found as shift files and as an MJCF."""
 
 import json
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
 
+from simshift.analysis.fit import scores
+from simshift.analysis.fit.identifiability import UNIDENTIFIABLE
+from simshift.analysis.fit.replay import Replay
+from simshift.analysis.fit.run import Run
 from simshift.analysis.fit.subject import Subject
+from simshift.analysis.fit.windows import Windows
+from simshift.analysis.stored_files import FITTED, MODEL
 from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.additions import Additions
 from simshift.backends.mujoco.table import FIELDS
 from simshift.formats.native import FORMAT
-from simshift.spec.errors import ShiftError
+from simshift.spec.errors import ShiftError, ShiftWarning, warn
 from simshift.spec.shift import ShiftSpec
 
+_OF_ACTUATORS = ("actuator_biastype", "actuator_forcelimited", "actuator_damping", "actuator_delay")
 _GEOMETRY = ("body_", "geom_size", "geom_pos", "geom_quat")
 
 
@@ -38,7 +48,7 @@ def model_file(subject: Subject, fitted: mujoco.MjModel) -> str:
     cells = [
         (field, row, column)
         for field in FIELDS
-        if versions.has(field) and getattr(plain, field).size
+        if field not in _OF_ACTUATORS and versions.has(field) and getattr(plain, field).size
         for row, column in np.argwhere(
             (getattr(plain, field) != getattr(fitted, field)).reshape(len(getattr(plain, field)), -1)
         )
@@ -70,3 +80,30 @@ def _copy_actuators(spec: mujoco.MjSpec, fitted: mujoco.MjModel) -> None:
             # With linear interpolation, MuJoCo does not round a delay up to a whole step.
             steps = int(np.ceil(delays[row] / fitted.opt.timestep))
             actuator.delay, actuator.nsample, actuator.interp = delays[row], steps and steps + 1, int(steps > 0)
+
+
+def range_comments(results: dict[str, Any]) -> list[str]:
+    """Return what the reader of the file of ranges should know."""
+    coverage = results["summary"]["coverage"]
+    comments = [f"Ranges to train on, for the nominal model. They cover {coverage:.0%} of the held-out motion."]
+    if any(row["param"] == "actuator_delay" for row in results["values"]):
+        comments.append("In training, a delay is rounded up to a whole physics step.")
+    if kept := [row["name"] for row in results["values"] if row["verdict"] == UNIDENTIFIABLE]:
+        comments.append(f"The logs say nothing of these, so they keep their bounds: {json.dumps(kept)}")
+    return comments + [
+        f"These act only together. Their ranges hold one combination that fits, and not the others: {json.dumps(group)}"
+        for group in results["groups"]
+    ]
+
+
+def checked_model_file(run: Run, replay: Replay, draws: Any, windows: Windows) -> str:
+    """Return the fitted MJCF, with a warning if it does not move as the fitted values do."""
+    text, windows = model_file(run.subject, replay.model_with(draws)), windows.moving.spread(8)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / MODEL).write_text(text, encoding="utf-8")
+        written = Replay(Subject(path), (), run.threads).predict(windows)[0]
+    entries, fitted = scores.scored_entries(windows)[0], replay.predict(windows, draws)[0]
+    apart, error = (np.median(scores.rms((fitted - own)[..., entries], (1, 2))) for own in (written, windows.logged))
+    if apart > max(error / 10, 1e-4):
+        warn(ShiftWarning(f"An MJCF cannot hold all of these values, so {MODEL} is off. Use the model with {FITTED}."))
+    return text

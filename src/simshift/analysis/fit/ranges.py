@@ -25,7 +25,7 @@ _MOST_FOR_ERRORS = 0.02
 
 def uniform_draws(unknowns: Unknowns, ends: Floats, seed: int) -> dict[str, Floats]:
     """Return the draws of a band, for (2, unknowns) ranges of values."""
-    return unknowns.draws(np.random.default_rng(seed).uniform(*ends, (scores.DRAWS, len(unknowns))))
+    return unknowns.draws(np.random.default_rng(seed).uniform(ends[0], ends[1], (scores.DRAWS, len(unknowns))))
 
 
 def explains_all_but_noise(problem: Residuals, solution: Solution) -> bool:
@@ -47,7 +47,9 @@ def fit_ranges(
         return unknowns.values(point + np.clip(sides, least, np.where(is_flat, least, room)) * [[-1], [1]])
 
     if explains_all_but_noise(problem, solution):
-        return ends_of(3 * known.errors * np.isin(known.verdicts, IDENTIFIED))
+        # Noise in the start states also biases the values a little, which their standard errors do not show.
+        sides = np.maximum(3 * known.errors, np.minimum(10 * known.errors, _MOST_FOR_ERRORS))
+        return ends_of(sides * np.isin(known.verdicts, IDENTIFIED))
     sides = _sides_of_least_score(problem, solution, entries, least, room)
     windows = problem.windows[~solution.is_outlier].spread(_TRIAL_WINDOWS)
     logged, best, ends = windows.logged[..., entries], np.inf, ends_of(sides)

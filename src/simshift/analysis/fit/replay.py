@@ -125,7 +125,7 @@ class Replay:
         return states
 
     def _warm_up(self, worlds: Ints, controls: Floats) -> None:
-        """Solve the first step's contacts. A solver with few iterations, as in MJX's models, needs that good a guess."""
+        """Solve the first step's contacts. A solver with few iterations, as in MJX's models, needs a good guess."""
         batch, accelerations = self._batch, self._batch.bind("qacc")
         batch.ctrl[worlds] = controls
         for _ in range(_FEW_ITERATIONS // max(self.model.opt.iterations, 1)):
@@ -133,7 +133,7 @@ class Replay:
             batch.qacc_warmstart[worlds] = accelerations[worlds]
 
     def _start_activations(self, windows: Windows, times: Floats, delays: Floats, starts: Floats) -> None:
-        """Give each filter the state that the earlier commands have led to, and each integrator its joint's position."""
+        """Give each filter the state that earlier commands have led to, and each integrator its joint's position."""
         batch, model, timestep = self._batch, self.model, self.model.opt.timestep
         table = batch.expanded("actuator_dynprm")
         lags = np.maximum((model.actuator_dynprm[None] if table is None else table[: len(times)])[..., 0], 1e-9)

@@ -53,6 +53,7 @@ class Residuals:
 
     def offsets_like(self, other: "Residuals", offsets: Floats | None) -> Floats:
         """Return the offsets that give the same start states as these offsets give with another noise."""
+        assert offsets is not None
         return offsets * other._start_noise[:, self.free] / np.maximum(self._start_noise[:, self.free], 1e-300)
 
     def at(self, points: Floats, offsets: Floats | None = None) -> Floats:
@@ -76,7 +77,7 @@ class Residuals:
         return np.minimum(self._noises, found + 1e-7)
 
     def smooth_step(self, point: Floats, offsets: Floats | None, residuals: Floats) -> float:
-        """Return the shortest step whose differences show a trend. Contacts can make the residuals jump at any change."""
+        """Return the shortest step whose differences show a trend. Contacts can make the residuals jump."""
         if self._replay.is_rough:
             return _STEPS[-1]
         steps, direction = np.array(_STEPS), np.where(point > 0.5, -1, 1) / np.sqrt(len(point))

@@ -24,7 +24,7 @@ _LONGEST_DELAY = 0.1
 
 def usual_shifts(subject: Subject, windows: Windows) -> list[ShiftSpec]:
     """Return ranges for masses, damping, dry friction, armatures, gains, strength and delay, where they apply."""
-    usable = []
+    usable: list[ShiftSpec] = []
     for spec in _candidates(subject, windows):
         try:
             plan_of(subject, check_shifts([*usable, spec]))

@@ -43,9 +43,9 @@ class Timeline:
         return knots, np.append(0, np.cumsum(np.concatenate(values)[:-1] * np.diff(knots)))
 
     def controls(self, edges: Floats, delays: Floats) -> Floats:
-        """Return (windows, steps, actuators) means of the held commands between `edges`, after (windows, actuators) delays.
+        """Return the (windows, steps, actuators) means of the held commands between `edges`.
 
-        The mean makes a replay continuous in the delay.
+        `delays` has the shape (windows, actuators). The mean makes a replay continuous in them.
         """
         controls = np.empty((len(edges), edges.shape[1] - 1, len(self._integrals)))
         for row, integral in enumerate(self._integrals):
@@ -56,7 +56,7 @@ class Timeline:
     def noise(self) -> Floats:
         """The noise of each entry of the state, over all logs. It is NaN for an entry that none has."""
         noises = np.ma.masked_invalid([log.noise for log in self.logs])
-        return np.sqrt(np.ma.average(noises**2, 0, [len(log.times) for log in self.logs]).filled(np.nan))
+        return np.sqrt(np.ma.filled(np.ma.average(noises**2, 0, [len(log.times) for log in self.logs]), np.nan))
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +150,8 @@ def cut(subject: Subject, logs: Sequence[Log], horizon: float) -> Windows:
     if not pairs:
         longest = max(np.max(log.times[log.firsts[1:] - 1] - log.times[log.firsts[:-1]]) for log in logs)
         raise ShiftError(
-            f"{logs[0].name}: no window of {horizon:g} s fits. The rows are {logs[0].step:.3g} s apart, and the longest "
-            f"stretch without a gap lasts {longest:.3g} s. Check the unit of the time, or give another --horizon"
+            f"{logs[0].name}: no window of {horizon:g} s fits. The rows are {logs[0].step:.3g} s apart, and the "
+            f"longest stretch without a gap lasts {longest:.3g} s. Check the time's unit, or give another --horizon"
         )
     return Windows(timeline, *np.array(pairs).T)
 

@@ -75,12 +75,13 @@ def _cautions(results: Results, model: str) -> Iterator[str]:
             "signs, the offsets and the order of the log's columns, and whether the model lacks something."
         )
     if failed := results["summary"].get("failed_replays"):
-        yield f"{counted(failed, 'replay')} with draws from the ranges diverged. Narrow the ranges, or shorten the time step."
+        yield f"{counted(failed, 'replay')} within the ranges diverged. Narrow them, or shorten the time step."
 
 
 def _coverage(results: Results, ranges: str, motion: str) -> str:
     summary = results["summary"]
-    text = f"{ranges} cover {summary['coverage']:.0%} of the {motion}, with a band score of {_amount(results, summary['band_score'])}."
+    score = _amount(results, summary["band_score"])
+    text = f"{ranges} cover {summary['coverage']:.0%} of the {motion}, with a band score of {score}."
     worst = min(results["joints"], key=lambda joint: joint["coverage"])
     if len(results["joints"]) > 1 and worst["coverage"] < _AIM:
         text += f" The least covered joint is {worst['name']}, with {worst['coverage']:.0%}."
@@ -158,10 +159,11 @@ def _cautions_of_values(results: Results) -> Iterator[str]:
         alike.setdefault((row["verdict"], row["label"]), []).append(row)
     for (verdict, _), rows in alike.items():
         reason = f" ({rows[0]['reason'].partition('. ')[0].rstrip('.')})" if rows[0]["reason"] else ""
+        names, advice = _names(rows), rows[0]["advice"]
         if verdict == "not identifiable":
-            yield f"{_names(rows)}: not identifiable from these logs{reason}. The range stays as declared. {rows[0]['advice']}"
+            yield f"{names}: not identifiable from these logs{reason}. The range stays as declared. {advice}"
         elif verdict == "only bounded":
-            yield f"{_names(rows)}: the logs only rule out a part of the bounds, and the range is the rest. {rows[0]['advice']}"
+            yield f"{names}: the logs only rule out a part of the bounds, and the range is the rest. {advice}"
     for group in results["groups"]:
         yield (
             f"{in_words(group)} act only together: other combinations of them fit the logs about as well. Their ranges "
@@ -170,6 +172,7 @@ def _cautions_of_values(results: Results) -> Iterator[str]:
         )
     at_bounds = [row for row in results["values"] if row["at_bound"]]
     if at_zero := [row for row in at_bounds if row["at_bound"] == "low" and row["bounds"][0] == 0]:
-        yield f"{_names(at_zero)}: the best value is at the bound 0. The robot has little of it, or the model has too much elsewhere."
+        cause = "The robot has little of it, or the model has too much of something that acts alike."
+        yield f"{_names(at_zero)}: the best value is at the bound 0. {cause}"
     if others := [f"{row['name']} ({row['value']:.4g})" for row in at_bounds if row not in at_zero]:
         yield f"{in_words(others)}: the best value is at a bound. Widen it in --vary, unless the model lacks something."

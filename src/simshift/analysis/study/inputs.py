@@ -51,7 +51,7 @@ def _as_json_data(value: Any) -> Any:
 def model_digest(env: Any) -> str | None:
     """Return a digest of an environment's compiled MuJoCo model. It also covers included files and assets."""
     owner = find_owner(env.unwrapped)
-    return owner and digest_of_model(owner.model)
+    return None if owner is None else digest_of_model(owner.model)
 
 
 def digest_of_model(model: mujoco.MjModel) -> str:

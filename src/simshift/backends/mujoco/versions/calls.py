@@ -112,7 +112,9 @@ def require_hull(mesh: mujoco.MjsMesh) -> None:
 _ATTRIBUTES = {
     **{f"body_{name}": ("bodies", name) for name in ("mass", "inertia", "ipos", "iquat")},
     **{f"geom_{name}": ("geoms", name) for name in ("size", "friction", "solref", "solimp", "margin", "gap")},
-    "actuator_gear": ("actuators", "gear"),
+    **{f"dof_{name}": ("joints", name) for name in ("armature", "damping", "frictionloss")},
+    **{f"actuator_{name}": ("actuators", name) for name in ("gear", "gainprm", "biasprm", "dynprm", "forcerange")},
+    "jnt_actfrcrange": ("joints", "actfrcrange"),
     "pair_friction": ("pairs", "friction"),
 }
 
@@ -130,7 +132,7 @@ def copy_back(spec: mujoco.MjSpec, model: mujoco.MjModel, cells: Collection[tupl
         if field not in _ATTRIBUTES:
             raise ValueError(f"MuJoCo {mujoco.__version__} cannot write {field} into a spec")
         kind, attribute = _ATTRIBUTES[field]
-        element = elements(spec, kind)[row]
+        element = elements(spec, kind)[model.dof_jntid[row] if field.startswith("dof_") else row]
         if (
             field == "geom_size"
             and not np.isnan(element.fromto[0])
