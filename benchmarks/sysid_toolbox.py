@@ -1,9 +1,10 @@
 """Fits a set of logs with MuJoCo's sysid toolbox, on the same windows and within the same bounds as simshift.
 
-The toolbox gets its default optimizer and residual, and at most 15 iterations. It does not fit the delay.
+The toolbox gets its default optimizer and residual, a start just off the bounds, as it advises, and at most 15
+iterations. It does not fit the delay.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -35,17 +36,21 @@ def _read(element: Any, keys: dict[str, Any]) -> tuple[float, Any]:
     return np.asarray(getattr(element, attribute))[place].item(), place
 
 
-def _write(keys: dict[str, Any], rows: list[int], spec: mujoco.MjSpec, parameter: Any) -> None:
+def _write(keys: dict[str, Any], rows: list[int], nominal: Callable[[], Any], spec: Any, parameter: Any) -> None:
+    """Set the values from those of `nominal`, because the toolbox edits one spec again and again.
+
+    `nominal` is a function because the toolbox copies its parameters deeply, which a spec does not allow.
+    """
     (kind, attribute, _), param, draw = PLACES[keys["param"]], keys["param"], parameter.value.item()
-    for element in (getattr(spec, kind)[row] for row in rows):
-        old, place = _read(element, keys)
+    for element, original in ((getattr(spec, kind)[row], getattr(nominal(), kind)[row]) for row in rows):
+        old, place = _read(original, keys)
         new = {"scale": old * draw, "add": old + draw, "set": draw}[keys["operation"]]
         if place == ():
             setattr(element, attribute, new)
         else:
-            getattr(element, attribute)[place] = -new if param == "actuator_kd" else new
+            getattr(element, attribute)[place] = -new if param == "actuator_kd" and keys["operation"] == "set" else new
         if param == "body_mass_inertia":
-            element.inertia, element.fullinertia = element.inertia * draw, element.fullinertia * draw
+            element.inertia, element.fullinertia = original.inertia * draw, original.fullinertia * draw
         elif param == "actuator_kp":
             element.biasprm[1] = -new
         elif param == "actuator_force_limit":
@@ -65,7 +70,7 @@ def _parameters(spec: mujoco.MjSpec, vary: Path) -> Iterator[Any]:
                 nominal = {"scale": 1, "add": 0, "set": abs(_read(elements[own[0]], keys)[0])}[keys["operation"]]
                 ends = keys["low"], keys["high"]
                 yield sysid.Parameter(
-                    f"{shift['name']} {own[0]}", np.clip(nominal, *ends), *ends, modifier=partial(_write, keys, own)
+                    f"{shift['name']} {own[0]}", np.clip(nominal, *ends), *ends, modifier=partial(_write, keys, own, lambda: spec)
                 )
 
 
@@ -80,7 +85,7 @@ def fitted_model(folder: Path, horizon: float, most_windows: int) -> mujoco.MjMo
             objname=joint.name,
         )
     model = spec.compile()
-    for parameter in _parameters(spec, folder / "vary.yaml"):
+    for parameter in _parameters(spec.copy(), folder / "vary.yaml"):
         parameters.add(parameter)
     logs = [PlainLog(path, model) for path in sorted((folder / "train").iterdir())]
     windows = [(log, rows) for log in logs for rows in log.windows(horizon)]
@@ -93,4 +98,4 @@ def fitted_model(folder: Path, horizon: float, most_windows: int) -> mujoco.MjMo
         readings.append(sysid.TimeSeries.from_names(times - times[0], log.qpos[rows], model))
     sequences = sysid.ModelSequences("robot", spec, [str(at) for at in range(len(starts))], starts, controls, readings)
     residual = sysid.build_residual_fn(models_sequences=[sequences], n_threads=1)
-    return sysid.apply_param_modifiers(sysid.optimize(parameters, residual, verbose=False, max_iters=15)[0], spec)
+    return sysid.apply_param_modifiers(sysid.optimize(parameters.move_off_bounds(), residual, verbose=False, max_iters=15)[0], spec)

@@ -46,6 +46,8 @@ def edited(change, name="log.csv"):
         lambda text: "\ufeff" + text.replace("\n", ",\r\n") + ",,,\r\n",
         lambda text: "sep=,\n# made by hand\n\n" + text.upper(),
         lambda text: "# " + text,
+        lambda text: "Run 3,,,,,,\n,,,,,,\n" + text,
+        lambda text: "Arm\n" + text.replace(",", " ").replace(".", ","),
         lambda text: '"' + text.replace(",", '","').replace("\n", '"\n"')[:-1],
         lambda text: text.replace("\n", ",text\n"),
     ],

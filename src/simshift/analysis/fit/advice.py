@@ -11,7 +11,7 @@ _ADVICE = {
     "body_* geom_mass geom_density": "Log motion that lifts this part and accelerates it. A base must be free to move, "
     "as when the robot walks.",
     "dof_armature": "Reverse this joint quickly, as in a sweep up to several hertz.",
-    "dof_damping *_kd tendon_damping viscosity air_density wind": "Move this part both slowly and as fast as it can go.",
+    "dof_damping *_kd tendon_damping viscosity air_density wind": "Move this part slowly, and as fast as it can go.",
     "dof_frictionloss joint_backlash": "Move this joint slowly both ways, and let it stop and reverse.",
     "actuator_force_limit actuator_speed_limit": "Command large steps, so that the motor hits its limit.",
     "actuator_delay actuator_lag": "Command steps or a fast sweep, and log at a higher rate.",

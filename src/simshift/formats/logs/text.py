@@ -6,7 +6,7 @@ import re
 import reprlib
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from simshift.spec.errors import ShiftError, ShiftWarning, warn
 _SEPARATORS = "\t;|,"
 _WORDS = {"true": "1", "false": "0"} | dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none"), "nan")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d[ T]")
+_SEPARATED = re.compile(f"[{_SEPARATORS}]")
 _ROWS_AT_ONCE = 4096
 Row = tuple[int, list[str]]
 
@@ -41,6 +42,8 @@ def read_csv(source: str, text: str) -> Table:
                 table.problems[name] = f"line {block[error.args[0]][0]} has {cell}, which is not {error.args[1]}"
             if _DATE.match(cells[0]):
                 table.dates.add(name)
+    if not lines:
+        raise ShiftError("the file has a header, but no rows")
     for name, own in zip(header, parts, strict=True):
         if header.count(name) > 1:
             table.problems[name] = "the header has this name twice; rename one"
@@ -56,6 +59,8 @@ def _header_and_rows(lines: Sequence[str]) -> tuple[list[str], Iterator[Row]]:
     data = [(at, line) for at, line in numbered if not line.lstrip().startswith("#")]
     if not data:
         raise ShiftError("the file is empty")
+    words = len(data[len(data) // 2][1].split())
+    data = list(dropwhile(lambda row: _is_title(row[1], words), data)) or data
     unquoted = re.sub(r'"[^"]*"', "", data[0][1])
     separator = next((separator for separator in _SEPARATORS if separator in unquoted), None)
 
@@ -78,6 +83,11 @@ def _header_and_rows(lines: Sequence[str]) -> tuple[list[str], Iterator[Row]]:
     names = next(split(comments[-1:]), (0, []))[1]
     names = names if len(names) == len(first[1]) else [f"[{at}]" for at in range(len(first[1]))]
     return [name.strip() for name in names], chain([first], rows)
+
+
+def _is_title(line: str, words: int) -> bool:
+    """Whether a line above the table has a single cell. In a table that spaces separate, each line has `words`."""
+    return not _SEPARATED.search(line.strip(" \t,;")) and (words == 1 or len(line.split()) != words)
 
 
 def _whole_rows(source: str, rows: Iterator[Row], width: int) -> Iterator[Row]:
