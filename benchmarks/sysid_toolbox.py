@@ -70,7 +70,10 @@ def _parameters(spec: mujoco.MjSpec, vary: Path) -> Iterator[Any]:
                 nominal = {"scale": 1, "add": 0, "set": abs(_read(elements[own[0]], keys)[0])}[keys["operation"]]
                 ends = keys["low"], keys["high"]
                 yield sysid.Parameter(
-                    f"{shift['name']} {own[0]}", np.clip(nominal, *ends), *ends, modifier=partial(_write, keys, own, lambda: spec)
+                    f"{shift['name']} {own[0]}",
+                    np.clip(nominal, *ends),
+                    *ends,
+                    modifier=partial(_write, keys, own, lambda: spec),
                 )
 
 
@@ -98,4 +101,6 @@ def fitted_model(folder: Path, horizon: float, most_windows: int) -> mujoco.MjMo
         readings.append(sysid.TimeSeries.from_names(times - times[0], log.qpos[rows], model))
     sequences = sysid.ModelSequences("robot", spec, [str(at) for at in range(len(starts))], starts, controls, readings)
     residual = sysid.build_residual_fn(models_sequences=[sequences], n_threads=1)
-    return sysid.apply_param_modifiers(sysid.optimize(parameters.move_off_bounds(), residual, verbose=False, max_iters=15)[0], spec)
+    return sysid.apply_param_modifiers(
+        sysid.optimize(parameters.move_off_bounds(), residual, verbose=False, max_iters=15)[0], spec
+    )
