@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from simshift.curricula.adr.curriculum import ADR
     from simshift.envs.external import ExternalSamples
     from simshift.envs.make import bind_actor, build_pipeline, make_robust, make_robust_vec
+    from simshift.envs.outputs import AsFloat32, AsTorch
+    from simshift.envs.sending import AsyncPool
     from simshift.formats.native import load_shifts
     from simshift.randomizer import Randomizer
     from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, StartStateWarning
@@ -30,6 +32,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ADR",
+    "AsFloat32",
+    "AsTorch",
+    "AsyncPool",
     "BatchedTask",
     "ExternalSamples",
     "NoEffectWarning",
@@ -62,6 +67,9 @@ __all__ = [
 # Names load on first use, so that importing the package loads no simulator or plotting library.
 _MODULE_OF = {
     "ADR": "curricula.adr.curriculum",
+    "AsFloat32": "envs.outputs",
+    "AsTorch": "envs.outputs",
+    "AsyncPool": "envs.sending",
     "BatchedTask": "tasks.batched_task",
     "ExternalSamples": "envs.external",
     "NoEffectWarning": "spec.errors",

@@ -55,8 +55,7 @@ def plain_loop(task, policy, shifts, episodes, **arguments):
     return totals
 
 
-@pytest.mark.filterwarnings("ignore:.*out of date")
-@pytest.mark.parametrize("task", ["Hopper-v5", "Hopper-v4"])
+@pytest.mark.parametrize("task", ["Hopper-v5", "OwnHopper-v0"])
 def test_returns_equal_a_plain_loops(task, monkeypatch):
     monkeypatch.setattr(condition_runner, "_MOST_WORLDS", 3)
     policy = load_policy("hopper-nominal")

@@ -45,8 +45,7 @@ def test_a_file_with_all_three_forms_and_the_command_agree(run, tmp_path):
     assert " ".join(typed) in b["command"]
 
 
-@pytest.mark.parametrize("task", ["Hopper-v5", "InvertedPendulum-v4"])
-@pytest.mark.filterwarnings("ignore:.*out of date")
+@pytest.mark.parametrize("task", ["Hopper-v5", "OwnInvertedPendulum-v0"])
 def test_a_shared_batch_changes_no_number(task):
     grid = load_grid({"sweeps": [{"product": ["gravity=1,1.3", "body_com.z+=0,0.02"]}]})
     assert [len(family.members) for family in families_of(grid.conditions)] == [1, 4]

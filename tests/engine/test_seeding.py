@@ -95,8 +95,7 @@ def test_reported_draws_replay_an_episode_under_another_pipeline_seed():
         assert_same(replay.step(np.zeros(3)), original.step(np.zeros(3)), tolerance=0)
 
 
-@pytest.mark.parametrize("task", ["Hopper-v5", "Hopper-v4"])
-@pytest.mark.filterwarnings("ignore:.*out of date")
+@pytest.mark.parametrize("task", ["Hopper-v5", "OwnHopper-v0"])
 def test_pins_in_a_vector_environment_serve_all_worlds_or_each(task):
     envs = make_robust_vec(task, 3, [GRAVITY, MASSES], 0)
     first = envs.reset(options={"shifts": {"gravity": [1, 2, 3], "masses": [1, 1, 2, 2]}})[1]["shifts"]

@@ -120,8 +120,7 @@ def test_the_members(path, extra):
 
 
 def test_the_fallback_shows_a_worlds_mujoco_model_if_there_is_one():
-    with pytest.warns(DeprecationWarning, match="out of date"):
-        envs = make_robust_vec("InvertedPendulum-v4", 2, PHYSICAL, seed=0)
+    envs = make_robust_vec("OwnInvertedPendulum-v0", 2, PHYSICAL, seed=0)
     observations, info = envs.reset()
     assert envs.get_model(1).opt.gravity[2] == -9.81 * info["shifts"]["gravity"][1]
     assert isinstance(envs.get_data(1), mujoco.MjData) and envs.get_data(1).qpos[0] == observations[1, 0]

@@ -1,6 +1,7 @@
 """The fast path against Gymnasium's `SyncVectorEnv` over `make_robust`."""
 
 import copy
+import pickle
 from functools import partial
 
 import gymnasium
@@ -12,6 +13,7 @@ from support import GYMNASIUM_ASSETS, TASKS, actions_for, assert_same, needs_thr
 
 from simshift import BatchedTask, ShiftError, make_robust, make_robust_vec
 from simshift.envs.vector import RobustVectorEnv
+from simshift.tasks import worlds
 
 SHIFTS = [
     shift(
@@ -170,11 +172,10 @@ def test_results_depend_neither_on_threads_nor_on_the_number_of_worlds():
         np.testing.assert_array_equal(few.step(actions[:2])[0], many.step(actions)[0][:2])
 
 
-@pytest.mark.filterwarnings("ignore:.*out of date")
-@pytest.mark.parametrize("task", ["Hopper-v5", "Hopper-v4"])
+@pytest.mark.parametrize("task", ["Hopper-v5", "OwnHopper-v0"])
 def test_world_i_is_the_single_environment_with_seed_plus_i(task):
     envs, env = make_robust_vec(task, 3, SHIFTS[:2], 5), make_robust(task, SHIFTS[:2], 5)
-    assert isinstance(envs, SyncVectorEnv) == (task == "Hopper-v4")
+    assert isinstance(envs, SyncVectorEnv) == (task == "OwnHopper-v0")
     for seed, own in ((None, 7), (20, 22), ([None, 1, 40], 40)):
         observations, info = envs.reset(seed=seed)
         observation, expected = env.reset(seed=own)
@@ -275,3 +276,17 @@ def test_a_users_own_task():
 def test_a_faulty_task_is_refused_at_build(method, message):
     with pytest.raises(ShiftError, match=message):
         make_robust_vec(type("Faulty", (Slider,), method)(), 2)
+
+
+@needs_threads
+@pytest.mark.parametrize("task", ["Ant-v5", "Humanoid-v5"])
+def test_contact_forces_need_no_data_for_each_world_and_leave_no_trace_in_its_model(task, monkeypatch):
+    ours = make_robust_vec(task, 2, SHIFTS, 0)
+    monkeypatch.setattr(worlds, "model_with_plugin", lambda model, path: None)
+    theirs = make_robust_vec(task, 2, SHIFTS, 0)
+    assert not ours.batch.persistent and theirs.batch.persistent
+    assert_same(ours.reset(), theirs.reset(), 0)
+    for actions in actions_for(ours, 30):
+        assert_same(ours.step(actions), theirs.step(actions), 0)
+    assert pickle.dumps(ours.get_model(1)) == pickle.dumps(theirs.get_model(1))
+    assert_same(ours.get_data(1).qacc, theirs.get_data(1).qacc, 0)

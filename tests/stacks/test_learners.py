@@ -31,8 +31,7 @@ def pendulums(task="InvertedPendulum-v5", shifts=SHIFTS, mode="SameStep"):
     return make_robust_vec(task, 3, shifts, seed=0, autoreset_mode=mode, max_episode_steps=6)
 
 
-@pytest.mark.parametrize("task", ["InvertedPendulum-v5", "InvertedPendulum-v4"])
-@pytest.mark.filterwarnings("ignore:.*out of date")
+@pytest.mark.parametrize("task", ["InvertedPendulum-v5", "OwnInvertedPendulum-v0"])
 def test_rsl_rl_gets_what_the_vector_environment_gives(task):
     env, twin = bridge(pendulums(task)), pendulums(task)
     observations, info = twin.reset()
@@ -107,8 +106,7 @@ def test_the_example_trains_a_card_whose_policy_is_audited(tmp_path):
     assert (tmp_path / "audit" / "report.html").is_file()
 
 
-@pytest.mark.parametrize("task", ["InvertedPendulum-v5", "InvertedPendulum-v4"])
-@pytest.mark.filterwarnings("ignore:.*out of date")
+@pytest.mark.parametrize("task", ["InvertedPendulum-v5", "OwnInvertedPendulum-v0"])
 def test_torchrl_redraws_only_the_worlds_that_end_and_refuses_same_step(task):
     envs = pytest.importorskip("torchrl.envs", reason="needs the extra 'test-all'")
     worlds = pendulums(task, mode="Disabled")

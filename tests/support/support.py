@@ -11,6 +11,7 @@ from pathlib import Path
 import gymnasium
 import mujoco
 import numpy as np
+import own_tasks  # noqa: F401
 import pytest
 
 from simshift import ShiftSpec

@@ -13,8 +13,9 @@ from simshift.engine.sources import PlannedDraws
 from simshift.envs import planned_draws
 from simshift.envs.autoreset import AutoresetTracker, autoreset_mode_of
 from simshift.envs.external import warn_of_overruled_samples
-from simshift.envs.layer import Options
+from simshift.envs.layer import Layer, Options
 from simshift.envs.resets import check_open, reset_mask, world_seeds
+from simshift.envs.sending import Sending
 from simshift.envs.vector_members import forwarded
 from simshift.executors.host.loop import positions_of, to_host
 from simshift.randomizer import Randomizer, loop_of
@@ -54,8 +55,11 @@ class CurriculumRandomizer(Randomizer):
             planner.plan(chosen)
 
 
-class CurriculumVectorWrapper(VectorWrapper):
+class CurriculumVectorWrapper(VectorWrapper, Sending):
     """Scores the episodes of a vector environment, and supplies its draws. Build it with the curriculum's `wrap`."""
+
+    # Whether the shifts ran in single environments at the last `_supply`. A v4 task may move them there at any time.
+    _has_members = False
 
     def __init__(
         self, envs: VectorEnv, curriculum: Any, objective: str | Callable[[dict[str, Any]], ArrayLike]
@@ -105,6 +109,7 @@ class CurriculumVectorWrapper(VectorWrapper):
         self, *, seed: int | Sequence[int | None] | None = None, options: Options = None
     ) -> tuple[Any, dict[str, Any]]:
         """Reset all worlds, or those of `options["reset_mask"]`. An episode that is cut short does not count."""
+        check_open(self)
         mask, planner = reset_mask(options, self.num_envs), self._planner
         worlds = mask.nonzero()[0]
         with planner.reseeded(worlds, world_seeds(seed, self.num_envs)):
@@ -150,7 +155,11 @@ class CurriculumVectorWrapper(VectorWrapper):
 
     def _supply(self) -> None:
         """Hand the planned draws to the environment, if they have changed."""
+        check_open(self)
+        if not self._has_members and not isinstance(self.unwrapped, Layer):
+            in_members, self._has_members = planned_draws.member_draw_shapes(self.env), True
+            self._members_labels = [label for label in self._planner.planned if label in in_members]
+            self._supplied_version = None
         if self._supplied_version != self._planner.version:
-            check_open(self)
             planned_draws.plan_draws(self.env, self._planner.planned, self._members_labels)
             self._supplied_version = self._planner.version

@@ -18,6 +18,13 @@ def save_state(parts: Mapping[str, Arrays]) -> dict[str, Any]:
     return {"format": FORMAT, "parts": saved}
 
 
+def world_of(state: Mapping[str, Any], world: int) -> dict[str, Any]:
+    """Return the checkpoint of one world in a checkpoint of many."""
+    parts = state["parts"].items()
+    saved = {key: {name: rows[world : world + 1] for name, rows in part.items()} for key, part in parts}
+    return {"format": FORMAT, "parts": saved}
+
+
 def _to_json_list(array: np.ndarray) -> Any:
     """Convert an array to lists. JSON has no NaN or infinity, so these become `None`, `"inf"` and `"-inf"`.
 

@@ -9,6 +9,7 @@ from gymnasium.vector import SyncVectorEnv
 from simshift.core.arrays import Floats
 from simshift.engine.external import Sampler, stream_argument
 from simshift.engine.shifts.parameters import ParameterShift
+from simshift.envs.fallback import FallbackVectorEnv
 from simshift.envs.layer import executors_of, stack_of
 from simshift.executors.host.executor import HostExecutor
 from simshift.randomizer import Randomizer, loop_of
@@ -75,8 +76,11 @@ class ExternalSamples:
                     "distributions. To serve them all, make one ExternalSamples with all of the labels."
                 )
             )
-        for executor in executors:
-            executor.use_sampler(sampler)
+        if isinstance(base := list(stack_of(self._target))[-1], FallbackVectorEnv):
+            base.call("_use_samples", *(sampler or (None, (), None)))
+        else:
+            for executor in executors:
+                executor.use_sampler(sampler)
 
     def __getstate__(self) -> dict[str, Any]:
         return pickles.versioned(vars(self))
@@ -114,7 +118,10 @@ def _executors_of(target: Any) -> list[HostExecutor]:
     # The outermost executor also runs the shifts of those inside it.
     if executors := [executor for executor in executors_of(target) if isinstance(executor, HostExecutor)]:
         return executors[-1:]
-    if isinstance(base := list(stack_of(target))[-1], SyncVectorEnv):
+    # Its other members may be in workers, which `use` reaches in another way.
+    if isinstance(base := list(stack_of(target))[-1], FallbackVectorEnv):
+        return _executors_of(base.envs[0])
+    if isinstance(base, SyncVectorEnv):
         return [executor for member in base.envs for executor in _executors_of(member)]
     raise ShiftError(
         f"external samples need a Randomizer, or an environment with shifts of its simulator in this process; got "

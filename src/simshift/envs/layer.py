@@ -14,10 +14,12 @@ from gymnasium.wrappers import Autoreset
 from simshift.core.arrays import Floats, Ints
 from simshift.engine.arrays import Arrays
 from simshift.engine.checkpoint import check_state, load_state, save_state
+from simshift.engine.external import Sampler
 from simshift.engine.pins import resolve_pins
 from simshift.engine.sources import PlannedDraws
 from simshift.envs.step_length import step_length
 from simshift.executors.host.episodes import EpisodeStarter
+from simshift.executors.host.executor import HostExecutor
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError
 from simshift.spec.shift import ShiftSpec
@@ -125,6 +127,11 @@ class Layer:
     def _sampled_labels(self) -> list[str]:
         """The labels of the shifts in the stack that take external samples."""
         return [label for executor in executors_of(self) if executor.sampler for label in executor.sampler.labels]
+
+    def _use_samples(self, sample: Any, labels: tuple[str, ...], argument: str | None) -> None:
+        """Give the outermost executor of the simulator a generator of external samples, or `None`."""
+        executor = [own for own in executors_of(self) if isinstance(own, HostExecutor)][-1]
+        executor.use_sampler(None if sample is None else Sampler(sample, labels, argument))
 
     def _step_length(self, *, infer: bool) -> float | None:
         """Return the length of a control step in seconds, or `None` if it is unknown."""

@@ -76,7 +76,8 @@ def bind_actor(env: Any, actor: Any) -> int:
         layer._executor.bind_actor(actor) for layer in layers_of(env) if isinstance(layer._executor, SignalExecutor)
     )
     if isinstance(env, VectorEnv) and (binders := VectorTask(env).members_have("_bind_actor")):
-        count += binders.call("_bind_actor", actor)[0]
+        # Members that hold an actor must run in turn, so first ask whether they need one.
+        count += binders.call("_bind_actor", None)[0] and binders.call("_bind_actor", actor)[0]
     return count
 
 
@@ -115,9 +116,9 @@ def make_robust_vec(
 ) -> VectorEnv:
     """Make a vector environment in which each world has its own draws.
 
-    Gymnasium's eleven v5 MuJoCo tasks, robot cards and any `BatchedTask` run on `mujoco.batch` (the fast path). Any
-    other task gets a `SyncVectorEnv` over `make_robust`. In both cases, world `i` after `reset(seed=s)` equals the
-    single environment after `reset(seed=s + i)`.
+    Gymnasium's v4 and v5 MuJoCo tasks, robot cards and any `BatchedTask` run on `mujoco.batch` (the fast path). Any
+    other task gets a `SyncVectorEnv` over `make_robust`, which uses worker processes where they pay off. In both cases,
+    world `i` after `reset(seed=s)` equals the single environment after `reset(seed=s + i)`.
 
     Args:
         env_id: A registered task's name, a robot card, a `BatchedTask`, or a class or function that builds a task. Such
@@ -125,7 +126,8 @@ def make_robust_vec(
         num_envs: The number of worlds.
         shifts: `ShiftSpec` objects, their dict form, or the path of a shift file.
         seed: Every draw depends on it. It also seeds the first `reset` if that call has no seed.
-        num_threads: The number of threads on the fast path. The default is one per core. Results do not depend on it.
+        num_threads: The number of threads on the fast path, and else the most processes. The default is one per core.
+            Results do not depend on it.
         autoreset_mode: Gymnasium's `NEXT_STEP`, `SAME_STEP` or `DISABLED`.
         **make_kwargs: For `gymnasium.make`: the task's constructor arguments and `max_episode_steps`.
     """
@@ -136,26 +138,35 @@ def make_robust_vec(
     arguments = {"env_id": env_id, "num_envs": num_envs, "shifts": [shift.spec.to_dict() for shift in checked]}
     arguments |= {"seed": seed, "num_threads": num_threads, "autoreset_mode": mode.value, **make_kwargs}
     built = _build(env_id, make_kwargs)
+
+    def members() -> list[Any]:
+        places = ((world, num_envs) for world in range(num_envs))
+        return [partial(_make_member, env_id, checked, seed, place, make_kwargs) for place in places]
+
     if isinstance(built, BatchedTask):
         task, limit = built, make_kwargs.get("max_episode_steps", built.max_episode_steps)
         limit = None if limit is None else check_whole("max_episode_steps", limit, least=1)
     else:
-        found = _batched_task_for(built)
+        found = _batched_task_for(built, is_registered=find_user_task(env_id) is None)
         if found is None:
             check_memory(f"{num_envs:,} environments", num_envs * _MIN_ENV_BYTES, "use fewer")
-            places = [(world, num_envs) for world in range(num_envs)]
-            members = [partial(_make_member, env_id, checked, seed, place, make_kwargs) for place in places]
-            fallback = FallbackVectorEnv(members, mode)
+            fallback = FallbackVectorEnv(members(), mode, threads, make_kwargs)
+            fallback._seed = seed
             fallback.spec = _vector_spec(fallback.envs[0].unwrapped.spec, fallback.max_episode_steps, arguments)
             return fallback
         task, limit = found, found.max_episode_steps
 
+    from simshift.envs.v4_vector import V4VectorEnv
     from simshift.envs.vector import RobustVectorEnv
+    from simshift.tasks.gymnasium.v4 import V4Task
     from simshift.tasks.worlds import check_room
 
-    check_room(task.model, num_envs, task.needs_contact_forces)
+    check_room(task, num_envs)
     physical, signals = _split(checked)
-    envs = RobustVectorEnv(task, num_envs, check_shifts(physical, seed), seed, threads, mode, limit)
+    kind = V4VectorEnv if isinstance(task, V4Task) else RobustVectorEnv
+    envs = kind(task, num_envs, check_shifts(physical, seed), seed, threads, mode, limit)
+    if isinstance(envs, V4VectorEnv):
+        envs.env_fns = members()
     if isinstance(built, BatchedTask):
         envs.render_with_default_camera(make_kwargs.get("render_mode"))
     else:
@@ -240,8 +251,10 @@ def _split(shifts: list[Shift]) -> tuple[list[ShiftSpec], list[ShiftSpec]]:
     return [shift.spec for shift in shifts if not shift.is_signal], [shift.spec for shift in shifts if shift.is_signal]
 
 
-def _batched_task_for(env: gymnasium.Env[Any, Any]) -> BatchedTask | None:
-    if env.spec and type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco."):
+def _batched_task_for(env: gymnasium.Env[Any, Any], *, is_registered: bool) -> BatchedTask | None:
+    module = type(env.unwrapped).__module__
+    # A function that builds a v4 task is called for each world, and may build each one differently.
+    if env.spec and module.startswith("gymnasium.envs.mujoco.") and (is_registered or not module.endswith("_v4")):
         from simshift.tasks.gymnasium import batched_task_for
 
         if batched_task := batched_task_for(env):

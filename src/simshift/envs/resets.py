@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from simshift.core.arrays import Bools
+from simshift.envs.background import check_idle
 from simshift.spec.errors import ShiftError
 from simshift.spec.validation import check_seed
 
@@ -32,9 +33,10 @@ def reset_mask(options: Mapping[str, Any] | None, num_envs: int) -> Bools:
 
 
 def check_open(envs: Any) -> None:
-    """Refuse a vector environment that has been closed."""
+    """Refuse a vector environment that has been closed, or whose `send` has not been received."""
     if envs.closed:
         raise closed_error()
+    check_idle(envs)
 
 
 def closed_error() -> gymnasium.error.ClosedEnvironmentError:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from simshift.core.arrays import Floats, Ints
-from simshift.envs.layer import stack_of
+from simshift.envs.layer import Layer, stack_of
 from simshift.envs.observation_parts import observation_parts
 from simshift.envs.step_length import known_step_length, step_length
 from simshift.tasks.batched_task import BatchedTask
@@ -79,6 +79,8 @@ class VectorTask:
     def members_have(self, name: str) -> Any:
         """Return the unwrapped vector environment if it has `call` and all its members have `name`, or else `None`."""
         base: Any = self._envs.unwrapped
+        if isinstance(base, Layer):
+            return None
         # Check first, because reading a missing attribute ends the workers of an AsyncVectorEnv.
         return base if hasattr(base, "call") and all(base.call("has_wrapper_attr", name)) else None
 
@@ -99,7 +101,9 @@ class VectorTask:
     def control_steps(self, *, infer: bool) -> Floats | None:
         base: Any = self._envs.unwrapped
         lengths: Any
-        if isinstance(base, SyncVectorEnv):
+        if hasattr(base, "map_members"):
+            lengths = base.map_members(step_length, infer=infer)
+        elif isinstance(base, SyncVectorEnv) and not isinstance(base, Layer):
             lengths = [step_length(member, infer=infer) for member in base.envs]
         elif (lengths := getattr(base, "dt", None)) is None:
             if self.members_have("_step_length"):

@@ -14,6 +14,7 @@ from simshift.envs.autoreset import AutoresetTracker, autoreset_mode_of
 from simshift.envs.infos import add_info
 from simshift.envs.layer import Layer, Options, inherited_seed, shifts_of
 from simshift.envs.resets import check_open, reset_mask, world_seeds
+from simshift.envs.sending import Sending
 from simshift.envs.signal_tasks import VectorTask
 from simshift.envs.vector_members import WholeStack, forwarded
 from simshift.executors.host.signals import SignalExecutor
@@ -24,7 +25,7 @@ from simshift.spec.errors import warn
 Step = tuple[Any, Any, Any, Any, dict[str, Any]]
 
 
-class SignalVectorWrapper(VectorWrapper, WholeStack, Layer):
+class SignalVectorWrapper(VectorWrapper, Sending, WholeStack, Layer):
     """Shifts the signals of any vector environment. Build it with `build_pipeline` or `make_robust_vec`."""
 
     _executor: SignalExecutor
@@ -97,6 +98,7 @@ class SignalVectorWrapper(VectorWrapper, WholeStack, Layer):
         return self._step(self.env.step_running, actions)  # type: ignore[attr-defined]
 
     def _step(self, step: Any, actions: Any) -> Step:
+        check_open(self)
         signals, waiting = self._executor, self._tracker.waiting
         if not signals.state.running.all():
             raise gymnasium.error.ResetNeeded("call reset() on all worlds before the first step()")

@@ -14,13 +14,15 @@ from simshift.backends.mujoco.backend import MujocoBackend
 from simshift.backends.mujoco.simulation import find_simulation
 from simshift.backends.mujoco.versions import Batch
 from simshift.core.arrays import Bools, Floats, Ints
+from simshift.envs import background
 from simshift.envs.autoreset import AutoresetTracker, refuse_torchrl
 from simshift.envs.dict_observations import layout_of, packed, space_like, unpacked
 from simshift.envs.divergence import copied, has_any, has_nan, in_any, invalid_worlds, is_finite
 from simshift.envs.infos import add_final, add_info, add_outcome
 from simshift.envs.layer import Layer
 from simshift.envs.model_preparation import prepare_model
-from simshift.envs.resets import check_world, closed_error, reset_mask, world_seeds
+from simshift.envs.resets import check_open, check_world, reset_mask, world_seeds
+from simshift.envs.sending import Sending
 from simshift.envs.task_trial import observe_some, try_methods, try_users_task
 from simshift.envs.vector_members import WholeStack
 from simshift.executors.host.executor import HostExecutor
@@ -37,7 +39,7 @@ from simshift.tasks.rendering import FollowingRenderer
 Step = tuple[Any, Floats, Bools, Bools, dict[str, Any]]
 
 
-class RobustVectorEnv(VectorEnv, WholeStack, Layer):
+class RobustVectorEnv(VectorEnv, Sending, WholeStack, Layer):
     """Many worlds of one MuJoCo task, each with its own parameters. Build it with `make_robust_vec`.
 
     Attributes:
@@ -96,9 +98,7 @@ class RobustVectorEnv(VectorEnv, WholeStack, Layer):
         # Gymnasium's own tasks need none of the precautions that a user's task gets.
         self._is_bundled = isinstance(task, GymnasiumTask)
         prepare_model(task, self._declared_shifts)
-        self._sim = ManagedWorlds(
-            task.model, self.num_envs, self._num_threads, task.frame_skip, task.needs_contact_forces
-        )
+        self._sim = ManagedWorlds(task, self.num_envs, self._num_threads)
         self.batch, self.frame_skip = self._sim.batch, self._sim.frame_skip
         self.single_action_space = task.action_space or _control_space(task.model)
         backend = MujocoBackend(find_simulation(self, None, None))
@@ -124,7 +124,7 @@ class RobustVectorEnv(VectorEnv, WholeStack, Layer):
         self._tracker.note_reset(mask)
         self._observe_after_reset(mask)
         if seeds[0] is not None and mask[0]:
-            super().reset(seed=seeds[0])
+            VectorEnv.reset(self, seed=seeds[0])
         return unpacked(self._observations, self._layout), add_info({}, self._reset_info(), mask)
 
     def step(self, actions: np.ndarray) -> Step:
@@ -273,6 +273,7 @@ class RobustVectorEnv(VectorEnv, WholeStack, Layer):
 
     def close_extras(self, **kwargs: Any) -> None:
         """Free the worlds and stop their threads."""
+        background.stop(self)
         if self.template is not None:
             self.template.close()
         if self._renderer is not None:
@@ -308,8 +309,7 @@ class RobustVectorEnv(VectorEnv, WholeStack, Layer):
 
     def _check_open(self) -> None:
         """Refuse a closed environment. In a forked child, rebuild the worlds with new threads."""
-        if self.closed:
-            raise closed_error()
+        check_open(self)
         if forks.has_lost_threads(self.batch):
             curriculum, clock = self._executor.curriculum, self._executor.state.clock
             self.__setstate__(self.__getstate__())
@@ -339,6 +339,7 @@ class RobustVectorEnv(VectorEnv, WholeStack, Layer):
         super().load_state_dict(state)
 
     def __getstate__(self) -> dict[str, Any]:
+        background.check_idle(self)
         saved = {
             "executor": self._executor.save(),
             "snapshot": self._executor.backend.snapshots.snapshot(),

@@ -5,7 +5,8 @@ from typing import Any
 
 from simshift.backends.attachments import WeakLink
 from simshift.core.arrays import Bools
-from simshift.engine.checkpoint import FORMAT, check_state, load_state, save_state
+from simshift.engine.checkpoint import FORMAT, check_state, load_state, save_state, world_of
+from simshift.envs.background import check_idle
 from simshift.envs.layer import layers_of, parts_of, shifts_of, stack_of
 from simshift.envs.signal_tasks import VectorTask
 from simshift.spec.checked import Shift
@@ -14,9 +15,12 @@ from simshift.spec.shift import ShiftSpec
 
 # A checkpoint of this format also has the key "members", with a checkpoint of each single environment.
 _FORMAT_WITH_MEMBERS = 2
+# In the checkpoint of a v4 task on the fast path: the number of layers that would run inside single environments.
+_MEMBER_LAYERS = "member_layers"
 _FORWARDED = (
     *("shifts", "state_dict", "load_state_dict", "max_episode_steps", "dt", "frame_skip"),
     *("get_model", "get_data", "batch", "task", "template"),
+    *("envs", "call", "get_attr", "set_attr", "num_processes"),
 )
 
 
@@ -56,16 +60,24 @@ class WholeStack:
     def state_dict(self) -> dict[str, Any]:
         """Return the shifts' streams, clocks, draws and histories as plain data."""
         whole = self._whole()
+        check_idle(base := whole.unwrapped)
         state, members = save_state(parts_of(whole)), VectorTask(whole).members_have("_load_offered")
         if members is None:
-            return state
+            return {**state, _MEMBER_LAYERS: len(base._own_layers())} if hasattr(base, "_to_members") else state
         return {**state, "format": _FORMAT_WITH_MEMBERS, "members": list(members.call("state_dict"))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from the state of an environment with the same shifts, seed and number of worlds."""
         loaded = whole = self._whole()
+        check_idle(base := whole.unwrapped)
         members, member_states = VectorTask(whole).members_have("_load_offered"), None
         if isinstance(state, Mapping):
+            if hasattr(base, "_to_members") and _MEMBER_LAYERS not in state and "parts" in state:
+                base._to_members("This checkpoint")
+                self.load_state_dict(state)
+                return
+            if members is not None and _MEMBER_LAYERS in state:
+                state = _with_members(state)
             if state.get("format") == _FORMAT_WITH_MEMBERS:
                 member_states, state = state.get("members", []), {**state, "format": FORMAT}
             if isinstance(saved := state.get("parts"), Mapping) and saved.keys() == parts_of(self).keys():
@@ -95,6 +107,22 @@ class WholeStack:
                     "It was saved without them; save a new one with state_dict()."
                 )
             )
+
+
+def _with_members(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert a checkpoint of the fast path into one of single environments."""
+    inside, outside = {}, {}
+    try:
+        for key, part in state["parts"].items():
+            depth, _, name = key.partition("|")
+            if (beyond := int(depth) - state[_MEMBER_LAYERS]) < 0:
+                inside[key] = part
+            else:
+                outside[f"{beyond}|{name}"] = part
+        members = [world_of({"parts": inside}, world) for world in range(len(inside["0|episodes"]["running"]))]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise ShiftError("the state is damaged; expected what state_dict returns") from None
+    return {"format": _FORMAT_WITH_MEMBERS, "parts": outside, "members": members}
 
 
 def _load_members(members: Any, states: Any) -> None:

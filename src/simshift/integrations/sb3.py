@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.spaces import Box
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
@@ -61,7 +61,7 @@ class Bridge(VecEnv):
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         # For a world whose episode has ended, these entries come from its reset.
         latest = {key: values for key, values in info.items() if key not in ("final_obs", "final_info")}
-        if self._members:
+        if isinstance(self.envs.unwrapped, SyncVectorEnv):
             infos = [_of_world(latest, world) | {"TimeLimit.truncated": False} for world in range(self.num_envs)]
         for world in (terminated | truncated).nonzero()[0]:
             self.reset_infos[world] = _of_world(latest, world)
@@ -81,6 +81,9 @@ class Bridge(VecEnv):
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         worlds = list(self._get_indices(indices))
+        # Stable-Baselines3 always asks for this. Asking the members would tie them to this process.
+        if attr_name == "render_mode":
+            return [self.envs.render_mode] * len(worlds)
         if self._members_have(attr_name):
             return [self._members[world].get_wrapper_attr(attr_name) for world in worlds]
         owner = self._owner_of(attr_name)
@@ -113,10 +116,10 @@ class Bridge(VecEnv):
         return [method(*args, **kwargs)] * self.num_envs
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
-        return [
-            bool(self._members) and any(isinstance(layer, wrapper_class) for layer in stack_of(self._members[world]))
-            for world in self._get_indices(indices)
-        ]
+        # All members are built alike, and reaching for the others would tie them to this process.
+        first = vars(self.envs.unwrapped).get("envs", [None])[0]
+        is_wrapped = first is not None and any(isinstance(layer, wrapper_class) for layer in stack_of(first))
+        return [is_wrapped for _ in self._get_indices(indices)]
 
     @property
     def _members(self) -> Sequence[Any]:

@@ -3,8 +3,49 @@
 import mujoco
 import numpy as np
 
+from simshift.backends.mujoco import versions
+from simshift.backends.mujoco.additions import Additions
+from simshift.backends.mujoco.source import Source
 from simshift.backends.mujoco.versions import Batch, data_with_contacts
 from simshift.core.arrays import Ints
+
+
+class _WithPlugin(Additions):
+    def add_to(self, spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
+        versions.add_plugin(spec)
+
+
+def suits_plugin(model: mujoco.MjModel, path: str | None) -> bool:
+    """Whether a `ForceBatch` can compute a model's forces. A sensor would also compute them at each reset."""
+    return path is not None and not model.nsensor and versions.register_plugin()
+
+
+def model_with_plugin(model: mujoco.MjModel, path: str | None) -> mujoco.MjModel | None:
+    """Compile the model for a `ForceBatch`, or return `None` if it does not suit one or its file has changed."""
+    return Source(path).recompiled(model, _WithPlugin()) if path and suits_plugin(model, path) else None
+
+
+class PluginForces:
+    """Takes `cfrc_ext` from a `ForceBatch`, whose own array is overwritten by every call and not only by a step.
+
+    Attributes:
+        values: The forces, with shape (worlds, bodies, 6).
+    """
+
+    def __init__(self, batch: Batch) -> None:
+        self._computed = batch.bind("cfrc_ext")
+        self.values = np.zeros(self._computed.shape)
+
+    def begin(self, worlds: Ints) -> None:
+        """Set the forces of `worlds` to their values after a reset."""
+        self.values[worlds] = 0.0
+
+    def update(self, worlds: Ints) -> None:
+        """Take over the forces of `worlds` after a step."""
+        if len(worlds) == len(self.values):
+            self.values[...] = self._computed
+        else:
+            self.values[worlds] = self._computed.take(worlds, 0)
 
 
 class ContactForces:

@@ -65,13 +65,17 @@ class ManagedWorlds(Worlds):
             if not self._watch.diverged()[error.ids].all():
                 raise
 
+    @property
+    def derived_fields(self) -> list[str]:
+        """The names of the derived fields in use."""
+        return [*self._outputs, "cfrc_ext"] if self._forces else self._outputs
+
     def save(self) -> dict[str, Any]:
         """Return the state and the derived fields in use, for a pickle."""
-        derived = [*self._outputs, "cfrc_ext"] if self._forces else self._outputs
         return {
             "own_parameters": copy.deepcopy(self.own_parameters.written),
             "state": self.batch.state.copy(),
-            "derived": {field: getattr(self, field).copy() for field in derived},
+            "derived": {field: getattr(self, field).copy() for field in self.derived_fields},
         }
 
     def load(self, saved: dict[str, Any]) -> None:

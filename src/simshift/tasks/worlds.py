@@ -12,7 +12,7 @@ from simshift.core.arrays import Floats, Ints
 from simshift.spec.capacity import check_memory
 from simshift.spec.errors import ShiftError, unknown
 from simshift.tasks import forks
-from simshift.tasks.contact_forces import ContactForces
+from simshift.tasks.contact_forces import ContactForces, PluginForces, model_with_plugin, suits_plugin
 from simshift.tasks.own_parameters import OwnParameters
 
 _NEEDS_OWN_DATA = versions.bit("mjENBL_SLEEP") | versions.bit("mjENBL_IPC")
@@ -28,8 +28,16 @@ def _keeps_data(model: mujoco.MjModel, contact_forces: bool) -> bool:
     return contact_forces or bool(model.opt.enableflags & _NEEDS_OWN_DATA) or model.nplugin > 0
 
 
-def check_room(model: mujoco.MjModel, count: int, contact_forces: bool) -> None:
+def _plugin_source(task: Any) -> str | None:
+    """Return the MJCF of one of Gymnasium's tasks that needs forces. A user's task may read each world's contacts."""
+    is_stock = task.needs_contact_forces and type(task).__module__.startswith("simshift.tasks.gymnasium.")
+    return task.template.fullpath if is_stock and not _keeps_data(task.model, False) else None
+
+
+def check_room(task: Any, count: int) -> None:
     """Raise `ShiftError` if `count` worlds do not fit in memory."""
+    model = task.model
+    contact_forces = task.needs_contact_forces and not suits_plugin(model, _plugin_source(task))
     each = _BOOKKEEPING_BYTES + 8 * mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
     if _keeps_data(model, contact_forces):
         each += _MJDATA_BYTES + mujoco.MjData(model).nbuffer
@@ -50,22 +58,27 @@ class Worlds:
     policy_actions: np.ndarray | None = None
     own_parameters: OwnParameters
 
-    def __init__(
-        self, model: mujoco.MjModel, count: int, threads: int | None, frame_skip: int, contact_forces: bool
-    ) -> None:
+    def __init__(self, task: Any, count: int, threads: int | None) -> None:
+        model, contact_forces = task.model, task.needs_contact_forces
+        with_plugin = model_with_plugin(model, _plugin_source(task))
         try:
-            self.batch = Batch(model, count, threads or 0, _keeps_data(model, contact_forces))
+            self.batch = (
+                Batch(model, count, threads or 0, _keeps_data(model, contact_forces))
+                if with_plugin is None
+                else versions.ForceBatch(model, with_plugin, count, threads or 0)
+            )
         except (MemoryError, mujoco.FatalError) as error:
             raise ShiftError(f"MuJoCo has no memory for {count:,} worlds ({error}); use fewer") from None
         forks.watch(self.batch)
         if count > 1:
             versions.mention_slow_batch()
         self.model = self.batch.get_model(0)
-        self.frame_skip = np.full(count, frame_skip)
+        self.frame_skip = np.full(count, task.frame_skip)
         self._outputs: list[str] = []
         self._watch = BatchWatch(self.batch)
-        self._forces = ContactForces(self.batch, self.model) if contact_forces else None
-        if self._forces:
+        self._forces: ContactForces | PluginForces | None = None
+        if contact_forces:
+            self._forces = ContactForces(self.batch, self.model) if with_plugin is None else PluginForces(self.batch)
             self.cfrc_ext = self._forces.values
         self.batch.reset()
         self._default_state = self.batch.state[0].copy()

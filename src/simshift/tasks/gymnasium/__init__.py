@@ -1,9 +1,10 @@
-"""Gymnasium's v5 MuJoCo tasks, written over arrays. Tests check that each matches its original within 1e-9."""
+"""Gymnasium's v4 and v5 MuJoCo tasks, written over arrays. Tests check each against its original, within 1e-9."""
 
 from typing import Any
 
 import gymnasium
 
+from simshift.tasks.gymnasium import v4
 from simshift.tasks.gymnasium.arms import Pusher, Reacher
 from simshift.tasks.gymnasium.base import GymnasiumTask
 from simshift.tasks.gymnasium.humanoids import Humanoid, HumanoidStandup
@@ -23,6 +24,16 @@ _TASKS: dict[str, type[GymnasiumTask]] = {
     "reacher_v5": Reacher,
     "swimmer_v5": Swimmer,
     "walker2d_v5": Walker2d,
+    "ant_v4": v4.Ant,
+    "half_cheetah_v4": v4.HalfCheetah,
+    "hopper_v4": v4.Hopper,
+    "humanoid_v4": v4.Humanoid,
+    "humanoidstandup_v4": v4.HumanoidStandup,
+    "inverted_double_pendulum_v4": v4.InvertedDoublePendulum,
+    "inverted_pendulum_v4": v4.InvertedPendulum,
+    "reacher_v4": v4.Reacher,
+    "swimmer_v4": v4.Swimmer,
+    "walker2d_v4": v4.Walker2d,
 }
 
 

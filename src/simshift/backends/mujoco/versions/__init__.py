@@ -29,6 +29,7 @@ from simshift.backends.mujoco.versions.derived import (
     refits_bounds,
     set_const,
 )
+from simshift.backends.mujoco.versions.force_batch import ForceBatch, add_plugin, register_plugin
 from simshift.backends.mujoco.versions.names import bit, code, has, option, read
 
 NEEDS_SET_CONST = frozenset(SET_CONST_INPUTS)
@@ -41,8 +42,10 @@ __all__ = [
     "SET_CONST_INPUTS",
     "SET_CONST_OUTPUTS",
     "Batch",
+    "ForceBatch",
     "SimulationError",
     "add_directional_light",
+    "add_plugin",
     "bit",
     "code",
     "compile_spec",
@@ -57,6 +60,7 @@ __all__ = [
     "option",
     "read",
     "refits_bounds",
+    "register_plugin",
     "require_hull",
     "set_const",
     "state_inertials",

@@ -9,9 +9,9 @@ import mujoco
 
 __all__ = ["DATA_FIELDS", "MODEL_FIELDS", "Batch", "SimulationError", "data_with_contacts", "mention_slow_batch"]
 
-_IS_NATIVE = find_spec("mujoco.batch") is not None
+IS_NATIVE = find_spec("mujoco.batch") is not None
 
-if TYPE_CHECKING or _IS_NATIVE:
+if TYPE_CHECKING or IS_NATIVE:
     from mujoco.batch import DATA_FIELDS, MODEL_FIELDS, Batch, SimulationError
 else:
     from simshift.backends.mujoco.versions.serial_batch import DATA_FIELDS, MODEL_FIELDS, SimulationError
@@ -21,7 +21,7 @@ else:
 @cache
 def mention_slow_batch() -> None:
     """Say, once in a process, that the worlds are stepped in turn."""
-    if not _IS_NATIVE:
+    if not IS_NATIVE:
         logging.getLogger("simshift").warning(
             f"MuJoCo {mujoco.__version__} has no mujoco.batch, so simshift steps the worlds one after another, on one "
             "core. The results are the same. With MuJoCo 3.17 or later, all cores are used."
@@ -30,4 +30,4 @@ def mention_slow_batch() -> None:
 
 def data_with_contacts(batch: Batch, world: int, scratch: mujoco.MjData) -> mujoco.MjData:
     """Return a persistent batch's whole `MjData` of a world. It is valid until the next call."""
-    return batch.get_data(world, scratch) if _IS_NATIVE else batch.load_state(world)
+    return batch.get_data(world, scratch) if IS_NATIVE else batch.load_state(world)

@@ -1,0 +1,1 @@
+"""Steps the single environments of a `FallbackVectorEnv` in worker processes."""
