@@ -46,7 +46,8 @@ class AutoresetTracker:
 
     def check_can_step(self) -> None:
         """Raise `ResetNeeded` if the user must reset some worlds first."""
-        check_none_waiting(self._mode, self.waiting)
+        if not self._is_next_step:
+            check_none_waiting(self._mode, self.waiting)
 
     @property
     def restarting(self) -> Bools:
@@ -55,6 +56,8 @@ class AutoresetTracker:
 
     def note_step(self, done: Bools) -> tuple[Bools, Bools]:
         """Record a step in which `done` is `terminated | truncated`. Return which worlds ended and which restarted."""
+        if b"\1" not in done.tobytes() + self.waiting.tobytes():
+            return done, done
         ended = done & ~self.waiting
         restarted = ended if self.is_same_step else self.restarting
         self.waiting = (self.waiting | ended) & ~restarted

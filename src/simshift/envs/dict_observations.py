@@ -11,7 +11,7 @@ from simshift.spec.errors import ShiftError
 
 def packed(observations: Any) -> np.ndarray:
     """Return what a task's `observe` returned as one array."""
-    if not isinstance(observations, Mapping):
+    if type(observations) is np.ndarray or not isinstance(observations, Mapping):
         return np.asarray(observations)
     parts = [np.asarray(part) for part in observations.values()]
     if not parts or any(not part.ndim or part.dtype.kind not in "biuf" or len(part) != len(parts[0]) for part in parts):

@@ -29,7 +29,9 @@ def _any_float_gives(tree: Any, test: Callable[[Any], Any], outcome: bytes) -> b
 
 def has_nan(action: Any) -> bool:
     """Whether an action holds a NaN. Infinity is allowed here, because the task may still clip it."""
-    if type(action) is np.ndarray and action.ndim == 1 and len(action) <= _SHORT_ARRAY and action.dtype.kind == "f":
+    if type(action) is np.ndarray and action.dtype.kind == "f":
+        if action.ndim != 1 or len(action) > _SHORT_ARRAY:
+            return b"\1" in np.isnan(action).tobytes()
         # Two infinities may add up to NaN too.
         return math.isnan(sum(action.tolist())) and _any_float_gives(action, np.isnan, b"\1")
     return _any_float_gives(action, np.isnan, b"\1")
@@ -39,7 +41,9 @@ def is_finite(value: Any) -> bool:
     """Whether an observation or a reward is free of NaN and infinity."""
     if isinstance(value, float):
         return math.isfinite(value)
-    if type(value) is np.ndarray and value.ndim == 1 and len(value) <= _SHORT_ARRAY and value.dtype.kind == "f":
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        if value.ndim != 1 or len(value) > _SHORT_ARRAY:
+            return b"\0" not in np.isfinite(value).tobytes()
         # A sum of finite numbers may overflow.
         return math.isfinite(sum(value.tolist())) or not _any_float_gives(value, np.isfinite, b"\0")
     return not _any_float_gives(value, np.isfinite, b"\0")

@@ -16,7 +16,7 @@ def add_info(info: dict[str, Any], entries: Mapping[str, Any], mask: Bools) -> d
         if isinstance(values, dict):
             add_info(info.setdefault(key, {}), values, mask)
         else:
-            array = np.array(values)
+            array = values.copy() if type(values) is np.ndarray else np.array(values)
             if len(others):
                 array[others] = info[key][others] if key in info else 0
             info[key] = array

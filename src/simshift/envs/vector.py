@@ -1,16 +1,17 @@
 """The fast path: a Gymnasium vector environment on `mujoco.batch`."""
 
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import mujoco
 import numpy as np
-from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from simshift.backends.mujoco.backend import MujocoBackend
+from simshift.backends.mujoco.field_store import BatchStore
 from simshift.backends.mujoco.simulation import find_simulation
 from simshift.backends.mujoco.versions import Batch
 from simshift.core.arrays import Bools, Floats, Ints
@@ -22,6 +23,7 @@ from simshift.envs.infos import add_final, add_info, add_outcome
 from simshift.envs.layer import Layer
 from simshift.envs.model_preparation import prepare_model
 from simshift.envs.resets import check_open, check_world, reset_mask, world_seeds
+from simshift.envs.restarts import Restarter
 from simshift.envs.sending import Sending
 from simshift.envs.task_trial import observe_some, try_methods, try_users_task
 from simshift.envs.vector_members import WholeStack
@@ -30,13 +32,15 @@ from simshift.spec import pickles
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
 from simshift.tasks import forks
-from simshift.tasks.batched_task import BatchedTask, Info, WorldRandom
+from simshift.tasks.batched_task import BatchedTask, Info
 from simshift.tasks.gymnasium.base import GymnasiumTask
 from simshift.tasks.managed_worlds import ManagedWorlds
 from simshift.tasks.own_parameters import OwnParameters
 from simshift.tasks.rendering import FollowingRenderer
 
 Step = tuple[Any, Floats, Bools, Bools, dict[str, Any]]
+# The attributes that `_build` makes. They hold threads, and a pickle leaves them out.
+_BUILT = ("_sim", "_executor", "_restarter", "batch")
 
 
 class RobustVectorEnv(VectorEnv, Sending, WholeStack, Layer):
@@ -104,6 +108,8 @@ class RobustVectorEnv(VectorEnv, Sending, WholeStack, Layer):
         backend = MujocoBackend(find_simulation(self, None, None))
         self._sim.own_parameters = OwnParameters(backend)
         self._executor = HostExecutor(backend, self._declared_shifts, self._seed, reset_writes_model=False)
+        store = cast(BatchStore, backend.simulation.store)
+        self._restarter = Restarter(task, self._sim, self._executor, store, self._generators)
 
     @property
     def dt(self) -> Floats:
@@ -119,6 +125,7 @@ class RobustVectorEnv(VectorEnv, Sending, WholeStack, Layer):
         mask = reset_mask(options, self.num_envs)
         worlds, seeds = mask.nonzero()[0], world_seeds(seed, self.num_envs)
         chosen = [self._executor.state.clock.seed_for(world, seeds[world]) for world in worlds.tolist()]
+        self._restarter.forget()
         self._reset_worlds(worlds, chosen, (options or {}).get("shifts"))
         self._was_reset |= mask
         self._tracker.note_reset(mask)
@@ -145,24 +152,33 @@ class RobustVectorEnv(VectorEnv, Sending, WholeStack, Layer):
         executor.before_step(worlds)
         task.act(sim, actions)
         sim.policy_actions = None
-        failed = sim.step(simulated, task)
+        is_whole = len(worlds) == self.num_envs
+        restarting = None if is_whole or not has_any(mask := tracker.restarting) else mask
+        if restarting is None:
+            failed = sim.step(simulated, task)
+        else:
+            failed = self._restarter.step_beside(simulated, restarts := restarting.nonzero()[0])
         if has_nan_action is not None:
             failed = failed | has_nan_action
 
         rewards, entries = self._reward(actions)
         executor.finish_step(worlds)
-        rewards = np.where(stepping, rewards, 0.0).astype(np.float64, copy=False)
+        # Gymnasium's tasks return a new array of doubles.
+        if not (is_whole and self._is_bundled):
+            rewards = np.where(stepping, rewards, 0.0).astype(np.float64, copy=False)
         terminated = task.terminated(sim) & stepping
-        truncated = (executor.state.clock.steps >= (self.max_episode_steps or np.inf)) & stepping
-        restarting = mask if len(worlds) < self.num_envs and has_any(mask := tracker.restarting) else None
+        truncated = (executor.state.clock.steps >= (self.max_episode_steps or sys.maxsize)) & stepping
         if restarting is not None:
             # A user's task may overwrite these arrays in `reset`. Gymnasium's tasks change only the rows that restart.
             entries = entries if self._is_bundled else copied(entries)
-            self._reset_worlds(restarting.nonzero()[0])
+            self._reset_worlds(restarts)
         observations = packed(task.observe(sim))
-        if restarting is not None:
-            self._record_first_observations(observations[restarting], restarting)
-        if not (is_finite(observations) and is_finite(rewards)):
+        if is_finite(observations) and is_finite(rewards):
+            if restarting is not None:
+                self._observes_finite |= restarting
+        else:
+            if restarting is not None:
+                self._record_first_observations(observations[restarting], restarting)
             invalid = invalid_worlds(observations, self.single_observation_space)
             failed = failed | ~np.isfinite(rewards) | (invalid & self._observes_finite)
         diverged = failed & stepping if has_any(failed) else None
@@ -222,8 +238,12 @@ class RobustVectorEnv(VectorEnv, Sending, WholeStack, Layer):
 
     def _store_observations(self, observations: np.ndarray) -> None:
         """Store new observations. A world that has diverged keeps its last valid observation."""
-        updated = ~self._diverged if has_any(self._diverged) else ...
-        self._observations[updated] = observations[updated]
+        if has_any(self._diverged):
+            self._observations[~self._diverged] = observations[~self._diverged]
+        elif self._is_bundled:
+            self._observations = observations
+        else:
+            self._observations[...] = observations
 
     def get_model(self, world: int) -> mujoco.MjModel:
         """Return a copy of one world's model, with its shifted values."""
@@ -278,26 +298,11 @@ class RobustVectorEnv(VectorEnv, Sending, WholeStack, Layer):
             self.template.close()
         if self._renderer is not None:
             self._renderer.close()
-        for name in ("_sim", "_executor", "batch"):
+        for name in _BUILT:
             vars(self).pop(name, None)
 
     def _reset_worlds(self, worlds: Ints, seeds: Sequence[int | None] | None = None, pins: Any = None) -> None:
-        if self._sim.own_parameters.written:
-            self._sim.own_parameters.restore(worlds)
-        self._executor.begin(worlds, seeds, pins)
-        generators = []
-        for world, seed in zip(worlds.tolist(), seeds or [None] * len(worlds), strict=True):
-            generator = self._generators[world]
-            if seed is not None or generator is None:
-                generator = self._generators[world] = seeding.np_random(seed)[0]
-            generators.append(generator)
-        self._sim.clear(worlds)
-        if self._is_bundled:
-            self.task.reset(self._sim, worlds, WorldRandom(generators))
-        else:
-            self._sim.reset_task(self.task, worlds, WorldRandom(generators))
-        self._executor.after_reset(worlds)
-        self._sim.start(worlds)
+        self._restarter.restart(worlds, seeds, pins)
         self._diverged[worlds] = False
 
     def _reset_info(self) -> dict[str, Any]:
@@ -346,9 +351,7 @@ class RobustVectorEnv(VectorEnv, Sending, WholeStack, Layer):
             "worlds": self._sim.save(),
             "waiting": self._tracker.waiting,
         }
-        state = {
-            key: value for key, value in vars(self).items() if key not in ("_sim", "_executor", "_tracker", "batch")
-        }
+        state = {key: value for key, value in vars(self).items() if key not in (*_BUILT, "_tracker")}
         return pickles.versioned(state | {"_saved": saved})
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -24,7 +24,7 @@ class Executor(ABC, Generic[Worlds]):
 
     def begin(self, worlds: Worlds, seeds: Sequence[int | None] | None = None, pins: Any = None) -> None:
         """Draw for new episodes, write the model, and end the pushes of the last episodes."""
-        if not self._begin_prefetched(worlds, seeds, pins):
+        if not self.begin_prefetched(worlds, seeds, pins):
             with self._all_or_nothing(worlds):
                 self._draw(worlds, seeds, pins)
                 self._write_model(worlds)
@@ -74,7 +74,7 @@ class Executor(ABC, Generic[Worlds]):
     def tick(self, worlds: Worlds) -> None:
         """Count one control step. This is all that `before_step` does unless `plan.acts_in_steps`."""
 
-    def _begin_prefetched(self, worlds: Worlds, seeds: Sequence[int | None] | None, pins: Any) -> bool:
+    def begin_prefetched(self, worlds: Worlds, seeds: Sequence[int | None] | None = None, pins: Any = None) -> bool:
         """Draw and write from values that were computed earlier, or return `False` and change nothing."""
         return False
 

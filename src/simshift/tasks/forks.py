@@ -7,7 +7,8 @@ from weakref import WeakSet
 from simshift.backends.mujoco.versions import Batch
 
 _threaded: WeakSet[Batch] = WeakSet()
-_orphaned: WeakSet[Batch] = WeakSet()
+# The ids of batches that are never freed.
+_orphaned: set[int] = set()
 
 
 def watch(batch: Batch) -> None:
@@ -18,7 +19,7 @@ def watch(batch: Batch) -> None:
 
 def has_lost_threads(batch: Batch) -> bool:
     """Whether a batch was inherited through a fork without its threads. Running it would block forever."""
-    return batch in _orphaned
+    return id(batch) in _orphaned
 
 
 def _mark_inherited_batches() -> None:
@@ -26,7 +27,7 @@ def _mark_inherited_batches() -> None:
         # Never free the batch, because that would wait for its threads. A reference in a list is not enough, because
         # the interpreter frees lists when it exits.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(batch))
-        _orphaned.add(batch)
+        _orphaned.add(id(batch))
 
 
 if hasattr(os, "register_at_fork"):

@@ -14,11 +14,15 @@ from simshift.tasks.worlds import Worlds
 class ManagedWorlds(Worlds):
     """`Worlds` with the additional methods that the vector environment needs."""
 
+    def clears_by_copy(self, worlds: Ints) -> bool:
+        """Whether the default state is all that some worlds need. They may have other data, or their own `qpos0`."""
+        batch = self.batch
+        return self._resets_by_copy and batch.expanded("qpos0") is None and not batch.warning.take(worlds, 0).any()
+
     def clear(self, worlds: Ints) -> None:
         """Give some worlds the model's default state."""
         batch = self.batch
-        # Copying the default state is enough, unless a world has other data to clear or has its own `qpos0`.
-        if self._resets_by_copy and batch.expanded("qpos0") is None and not batch.warning.take(worlds, 0).any():
+        if self.clears_by_copy(worlds):
             batch.state[worlds] = self._default_state
         else:
             batch.reset(worlds, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
@@ -54,7 +58,7 @@ class ManagedWorlds(Worlds):
                 self._advance(worlds[counts[worlds] == count], count)
         diverged = self._watch.diverged()
         if self._forces:
-            self._forces.update(worlds[~diverged[worlds]])
+            self._forces.update(worlds[~diverged[worlds]] if b"\1" in diverged.tobytes() else worlds)
         return diverged
 
     def _advance(self, worlds: Ints | None, count: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.stability import BatchWatch
-from simshift.backends.mujoco.versions import DATA_FIELDS, Batch
+from simshift.backends.mujoco.versions import DATA_FIELDS
 from simshift.core.arrays import Floats, Ints
 from simshift.spec.capacity import check_memory
 from simshift.spec.errors import ShiftError, unknown
@@ -63,7 +63,7 @@ class Worlds:
         with_plugin = model_with_plugin(model, _plugin_source(task))
         try:
             self.batch = (
-                Batch(model, count, threads or 0, _keeps_data(model, contact_forces))
+                versions.CachingBatch(model, count, threads or 0, _keeps_data(model, contact_forces))
                 if with_plugin is None
                 else versions.ForceBatch(model, with_plugin, count, threads or 0)
             )
@@ -112,7 +112,7 @@ class Worlds:
     @property
     def dt(self) -> Floats:
         """The length of a control step in each world, in seconds."""
-        return self.parameter("opt.timestep") * self.frame_skip
+        return self.parameter("opt.timestep") * self.frame_skip.astype(np.float64)
 
     def parameter(self, field: str) -> np.ndarray:
         """Return a model field's values in each world, such as `"body_mass"` or `"opt.gravity"`."""

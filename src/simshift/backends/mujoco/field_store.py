@@ -116,9 +116,14 @@ class ModelStore:
 
 
 class BatchStore:
-    """The worlds of a `Batch`. A field gets per-world values when it is first written."""
+    """The worlds of a `Batch`. A field gets per-world values when it is first written.
+
+    Attributes:
+        postponed: While this is a list, `set_const` only adds its worlds to it, because the batch is stepping others.
+    """
 
     owner = None
+    postponed: list[Ints] | None = None
     splits_steps = False
 
     def __init__(self, batch: Batch) -> None:
@@ -157,6 +162,9 @@ class BatchStore:
     def set_const(self, worlds: Ints) -> None:
         """Refresh the derived constants without changing the state."""
         batch = self._batch
+        if self.postponed is not None:
+            self.postponed.append(worlds)
+            return
         if batch.expanded("geom_dataid") is None:
             batch.set_const(worlds)
         else:

@@ -20,16 +20,17 @@ class BatchWatch:
 
     def __init__(self, batch: Batch) -> None:
         self._speeds, self._counts = batch.bind("qvel"), batch.warning
+        self._no_counts = bytes(self._counts.nbytes)
 
     def diverged(self) -> Bools:
         """Return a mask of the worlds that have diverged.
 
         The velocities are checked here too, because MuJoCo would notice bad velocities only in the next step.
         """
-        # Avoid a dot product. It would wake the BLAS threads, which compete with the physics threads.
-        if np.abs(self._speeds).max(initial=0.0) <= _MAX_VALUE and not np.count_nonzero(self._counts):
-            return np.zeros(len(self._speeds), dtype=bool)
-        is_valid = np.abs(self._speeds) <= _MAX_VALUE
+        # These are the cheapest calls right after the physics. A dot product would wake the threads of BLAS.
+        is_valid = np.abs(self._speeds.copy()) <= _MAX_VALUE
+        if b"\0" not in is_valid.tobytes() and self._counts.tobytes() == self._no_counts:
+            return np.zeros(len(is_valid), dtype=bool)
         return self._counts[:, _BAD_VALUE_WARNINGS, 1].any(axis=1) | ~is_valid.all(axis=1)
 
 

@@ -66,7 +66,7 @@ class HostExecutor(EpisodeStarter, Executor[Ints]):
         """Return what a shift writes under its current draws."""
         return writes_for([bound], self.state.shifts, worlds)[0]
 
-    def _begin_prefetched(self, worlds: Ints, seeds: Sequence[int | None] | None, pins: Any) -> bool:
+    def begin_prefetched(self, worlds: Ints, seeds: Sequence[int | None] | None = None, pins: Any = None) -> bool:
         self.follow_rebuild()
         state = self.state
         self.forget_placements(worlds)

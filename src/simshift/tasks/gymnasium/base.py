@@ -53,7 +53,7 @@ class GymnasiumTask(BatchedTask):
 
 def squared_norms(values: np.ndarray) -> np.ndarray:
     """Return each world's sum of squares. It keeps the dtype, as the original tasks do for float32 actions."""
-    return np.square(values).reshape(len(values), -1).sum(axis=1)
+    return np.add.reduce((values * values).reshape(len(values), -1), 1)
 
 
 def norms(values: Floats) -> Floats:
@@ -64,6 +64,11 @@ def norms(values: Floats) -> Floats:
 def between(values: Floats, bounds: tuple[float, float]) -> Bools:
     """Return where `values` lie strictly inside `bounds`."""
     return (bounds[0] < values) & (values < bounds[1])
+
+
+def clipped(values: Floats, low: float, high: float) -> Floats:
+    """Like `np.clip`, with less overhead."""
+    return np.minimum(np.maximum(values, low), high)
 
 
 def per_body(values: Floats) -> Floats:

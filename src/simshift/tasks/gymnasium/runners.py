@@ -1,10 +1,12 @@
 """The locomotion tasks, which reward speed along the x axis."""
 
+from functools import cached_property
+
 import numpy as np
 
 from simshift.core.arrays import Bools, Floats
 from simshift.tasks.batched_task import Info
-from simshift.tasks.gymnasium.base import GymnasiumTask, between, norms, per_body, squared_norms
+from simshift.tasks.gymnasium.base import GymnasiumTask, between, clipped, norms, per_body, squared_norms
 from simshift.tasks.worlds import Worlds
 
 
@@ -33,16 +35,27 @@ class LocomotionTask(GymnasiumTask):
         self._location_before = self.location(sim).copy()
         super().act(sim, actions)
 
+    def velocities(self, sim: Worlds, place: Floats) -> Info:
+        """Return the mean velocities of the last step, which has ended at `place`."""
+        # Arrays of one axis take NumPy's fastest loops.
+        before, dt = self._location_before, sim.dt
+        velocities = {"x_velocity": (place[:, 0] - before[:, 0]) / dt}
+        if self.ground_axes == 2:
+            velocities["y_velocity"] = (place[:, 1] - before[:, 1]) / dt
+        return velocities
+
     def reward(self, sim: Worlds, actions: np.ndarray) -> tuple[Floats, Info]:
-        velocity = (self.location(sim) - self._location_before) / sim.dt[:, None]
-        info = self.reset_info(sim) | dict(zip(("x_velocity", "y_velocity"), velocity.T, strict=False))
-        earned = info["reward_forward"] = self.args.forward_reward_weight * velocity[:, 0]
+        info = self.reset_info(sim)
+        info.update(self.velocities(sim, self.location(sim)))
+        earned = info["reward_forward"] = self.args.forward_reward_weight * info["x_velocity"]
         self._healthy = self.healthy(sim)
         if self._healthy is not None:
             info["reward_survive"] = self._healthy * self.args.healthy_reward
             earned = earned + info["reward_survive"]
-        costs = self.costs(sim, actions)
-        return earned - sum(costs.values()), info | {key: -cost for key, cost in costs.items()}
+        total = None
+        for key, cost in self.costs(sim, actions).items():
+            info[key], total = -cost, cost if total is None else total + cost
+        return earned - total, info
 
     def terminated(self, sim: Worlds) -> Bools:
         if self._healthy is None or not self.args.terminate_when_unhealthy:
@@ -66,7 +79,7 @@ class Swimmer(LocomotionTask):
 
 class Walker2d(LocomotionTask):
     def observe(self, sim: Worlds) -> np.ndarray:
-        return np.concatenate([self.positions(sim, 1), sim.qvel.clip(-10, 10)], axis=1)
+        return np.concatenate([self.positions(sim, 1), clipped(sim.qvel.copy(), -10.0, 10.0)], axis=1)
 
     def healthy(self, sim: Worlds) -> Bools:
         height, angle = sim.qpos[:, 1], sim.qpos[:, 2]
@@ -87,20 +100,24 @@ class Ant(LocomotionTask):
     gaussian_velocities = True
     needs_contact_forces = True
 
+    @cached_property
+    def _main_body(self) -> int:
+        return self.model.body(self.args.main_body).id
+
     def location(self, sim: Worlds) -> Floats:
-        return sim.xpos[:, self.model.body(self.args.main_body).id, :2]
+        return sim.xpos[:, self._main_body, :2]
 
     def observe(self, sim: Worlds) -> np.ndarray:
         parts = [self.positions(sim, 2), sim.qvel]
         if self.args.include_cfrc_ext_in_observation:
-            parts.append(per_body(sim.cfrc_ext).clip(*self.args.contact_force_range))
+            parts.append(clipped(per_body(sim.cfrc_ext), *self.args.contact_force_range))
         return np.concatenate(parts, axis=1)
 
     def healthy(self, sim: Worlds) -> Bools:
         (lowest, highest), height = self.args.healthy_z_range, sim.qpos[:, 2]
-        finite = np.isfinite(sim.qpos).all(axis=1) & np.isfinite(sim.qvel).all(axis=1)
-        return finite & (lowest <= height) & (height <= highest)
+        upright, finite = (lowest <= height) & (height <= highest), np.isfinite(np.concatenate([sim.qpos, sim.qvel], 1))
+        return upright & finite.all(axis=1) if b"\0" in finite.tobytes() else upright
 
     def costs(self, sim: Worlds, actions: np.ndarray) -> Info:
-        forces = sim.cfrc_ext.clip(*self.args.contact_force_range)
+        forces = clipped(sim.cfrc_ext, *self.args.contact_force_range)
         return super().costs(sim, actions) | {"reward_contact": self.args.contact_cost_weight * squared_norms(forces)}

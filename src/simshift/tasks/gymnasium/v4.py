@@ -39,14 +39,12 @@ class _Locomotion(V4Task, runners.LocomotionTask):
 
     def reward(self, sim: Worlds, actions: np.ndarray) -> tuple[Floats, Info]:
         place, args = self.location(sim), self.args
-        velocity = (place - self._location_before) / sim.dt[:, None]
-        forward, costs = args.forward_reward_weight * velocity[:, 0], self.costs(sim, actions)
+        info = {"x_position": place[:, 0], **self.velocities(sim, place)}
+        forward, costs = args.forward_reward_weight * info["x_velocity"], self.costs(sim, actions)
         self._healthy = healthy = self.healthy(sim)
         bonus = 0.0 if healthy is None else (healthy | bool(args.terminate_when_unhealthy)) * float(args.healthy_reward)
-        info = {"x_position": place[:, 0], "x_velocity": velocity[:, 0]}
         if self.ground_axes == 2:
-            info |= {"y_position": place[:, 1], "distance_from_origin": norms(place)}
-            info |= {"y_velocity": velocity[:, 1], "forward_reward": forward}
+            info |= {"y_position": place[:, 1], "distance_from_origin": norms(place), "forward_reward": forward}
         return forward + bonus - sum(costs.values()), self.report(forward, bonus, costs) | info
 
 

@@ -1,13 +1,24 @@
 """`Batch`: that of `mujoco.batch`, or a slower one with the same results where MuJoCo has none."""
 
 import logging
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import mujoco
+import numpy as np
 
-__all__ = ["DATA_FIELDS", "MODEL_FIELDS", "Batch", "SimulationError", "data_with_contacts", "mention_slow_batch"]
+from simshift.backends.mujoco.versions.derived import SET_CONST_OUTPUTS
+
+__all__ = [
+    "DATA_FIELDS",
+    "MODEL_FIELDS",
+    "Batch",
+    "CachingBatch",
+    "SimulationError",
+    "data_with_contacts",
+    "mention_slow_batch",
+]
 
 IS_NATIVE = find_spec("mujoco.batch") is not None
 
@@ -16,6 +27,28 @@ if TYPE_CHECKING or IS_NATIVE:
 else:
     from simshift.backends.mujoco.versions.serial_batch import DATA_FIELDS, MODEL_FIELDS, SimulationError
     from simshift.backends.mujoco.versions.serial_batch import SerialBatch as Batch
+
+
+class CachingBatch(Batch):
+    """Remembers which fields have values for each world. Asking the engine is slow, and waits for a running step."""
+
+    @cached_property
+    def _known(self) -> dict[str, np.ndarray | None]:
+        return {}
+
+    def expand(self, name: str) -> np.ndarray:
+        if self._known.get(name) is None:
+            self._known.pop(name, None)
+        return super().expand(name)
+
+    def expanded(self, name: str) -> np.ndarray | None:
+        if name in self._known:
+            return self._known[name]
+        values = super().expanded(name)
+        # Any refresh may expand a derived constant.
+        if values is not None or name not in SET_CONST_OUTPUTS:
+            self._known[name] = values
+        return values
 
 
 @cache

@@ -12,7 +12,7 @@ from typing import Any
 
 import mujoco
 
-from simshift.backends.mujoco.versions.batches import IS_NATIVE, MODEL_FIELDS, Batch
+from simshift.backends.mujoco.versions.batches import IS_NATIVE, MODEL_FIELDS, Batch, CachingBatch
 
 _NAME = b"simshift.contact_forces"
 _HAS_NO_STATE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lambda model, instance: 0)
@@ -51,7 +51,7 @@ def add_plugin(spec: mujoco.MjSpec) -> None:
     spec.add_plugin(name="contact forces", plugin_name=_NAME.decode(), active=True)
 
 
-class ForceBatch(Batch):
+class ForceBatch(CachingBatch):
     """Steps a model with the plugin, and hands out models and states without it, which any process can load."""
 
     def __init__(self, model: mujoco.MjModel, with_plugin: mujoco.MjModel, count: int, threads: int) -> None:
