@@ -17,6 +17,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import envpool
@@ -26,17 +27,19 @@ import psutil
 from harness import DYNAMICS, measure, print_machine, print_table, timed
 from mujoco.batch import Batch
 
-from simshift import make_robust, make_robust_vec
+from simshift import ShiftSpec, make_robust, make_robust_vec
 
 TASKS = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Ant-v5", "Humanoid-v5"]
 # Each comparison with its least geometric mean, and its least on any task.
 TARGETS = {
-    "EnvPool": (1.3, 1.0),
+    "EnvPool": (1.6, 1.0),
     "Gymnasium": (2.8, 0.0),
-    "Bare batch": (0.0, 0.9),
+    "Bare batch": (0.0, 0.95),
     "No shifts": (0.0, 0.97),
     "Single": (0.0, 0.95),
 }
+# Tasks that are compared only with Gymnasium, each with its number of worlds and its least ratio.
+OTHER_TASKS = {"Hopper-v4": (256, 2.5), "BipedalWalker-v3": (32, 1.3), "FetchPush-v4": (32, 1.3)}
 MANY_WORLDS, MOST_GROWTH, MOST_START = 16_384, 1.15, 0.5
 
 
@@ -72,18 +75,38 @@ class Single:
             self._env.reset()
 
 
+def against_gymnasium(task: str, worlds: int, ours: Callable[[], Any], rounds: int, steps: int) -> np.ndarray:
+    """Return our rate in each round, as a multiple of that of Gymnasium's faster vector environment."""
+    contenders = {
+        # First, because it forks, which is only safe before the others start their threads.
+        "async": lambda: gymnasium.make_vec(task, worlds, "async"),
+        "sync": lambda: gymnasium.make_vec(task, worlds, "sync"),
+        "simshift": ours,
+    }
+    rates = measure(contenders, rounds, steps)
+    return rates["simshift"] / max(rates["sync"], rates["async"], key=np.median)
+
+
+def other_task(task: str, threads: int, rounds: int, steps: int) -> np.ndarray:
+    worlds = OTHER_TASKS[task][0]
+    shifts = DYNAMICS
+    if task.startswith("Bipedal"):
+        shifts = [DYNAMICS[0], ShiftSpec("dynamics", "uniform", {"param": "friction"}), DYNAMICS[2]]
+    elif task.startswith("Fetch"):
+        # Its arm follows a target, and has no motors.
+        shifts = DYNAMICS[:2]
+    ours = partial(make_robust_vec, task, worlds, shifts, seed=0, num_threads=threads)
+    # This imports the package that registers the task.
+    make_robust(task).close()
+    return against_gymnasium(task, worlds, ours, 3 * rounds, steps)
+
+
 def ratios_on(task: str, worlds: int, threads: int, rounds: int, steps: int) -> tuple[float, dict[str, np.ndarray]]:
     """Return our median rate, and its ratio to each peer's in each round."""
 
     def ours(shifts: Any = DYNAMICS) -> Any:
         return make_robust_vec(task, worlds, shifts, seed=0, num_threads=threads)
 
-    slow: dict[str, Callable[[], Any]] = {
-        # First, because it forks, which is only safe before the others start their threads.
-        "async": lambda: gymnasium.make_vec(task, worlds, "async"),
-        "sync": lambda: gymnasium.make_vec(task, worlds, "sync"),
-        "simshift": ours,
-    }
     fast = {
         "envpool": lambda: envpool.make_gymnasium(task, num_envs=worlds, num_threads=threads, seed=0),
         "bare": lambda: Bare(ours(), threads),
@@ -92,21 +115,17 @@ def ratios_on(task: str, worlds: int, threads: int, rounds: int, steps: int) -> 
     }
     alone = {"plain": lambda: Single(gymnasium.make(task)), "simshift": lambda: Single(make_robust(task, DYNAMICS, 0))}
     # The close comparisons get more rounds.
-    stock, rates, single = (
-        measure(slow, rounds, steps),
-        measure(fast, 5 * rounds, steps),
-        measure(alone, 5 * rounds, 500),
-    )
-    faster = max(stock["sync"], stock["async"], key=np.median)
+    stock = against_gymnasium(task, worlds, ours, rounds, steps)
+    rates, single = measure(fast, 5 * rounds, steps), measure(alone, 5 * rounds, 500)
     peers = {"EnvPool": rates["envpool"], "Bare batch": rates["bare"], "No shifts": rates["plain"]}
     ratios = {name: rates["simshift"] / theirs for name, theirs in peers.items()}
-    ratios |= {"Gymnasium": stock["simshift"] / faster, "Single": single["simshift"] / single["plain"]}
+    ratios |= {"Gymnasium": stock, "Single": single["simshift"] / single["plain"]}
     return float(np.median(rates["simshift"])), ratios
 
 
-def resident_bytes(worlds: int, threads: int) -> int:
-    """Return the memory of a process that has stepped this many Hoppers."""
-    envs = make_robust_vec(TASKS[0], worlds, DYNAMICS, seed=0, num_threads=threads)
+def resident_bytes(worlds: int, threads: int, task: str = TASKS[0]) -> int:
+    """Return the memory of a process that has stepped this many worlds."""
+    envs = make_robust_vec(task, worlds, DYNAMICS, seed=0, num_threads=threads)
     envs.reset()
     envs.action_space.seed(0)
     timed(envs, [envs.action_space.sample()] * 30)
@@ -114,12 +133,14 @@ def resident_bytes(worlds: int, threads: int) -> int:
     return psutil.Process().memory_info().rss
 
 
+def resident_in_new_process(*arguments: Any) -> int:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(resident_bytes, *arguments).result()
+
+
 def growth(worlds: int, threads: int) -> dict[str, tuple[float, float]]:
     """Return the time and the memory for each world, with few worlds and with many."""
-    sizes = []
-    for count in (1, worlds, MANY_WORLDS):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            sizes.append(pool.submit(resident_bytes, count, threads).result())
+    sizes = [resident_in_new_process(count, threads) for count in (1, worlds, MANY_WORLDS)]
     both = [make_robust_vec(TASKS[0], count, DYNAMICS, seed=0, num_threads=threads) for count in (worlds, MANY_WORLDS)]
     times = []
     for envs in both:
@@ -170,6 +191,13 @@ def main() -> int:
         [*rows, ["Geometric mean", "", *(f"{own:.2f}" for own in means.values())]],
     )
     print()
+    for task, (worlds, least) in OTHER_TASKS.items():
+        own = np.quantile(other_task(task, options.threads, options.rounds, options.steps), [0.5, 0.25, 0.75])
+        print("{} against Gymnasium, {} worlds: {:.2f} ({:.2f} to {:.2f})".format(task, worlds, *own))
+        missed += [task] * bool(own[0] < least)
+    for task in options.tasks:
+        few, more = (resident_in_new_process(count, options.threads, task) for count in (256, 2048))
+        print(f"kB for each further world of {task}: {(more - few) / (2048 - 256) / 1e3:.1f}")
     for unit, (few, many) in growth(options.worlds, options.threads).items():
         print(f"{unit} for each Hopper: {few:.1f} with {options.worlds} worlds, {many:.1f} with {MANY_WORLDS:,}")
         missed += [f"{unit} with many worlds"] * bool(many > MOST_GROWTH * few)

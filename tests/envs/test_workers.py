@@ -188,3 +188,15 @@ def test_workers_of_an_unguarded_script_end_with_their_killed_parent():
         # The workers hold this pipe open for as long as they live.
         assert parent.communicate(timeout=20)[0] == b""
     assert int(count) == 3 and len(workers) == 2
+
+
+@pytest.mark.parametrize("task", ["SlowPendulum-v0", "Hopper-v4"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_stable_baselines_keeps_the_workers_and_the_fast_path(task):
+    learner = pytest.importorskip("stable_baselines3", reason="needs the extra 'sb3'")
+    from simshift.sb3 import Bridge
+
+    envs = make_robust_vec(task, 6, [GRAVITY], 0, num_threads=2, autoreset_mode="SameStep")
+    learner.A2C("MlpPolicy", Bridge(envs), seed=0).learn(90)
+    assert hasattr(envs, "batch") if task == "Hopper-v4" else envs.num_processes == 2
+    envs.close()

@@ -27,6 +27,7 @@ from simshift.analysis.study.cluster import Cluster
 from simshift.analysis.study.condition_runner import ConditionRunner
 from simshift.analysis.study.first_steps import explain_fall, first_steps
 from simshift.analysis.study.folder import Identity, ResultFolder
+from simshift.analysis.study.forked import play_forked
 from simshift.analysis.study.inputs import Inputs
 from simshift.analysis.study.metric import Metric
 from simshift.analysis.study.overlap import play_overlapped
@@ -67,7 +68,7 @@ class Options(TypedDict, total=False):
         metric: What a policy is judged by: `"return"` (the default), `"fall_rate"`, or a number in the task's `info`.
             The prefix `min:` or `max:` says which way is better.
         overwrite: Whether to play all episodes again, and replace any study that is stored in `out`.
-        num_threads: The number of threads for the physics. The default is one for each core.
+        num_threads: The number of threads for the physics, or of worker processes. The default is one for each core.
         ray: The address of a Ray cluster that plays the episodes, or `True` for a local cluster.
         progress: Whether to show a progress bar on standard error.
     """
@@ -319,20 +320,33 @@ class Study:
             else:
                 unplayed.append(batch)
         outcomes: Any = ((batch, self._play_locally(batch, True)) for batch in unplayed)
+        is_forked = not self._cluster and len(unplayed) > 2 and all(map(self._can_fork, unplayed))
         if self._cluster:
             outcomes = self._cluster.play(unplayed)
+        elif is_forked:
+            outcomes = play_forked(unplayed, self._play_locally, self._num_cores)
         elif len(unplayed) > 1 and all(self._can_overlap(batch.policy, batch.condition) for batch in unplayed):
             outcomes = play_overlapped(unplayed, lambda batch, stop: self._play_locally(batch, True, stop))
         with closing(outcomes):
             for batch, episodes in outcomes:
                 if self._store:
                     self._store.put(batch, episodes)
-                self._advance(batch.policy, len(episodes) if self._cluster else 0)
+                self._advance(batch.policy, len(episodes) if self._cluster or is_forked else 0)
                 yield batch, episodes
+
+    @property
+    def _num_cores(self) -> int:
+        return self._options.get("num_threads") or usable_cores()
+
+    def _can_fork(self, batch: Batch) -> bool:
+        """Whether a batch may run in a worker. A policy with state or with threads must stay in this process."""
+        runner, policy = self.runner_of(batch.condition), self.policy_set.policies[batch.policy]
+        is_plain = is_pure(policy) or type(policy) is RandomPolicy
+        return is_plain and self._num_cores > 1 and not (runner.fast or runner.attacks) and self._source is None
 
     def _can_overlap(self, name: str, condition: Condition) -> bool:
         """Whether two batches may run in two threads. That is known to be safe only for simshift's own code."""
-        runner, has_cores = self.runner_of(condition), (self._options.get("num_threads") or usable_cores()) > 1
+        runner, has_cores = self.runner_of(condition), self._num_cores > 1
         is_ours = runner.fast and not runner.attacks and not self.inputs.has_user_code and self._source is None
         return has_cores and is_ours and name in self._isolated and is_pure(self.policy_set.policies[name])
 

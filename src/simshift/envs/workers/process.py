@@ -141,6 +141,10 @@ class Worker:
         self._is_busy = False
         self._seen_warnings: dict[Any, Any] = {}
 
+    def fileno(self) -> int:
+        """Return the file descriptor that becomes readable when the worker answers or dies."""
+        return self._connection.fileno()
+
     def lend(self, value: Any) -> Any:
         """Return what the worker gets for an argument: the value, or a `ParentFunction` if it is a function."""
         if not callable(value) or isinstance(value, type):
