@@ -3,7 +3,7 @@
     python benchmarks/scaling.py [--threads 2 4 8 16] [--other-python PYTHON]
 
 The rates are measured in interleaved rounds, as in `throughput.py`. The figures for 16 and 64 cores are projected from
-the serial share by Amdahl's law. `--other-python` names a Python that has EnvPool's version of MuJoCo, and then the bare
+the serial share by Amdahl's law. `--other-python` names a Python that has EnvPool's version of MuJoCo, and the bare
 physics is timed in both versions. Exits with 1 if the serial share misses its target. Needs the extra `bench`.
 """
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from simshift.analysis.study.worst_case import worst_case
     from simshift.compat.robustrllib import RobustConfig, load_config, make_env
     from simshift.curricula.adr.curriculum import ADR
+    from simshift.curricula.doraemon.curriculum import DORAEMON
     from simshift.envs.external import ExternalSamples
     from simshift.envs.make import bind_actor, build_pipeline, make_robust, make_robust_vec
     from simshift.envs.outputs import AsFloat32, AsTorch
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ADR",
+    "DORAEMON",
     "AsFloat32",
     "AsTorch",
     "AsyncPool",
@@ -67,6 +69,7 @@ __all__ = [
 # Names load on first use, so that importing the package loads no simulator or plotting library.
 _MODULE_OF = {
     "ADR": "curricula.adr.curriculum",
+    "DORAEMON": "curricula.doraemon.curriculum",
     "AsFloat32": "envs.outputs",
     "AsTorch": "envs.outputs",
     "AsyncPool": "envs.sending",

@@ -68,7 +68,7 @@ def test_hidden_values_come_back_in_every_file(run):
     page = Path("out/report.html").read_bytes()
     assert run("report", "out")[0] == 0
     assert Path("out/report.html").read_bytes() == page
-    assert "has no episodes" in run("replay", "out", "nominal")[2]
+    assert "has no episodes" in run("replay", "out")[2]
 
 
 @needs_latest

@@ -216,7 +216,7 @@ def test_a_unit_that_is_not_declared_or_a_missing_column_is_refused(factors, col
     ("change", "message"),
     [
         (lambda text: "", "the file is empty"),
-        (lambda text: text.partition("\n")[0], "log.csv has no"),
+        (lambda text: text.partition("\n")[0], "log.csv: the file has a header, but no rows"),
         (lambda text: text.replace("\n0.5,", "\n0.3,"), "line 52: the time runs backwards"),
         (lambda text: text.replace("\n0.5,", "\n0.5,x"), "column 'qpos:shoulder': line 52 has 'x"),
         (lambda text: text.replace("\n0.5,", "\n0,5,"), "line 52 has 8 cells, but the header has 7"),

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simshift.analysis.files import write_atomically
 from simshift.formats.document import FilePath, check_format, read_bytes
+from simshift.formats.files import write_atomically
 from simshift.spec.capacity import MOST_POLICY_BYTES, check_count
 from simshift.spec.errors import ShiftError, import_extra, located
 

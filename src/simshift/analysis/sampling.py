@@ -11,7 +11,6 @@ import numpy as np
 
 from simshift.analysis import drawing
 from simshift.analysis.check.subjects import opener_for
-from simshift.analysis.files import make_folder, write_atomically
 from simshift.analysis.runners import EpisodeRunner
 from simshift.core.arrays import Floats, Ints
 from simshift.core.formulas import interpolate
@@ -23,6 +22,7 @@ from simshift.engine.signals.delays import ActionDelay, DrawnDelay
 from simshift.engine.signals.offsets import Additive, RelativeNoise
 from simshift.engine.state import State
 from simshift.formats.document import FilePath
+from simshift.formats.files import make_folder, write_atomically
 from simshift.formats.native import load_shifts
 from simshift.spec.checked import Shift, check_shifts
 from simshift.spec.errors import ShiftError, silenced

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from simshift.analysis.files import write_atomically
+from simshift.formats.files import write_atomically
 from simshift.spec.errors import ShiftError, import_extra
 
 _FRAMES_PER_SECOND = 25

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from simshift.core.arrays import Floats, Ints
 from simshift.curricula.planner import Planner
 from simshift.curricula.wrappers import CurriculumRandomizer, CurriculumVectorWrapper, ordered_positions
+from simshift.engine.draw_facts import DrawFacts, draw_facts
 from simshift.executors.host.loop import to_host
 from simshift.randomizer import Randomizer, loop_of
 from simshift.spec.checked import Shift
@@ -30,6 +31,8 @@ class Curriculum(ABC):
     """
 
     _planner: Any = None
+    # By label, what the simulator tells of the drawn shifts of its parameters. `_new_planner` may read it.
+    _facts: Mapping[str, DrawFacts]
     _randomizer: Randomizer | None = None
 
     def __init__(self, specs: list[ShiftSpec], driven: Sequence[Shift], seed: int | None) -> None:
@@ -63,7 +66,8 @@ class Curriculum(ABC):
         seed = options.pop("seed", self._seed)
         self._randomizer = randomizer = CurriculumRandomizer(sim, self._specs, seed, **options)
         shapes = {label: draws.shape[1:] for label, draws in randomizer.values.items()}
-        randomizer._follow(self._attach(loop_of(randomizer).num_worlds, shapes, seed))
+        loop = loop_of(randomizer)
+        randomizer._follow(self._attach(loop.num_worlds, shapes, draw_facts(loop.executor.shifts), seed))
         return randomizer
 
     def report(self, worlds: ArrayLike | None, objectives: ArrayLike) -> None:
@@ -109,6 +113,9 @@ class Curriculum(ABC):
                 f"build it from {name.lower()}.shifts"
             )
 
-    def _attach(self, num_worlds: int, shapes: Mapping[str, tuple[int, ...]], seed: int | None) -> Planner:
+    def _attach(
+        self, num_worlds: int, shapes: Mapping[str, tuple[int, ...]], facts: Mapping[str, DrawFacts], seed: int | None
+    ) -> Planner:
+        self._facts = facts
         self._planner = self._new_planner(num_worlds, shapes, seed if self._seed is None else self._seed)
         return self._planner

@@ -76,7 +76,8 @@ class CurriculumVectorWrapper(VectorWrapper, Sending):
         for shifts in shift_lists:
             curriculum._check_shifts(shifts)
         seed = next((shift.seed for shift in shift_lists[0] if shift.seed is not None), None)
-        self._planner: Planner = curriculum._attach(envs.num_envs, planned_draws.draw_shapes(envs), seed)
+        shapes, facts = planned_draws.draw_shapes(envs), planned_draws.facts_of(envs)
+        self._planner: Planner = curriculum._attach(envs.num_envs, shapes, facts, seed)
         labels, in_members = tuple(self._planner.planned), planned_draws.member_draw_shapes(envs)
         self._members_labels = [label for label in labels if label in in_members]
         self._supplied_version: int | None = None

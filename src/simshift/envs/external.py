@@ -23,7 +23,7 @@ class ExternalSamples:
     The vector is ordered by shift, then by entity, and then by component.
 
     Args:
-        target: A single or vector environment with shifts, or a `Randomizer`. It may use ADR.
+        target: A single or vector environment with shifts, or a `Randomizer`. It may use a curriculum.
         labels: The shifts in the vector, in order. The default is all drawn shifts of the target `dynamics`.
 
     Attributes:
@@ -95,8 +95,8 @@ def warn_of_overruled_samples(sampled: Sequence[str], curriculum_labels: Sequenc
     if both := [label for label in sampled if label in taken]:
         warn(
             NoEffectWarning(
-                f"the external samples for {listing(both)} have no effect, because ADR draws those values. "
-                "Leave them out of the labels of ExternalSamples, or out of ADR's params."
+                f"the external samples for {listing(both)} have no effect, because a curriculum draws those values. "
+                "Leave them out of the labels of ExternalSamples, or out of ADR's params or DORAEMON's labels."
             )
         )
 

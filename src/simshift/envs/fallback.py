@@ -230,7 +230,7 @@ class FallbackVectorEnv(SyncVectorEnv, Sending, WholeStack):
 
 
 # simshift keeps no object that it gets or gives under these names, so they do not tie the members to this process.
-_READ_BY_SIMSHIFT = ("_all_shifts", "_draws", "_sampled_labels", "state_dict", "shifts")
+_READ_BY_SIMSHIFT = ("_all_shifts", "_draw_facts", "_draws", "_sampled_labels", "state_dict", "shifts")
 _SET_BY_SIMSHIFT = ("_curriculum_labels", "_offered", "_planned_draws")
 
 

@@ -14,6 +14,7 @@ from gymnasium.wrappers import Autoreset
 from simshift.core.arrays import Floats, Ints
 from simshift.engine.arrays import Arrays
 from simshift.engine.checkpoint import check_state, load_state, save_state
+from simshift.engine.draw_facts import DrawFacts, draw_facts
 from simshift.engine.external import Sampler
 from simshift.engine.pins import resolve_pins
 from simshift.engine.sources import PlannedDraws
@@ -103,6 +104,11 @@ class Layer:
     def _draws(self) -> dict[str, Floats]:
         """The current draws of the whole stack."""
         return {label: draws for layer in layers_of(self) for label, draws in layer._executor.state.draws().items()}
+
+    @property
+    def _draw_facts(self) -> dict[str, DrawFacts]:
+        """The facts of the drawn shifts of the whole stack."""
+        return draw_facts(bound for executor in executors_of(self) for bound in executor.shifts)
 
     @property
     def _planned_draws(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from simshift.core.arrays import Floats
+from simshift.engine.draw_facts import DrawFacts
 from simshift.envs.layer import layers_of, shifts_of
 from simshift.envs.signal_tasks import VectorTask
 from simshift.spec.checked import Shift
@@ -26,6 +27,12 @@ def draw_shapes(envs: VectorEnv) -> dict[str, tuple[int, ...]]:
     """Like `member_draw_shapes`, but for all shifts."""
     outside = {label: draws.shape[1:] for layer in layers_of(envs)[-1:] for label, draws in layer._draws.items()}
     return member_draw_shapes(envs) | outside
+
+
+def facts_of(envs: VectorEnv) -> dict[str, DrawFacts]:
+    """Return the facts of the drawn shifts of parameters, by label. Those of the first member stand for all."""
+    outside = {label: facts for layer in layers_of(envs)[-1:] for label, facts in layer._draw_facts.items()}
+    return (VectorTask(envs).of_members("_draw_facts") or [{}])[0] | outside
 
 
 def sampled_labels(envs: VectorEnv) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -32,6 +33,11 @@ def convert(
         else:
             specs = load_shifts(path, actors, unsupported=unsupported)
     notes = [str(warning.message) for warning in caught if issubclass(warning.category, ShiftWarning)]
+    return to_yaml(specs, notes), notes
+
+
+def to_yaml(specs: Sequence[ShiftSpec], notes: Sequence[str] = ()) -> str:
+    """Return the text of a shift file, which starts with the notes as comments."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     # Write ASCII only, so the output does not depend on the terminal's encoding.
     yaml.allow_unicode = False
@@ -40,7 +46,7 @@ def convert(
         # A line break in a name from the file must not end the comment.
         text.write(f"# {''.join(c if c.isprintable() else ' ' for c in note)}\n")
     yaml.dump({"format": FORMAT, "shifts": [spec.to_dict() for spec in specs]}, text)
-    return text.getvalue(), notes
+    return text.getvalue()
 
 
 def write(text: str, path: Path, *, overwrite: bool) -> None:

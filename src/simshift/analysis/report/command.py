@@ -10,13 +10,13 @@ from typing import Any
 import jinja2
 
 from simshift.analysis import drawing
-from simshift.analysis.files import make_folder, write_atomically
 from simshift.analysis.report import audit, by_metric, evaluation, fit, fit_pictures, searches
 from simshift.analysis.report.export import as_csv, as_latex
 from simshift.analysis.report.parts import Section
 from simshift.analysis.results import OF_LOGS, load_results
 from simshift.analysis.stored_files import FILM, MARGINS, PLOT, REPORT
 from simshift.formats.document import FilePath
+from simshift.formats.files import make_folder, write_atomically
 from simshift.spec.errors import ShiftError
 
 Results = Mapping[str, Any]

@@ -8,10 +8,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simshift.analysis.files import make_folder, write_atomically
 from simshift.analysis.stored_files import EPISODES, FILM, JOURNAL, MARGINS, PLOT, REPORT, RESULTS
 from simshift.analysis.study.journal import Journal
 from simshift.formats.document import FilePath
+from simshift.formats.files import make_folder, write_atomically
 from simshift.spec.errors import ShiftError
 
 # The user may have edited an earlier audit's shifts, so only its pictures are removed.

@@ -50,7 +50,8 @@ def _in_workers(
             stack.callback(idle[-1].stop)
         while unfinished:
             while idle and waiting:
-                running[worker := idle.pop()] = waiting.popleft()
+                worker: Any = idle.pop()
+                running[worker] = waiting.popleft()
                 worker.submit(_call, running[worker])
             finished = None
             with suppress(Exception):

@@ -11,7 +11,7 @@ from simshift.core.arrays import Floats, Ints
 from simshift.curricula.adr import draws
 from simshift.curricula.adr.ranges import Ranges
 from simshift.curricula.adr.workers import UNCOUNTED, Workers
-from simshift.curricula.base import Curriculum
+from simshift.curricula.recorded import RecordedCurriculum
 from simshift.curricula.wrappers import ordered_positions
 from simshift.formats.adr import AdrFile
 from simshift.formats.document import FilePath
@@ -20,12 +20,13 @@ from simshift.spec import pickles
 from simshift.spec.adr import Adapted, Settings
 from simshift.spec.checked import ShiftsLike, check_shifts
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, listing, located, unknown, warn
+from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import check_seed
 
 FORMAT = 1
 
 
-class ADR(Curriculum):
+class ADR(RecordedCurriculum):
     """Widens the ranges of drawn shifts while the policy succeeds at their ends, and narrows them when it fails.
 
     Call either `wrap` or `randomizer`, and only once.
@@ -61,6 +62,7 @@ class ADR(Curriculum):
         self._unread = [source.key for source in self._sources if source.shift is None]
         self._rollout_objective: float | None = None
         self._saved_streams: np.ndarray | None = None
+        self._record()
 
     @classmethod
     def from_file(
@@ -106,6 +108,14 @@ class ADR(Curriculum):
         """Each parameter's current (low, high)."""
         return {name: tuple(self._ranges.of(position)) for position, name in enumerate(self._ranges.names)}
 
+    def _limits(self) -> dict[str, tuple[float, ...]]:
+        return dict(zip(self._ranges.names, map(tuple, self._ranges.limits), strict=True))
+
+    def current_shifts(self) -> list[ShiftSpec]:
+        """Return all shifts, with the current ranges. The values that only your task reads are not among them."""
+        adapted = {own.key: own.spec_for(*self._ranges.of(own.position)) for own in self._sources if own.shift}
+        return [adapted.get(shift.label, shift.spec) for shift in check_shifts(self.shifts)]
+
     @property
     def roles(self) -> list[tuple[str, str] | None]:
         """For each world, the parameter and the side ("lower" or "upper") that its episode tests, or `None`."""
@@ -122,12 +132,13 @@ class ADR(Curriculum):
     def state_dict(self) -> dict[str, Any]:
         """Return the ranges, queues and streams as plain data. The environment has a state of its own."""
         workers, streams = self._planner, self._saved_streams
-        streams = np.stack([workers.keys, workers.episodes.astype(np.uint64)]) if workers else streams
+        streams = workers.streams if workers else streams
         return {
             "format": FORMAT,
             "params": self._ranges.save(),
             "rollout_objective": self._rollout_objective,
             "streams": [[], []] if streams is None else streams.tolist(),
+            **self._saved_history(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -140,12 +151,16 @@ class ADR(Curriculum):
         try:
             streams = np.array(state["streams"], dtype=np.uint64).reshape(2, len(state["streams"][0]))
             objective = None if state["rollout_objective"] is None else float(state["rollout_objective"])
+            episodes, history = self._read_history(state) if "history" in state else (0, [])
             self._ranges.load(state["params"])
         except ShiftError:
             raise
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
             raise ShiftError(f"the state is damaged: {error!r}") from None
         self._rollout_objective, self._saved_streams = objective, streams
+        self._episodes, self._history = episodes, history
+        if not history:
+            self._record()
         if self._planner:
             self._resume(self._planner)
 
@@ -162,7 +177,8 @@ class ADR(Curriculum):
         # The simulator may have left out an optional shift. A warning has already been given for that.
         sources = [source for source in self._sources if source.shift is None or source.key in shapes]
         self._ranges.active &= np.isin(np.arange(len(self._ranges.names)), [source.position for source in sources])
-        workers = Workers(self._ranges, sources, num_worlds, shapes, seed)
+        leaders = {label: facts["leaders"] for label, facts in self._facts.items()}
+        workers = Workers(self._ranges, sources, num_worlds, shapes, seed, leaders)
         self._resume(workers)
         return workers
 
@@ -178,6 +194,9 @@ class ADR(Curriculum):
             warn(ShiftWarning("an episode's objective is not finite, and ADR leaves it out."))
             self._planner.roles[worlds[~valid]] = UNCOUNTED
         rollouts, moved = self._planner.finish(worlds, objectives)
+        self._episodes += len(worlds)
+        if moved:
+            self._record()
         if len(rollouts):
             new, old, smoothing = float(rollouts.mean()), self._rollout_objective, self._settings.smoothing
             self._rollout_objective = new if old is None else smoothing * old + (1 - smoothing) * new

@@ -58,6 +58,15 @@ class RangeUser(NamedTuple):
             return self.snap(np.clip(rule.distribution.quantile_within(u, low, high), low, high))
         return low + whole_number_below(u, high - low + 1) if self.whole else interpolate(low, high, u)
 
+    def spec_for(self, low: float, high: float) -> ShiftSpec:
+        """Return the shift, declared so that it draws from a range without ADR."""
+        assert self.shift
+        params, (low, high) = self.shift.params, map(float, self.ends(low, high))
+        spec = _widened(self.shift, low, high)
+        if isinstance(params, Drawn) and params.distribution().levels is not None:
+            spec.params |= params.keys_for_part(*(float(f"{end:.4g}") for end in (low, high)))
+        return spec
+
     def snap(self, draws: Floats) -> Floats:
         """Clip draws and move them to their buckets. The buckets span the limits, so they never move."""
         rule = self.rule

@@ -47,6 +47,11 @@ class Ranges:
         return self.bounds[2 * position : 2 * position + 2].tolist()
 
     @property
+    def limits(self) -> list[list[float]]:
+        """The widest range of each parameter."""
+        return self._limits.reshape(-1, 2).tolist()
+
+    @property
     def movable(self) -> Ints:
         """The bounds that can move. Only these are tested."""
         return (self.active.repeat(2) & (self._starts != self._limits) & self.settings.update_ranges).nonzero()[0]

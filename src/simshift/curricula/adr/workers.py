@@ -1,23 +1,23 @@
 """ADR's `Planner`. It gives each episode a role and draws, and passes its result on to the ranges."""
 
 import math
-import secrets
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from simshift.core.arrays import Floats, Ints, Keys
-from simshift.core.streams import Stream, as_keys, derive_key, text_key
+from simshift.core.arrays import Floats, Ints
+from simshift.core.streams import Stream, text_key
 from simshift.curricula.adr.draws import RangeUser
 from simshift.curricula.adr.ranges import Ranges
+from simshift.curricula.seeded_planner import SeededPlanner
 from simshift.spec import pickles
 
 ROLLOUT, UNCOUNTED = -1, -2
 
 
-class Workers:
+class Workers(SeededPlanner):
     """A worker is a world. A boundary worker tests one bound of one range, and a rollout worker draws from all ranges.
 
     A plan is a pure function of the seed, the world's last reset seed, the episode count since then, and the ranges.
@@ -29,6 +29,9 @@ class Workers:
         version: Counts the changes to the plans.
     """
 
+    # By label, the `leaders` of `DrawFacts`. An old pickle has none.
+    _leaders: Mapping[str, list[int]] = MappingProxyType({})
+
     def __init__(
         self,
         ranges: Ranges,
@@ -36,14 +39,11 @@ class Workers:
         num_worlds: int,
         shapes: Mapping[str, tuple[int, ...]],
         seed: int | None,
+        leaders: Mapping[str, list[int]],
     ) -> None:
         self._ranges = ranges
-        self.all_worlds = np.arange(num_worlds)
-        self._root = text_key(f"adr|{seed or 0}")
-        self.keys = self._keys_for(
-            [(secrets.randbits(64) if seed is None else seed) + world for world in range(num_worlds)]
-        )
-        self.episodes = np.zeros(num_worlds, dtype=np.int64)
+        super().__init__("adr", num_worlds, seed)
+        self._leaders = leaders
         self.roles, self._planned_roles = np.full((2, num_worlds), UNCOUNTED)
         self._moves, self._planned_moves = np.zeros((2, num_worlds), dtype=np.int64)
         self._plans = [
@@ -51,7 +51,6 @@ class Workers:
         ]
         self.planned = {source.key: plan for source, plan in self._plans if source.shift}
         self.values = {source.key: np.full(num_worlds, np.nan) for source in sources if not source.shift}
-        self.version = 0
         self.plan(self.all_worlds)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,30 +60,9 @@ class Workers:
         state = pickles.current("Workers", state)
         vars(self).update(state, _plans=[(RangeUser(*source), plan) for source, plan in state["_plans"]])
 
-    def _keys_for(self, seeds: Sequence[int]) -> Keys:
-        return derive_key(as_keys(self._root), as_keys([seed % 2**64 for seed in seeds]))
-
-    @contextmanager
-    def reseeded(self, worlds: Ints, seeds: Sequence[int | None] | None) -> Iterator[None]:
-        """Restart the streams of the `worlds` that have a seed. Undo this if the reset inside the context fails.
-
-        `seeds` has an entry for every world.
-        """
-        seeded = {world: seed for world in worlds.tolist() if seeds and (seed := seeds[world]) is not None}
-        earlier = self.keys[worlds], self.episodes[worlds]
-        if seeded:
-            self.keys[list(seeded)], self.episodes[list(seeded)] = self._keys_for(list(seeded.values())), 0
-            self.plan(worlds)
-        try:
-            yield
-        except BaseException:
-            self.keys[worlds], self.episodes[worlds] = earlier
-            self.plan(worlds)
-            raise
-
     def plan(self, worlds: Ints) -> None:
         """Draw the next episode of each of `worlds` from the current ranges."""
-        ranges, stream = self._ranges, Stream(self.keys[worlds]).at(self.episodes[worlds])
+        ranges, stream = self._ranges, self._stream_of(worlds)
         roles, movable = np.full(len(worlds), ROLLOUT), ranges.movable
         if len(movable):
             chance, choice = stream.uniform(2).T
@@ -95,6 +73,7 @@ class Workers:
         for source, plan in self._plans:
             lower, shape = 2 * source.position, plan.shape[1:]
             u = stream.at(text_key(source.stream)).uniform(math.prod(shape))
+            u = u[:, self._leaders.get(source.key, slice(None))]
             plan[worlds] = source.draw(u, *ranges.of(source.position)).reshape(len(worlds), *shape)
             if (testing := roles // 2 == source.position).any():
                 ends = source.snap(np.array(source.ends(ranges.tested_at(lower), ranges.tested_at(lower + 1)), float))

@@ -8,6 +8,7 @@ So a plugin that names MuJoCo's own function as its `advance` computes the force
 import copy
 import ctypes
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import mujoco
@@ -37,7 +38,7 @@ class _Plugin(ctypes.Structure):
 def register_plugin() -> bool:
     """Make the plugin known to MuJoCo. Return whether that is possible here."""
     # A module's handle also finds the functions of the libraries that it links to, except on Windows.
-    library = ctypes.CDLL(mujoco._functions.__file__)
+    library = ctypes.CDLL(import_module("mujoco._functions").__file__)
     if not (IS_NATIVE and hasattr(library, "mjp_registerPlugin")):
         return False
     nstate, advance = (ctypes.cast(own, ctypes.c_void_p) for own in (_HAS_NO_STATE, library.mj_rnePostConstraint))
