@@ -7,9 +7,13 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from simshift import ShiftSpec
+
+# MuJoCo would print a deprecation warning for every HalfCheetah that is compiled.
+mujoco.set_mju_user_warning(lambda text: "settotalmass" in text or print(text))
 
 DYNAMICS = [
     ShiftSpec("dynamics", "uniform", {"param": "body_mass_inertia", "index": "all", "per_entity": True}),

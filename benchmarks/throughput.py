@@ -91,7 +91,8 @@ def other_task(task: str, threads: int, rounds: int, steps: int) -> np.ndarray:
     worlds = OTHER_TASKS[task][0]
     shifts = DYNAMICS
     if task.startswith("Bipedal"):
-        shifts = [DYNAMICS[0], ShiftSpec("dynamics", "uniform", {"param": "friction"}), DYNAMICS[2]]
+        # It has no gears.
+        shifts = [DYNAMICS[0], ShiftSpec("dynamics", "uniform", {"param": "friction"})]
     elif task.startswith("Fetch"):
         # Its arm follows a target, and has no motors.
         shifts = DYNAMICS[:2]

@@ -152,6 +152,10 @@ class TaskHooks:
         """Return whether a single world has failed since `clear_divergence`, even if its numbers look valid."""
         return False
 
+    def watched_arrays(self) -> tuple[Any, Any, np.ndarray, np.ndarray] | None:
+        """Return the task, its `data`, and the velocities and fault counters in it that `has_diverged` reads."""
+        return None
+
     def has_overflowed(self) -> bool:
         """Return whether the simulator's state is infinite. This is called only when an observation is infinite."""
         return False

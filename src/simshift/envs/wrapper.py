@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, SupportsFloat
+from math import isfinite
+from typing import Any, Literal, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -15,6 +16,7 @@ from simshift.engine.external import Sampler
 from simshift.envs import hooks, ownership
 from simshift.envs.divergence import DIVERGED, copied, has_nan, is_finite, is_valid_observation
 from simshift.envs.layer import Layer, Options, inherited_seed, layers_of, resets_itself, shifts_of, stack_of
+from simshift.envs.quick_step import DOUBLE, FINITE, MODEST, SINGLE, QuickStep, quick_step_for
 from simshift.executors.host.episodes import Place
 from simshift.executors.host.executor import HostExecutor
 from simshift.spec import pickles
@@ -41,6 +43,8 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
     _observes_finite = True
     # The external samples that this wrapper has taken over from an inner wrapper.
     _inner_sampler: Sampler | None = None
+    # It is `None` if no quick step is possible, and `False` until a reset has found out.
+    _quick: QuickStep | Literal[False] | None = False
 
     def __init__(
         self, env: gymnasium.Env[Any, Any], shifts: Any, seed: int | None = None, place: Place | None = None
@@ -88,7 +92,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         """Draw and write, then reset the task. `options={"shifts": {label: value}}` pins draws."""
         if self._is_bypassed:
             return self.env.reset(seed=seed, options=options)
-        executor = self._executor
+        executor, plan = self._executor, self._executor.plan
         seed = executor.state.clock.seed_for(0, check_seed(seed))
         pins, options = self._take_pins(options, ONLY_WORLD)
         # If this pipeline's episode is running, the pipeline already owns the task.
@@ -109,12 +113,40 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
                 if rebuilder:
                     stack.enter_context(hooks.after(*rebuilder, lambda result: (executor.follow_rebuild(), result)[1]))
                 observation, info = self.env.reset(seed=seed, options=options)
+        if self._quick is False or executor.plan is not plan:
+            self._quick = quick_step_for(executor) if self._is_bare and not self._inner else None
         self._last_observation = copied(observation)
         self._observes_finite = is_finite(observation) or self._is_valid_observation(observation)
         return observation, self._with_draws(info)
 
     def step(self, action: Any) -> Step:
         """Step the task. The last step of an episode reports its draws in `info["shifts"]`."""
+        if (quick := self._quick) and not self._is_bypassed and type(action) is np.ndarray:
+            running, steps, total_steps, task, data, speeds, warnings, no_warnings = quick
+            width = 4 if action.dtype is SINGLE else 8 if action.dtype is DOUBLE else 0
+            if running[0] and width and not action.tobytes()[width - 1 :: width].translate(None, FINITE):
+                steps[0] += 1
+                total_steps[0] += 1
+                try:
+                    result = self.env.step(action)
+                except Exception:
+                    if not self._executor.task.has_diverged():
+                        raise
+                    return self._finished(self._checked(None))
+                observation, reward, terminated, truncated, _ = result
+                if (
+                    not (terminated or truncated)
+                    and type(observation) is np.ndarray
+                    and observation.dtype is DOUBLE
+                    and type(reward) in (np.float64, float)
+                    and isfinite(reward)
+                    and task.data is data
+                    and warnings.tobytes() == no_warnings
+                    and not (speeds.tobytes() + observation.tobytes())[7::8].translate(None, MODEST)
+                ):
+                    self._last_observation = observation.copy()
+                    return result
+                return self._finished(self._checked(result))
         executor = self._executor
         if self._is_bypassed:
             return self.env.step(action)
@@ -135,8 +167,11 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         else:
             executor.tick(ONLY_WORLD)
             result = self._checked_step(action)
+        return self._finished(result)
+
+    def _finished(self, result: Step) -> Step:
         if result[2] or result[3]:
-            executor.end_pushes(ONLY_WORLD)
+            self._executor.end_pushes(ONLY_WORLD)
             self._resets_next = not self._is_bare and resets_itself(self.env)
             return *result[:4], self._with_draws(result[4])
         return result
@@ -159,6 +194,7 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
             self._inner_sampler = sampler
 
     def _resume(self) -> None:
+        self._quick = False
         if self._executor.state.running.item():
             ownership.take_over(self._task, self, self._executor)
         self._executor.resume()
@@ -173,9 +209,12 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
             # On divergence, dm_control raises an exception, while MuJoCo only warns.
             if not task.has_diverged():
                 raise
+        return self._checked(result)
+
+    def _checked(self, result: Step | None) -> Step:
         if (
             result is None
-            or task.has_diverged()
+            or self._executor.task.has_diverged()
             or not is_finite(result[1])
             or (self._observes_finite and not is_finite(result[0]) and not self._is_valid_observation(result[0]))
         ):
@@ -224,7 +263,9 @@ class RobustWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
             "has_inner_sampler": executor.sampler is not None and executor.sampler is self._inner_sampler,
         }
         state = {
-            key: value for key, value in vars(self).items() if key not in ("_executor", "_inner", "_inner_sampler")
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("_executor", "_inner", "_inner_sampler", "_quick")
         }
         return pickles.versioned(state | {"_saved": saved})
 

@@ -94,6 +94,12 @@ class MujocoTaskHooks(TaskHooks):
         owner = self._owner
         return owner is not None and (data := owner.data) is not None and owner.watch.has_diverged(data)
 
+    def watched_arrays(self) -> tuple[Any, Any, np.ndarray, np.ndarray] | None:
+        owner = self._owner
+        if owner is None or owner.rebuilder or (data := owner.data) is None or data is not vars(owner.task).get("data"):
+            return None
+        return owner.task, data, *owner.watch.arrays(data)
+
     def clear_divergence(self) -> None:
         if (owner := self._owner) and owner.data is not None:
             owner.watch.clear(owner.data)

@@ -46,6 +46,11 @@ class Watch:
         self._data, self._counts, self._speeds = data, data.warning.number[_BAD_VALUE_WARNINGS], data.qvel
         self._none = bytes(self._counts.nbytes)
 
+    def arrays(self, data: mujoco.MjData) -> tuple[np.ndarray, np.ndarray]:
+        """Return the velocities, and the counters of MuJoCo's warnings about bad values."""
+        self._cache_views(data)
+        return self._speeds, self._counts
+
     def has_diverged(self, data: mujoco.MjData) -> bool:
         """Whether the world has diverged since `clear`."""
         if data is not self._data:
