@@ -15,7 +15,7 @@ nav:
   - Declaring shifts: [shifts.md, signals.md]
   - Simulators: [environments.md, mujoco.md, newton.md, physx.md, simulators.md]
   - Checking: checking.md
-  - Training: [training.md, stacks.md, adr.md]
+  - Training: [training.md, stacks.md, adr.md, doraemon.md]
   - Studies: [studies.md, statistics.md]
   - Migrating: [robustrllib.md, locomujoco.md, isaacgym.md, isaacgym-functions.md]
   - Extending: [add-a-simulator.md, architecture.md]

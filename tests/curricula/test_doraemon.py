@@ -283,3 +283,16 @@ def test_the_draws_follow_the_distribution(shape):
     method, randomizer = in_loop([MASS], 5000, start=[start])
     randomizer.resample()
     assert stats.kstest(randomizer.values["mass"] - 0.5, stats.beta(*method.distributions["mass"]).cdf).pvalue > 0.01
+
+
+def test_on_a_device():
+    mjw = pytest.importorskip("mujoco_warp", reason="needs the extra 'warp'")
+    from simshift.adapters.mujoco_warp import MujocoWarpAdapter
+
+    source = hopper()
+    model, data = mjw.put_model(source), mjw.make_data(source, nworld=8)
+    method = DORAEMON([MASS], threshold=1, episodes_per_update=8, seed=0)
+    randomizer = method.randomizer(MujocoWarpAdapter(model, data, mj_model=source))
+    train(method, randomizer, 3, (0, 9))
+    assert max(method.distributions["mass"]) < 60
+    assert model.body_mass.numpy()[:, 1] == pytest.approx(source.body_mass[1] * randomizer.values["mass"], rel=1e-6)

@@ -8,7 +8,7 @@ import pytest
 from support import needs_stack, shift, signal
 
 import simshift
-from simshift import ADR, Randomizer, ShiftError, ShiftWarning, make_robust
+from simshift import ADR, DORAEMON, Randomizer, ShiftError, ShiftWarning, make_robust
 from simshift.backends.mujoco.versions import Batch
 
 needs_stack("mjlab")
@@ -116,6 +116,19 @@ def test_adr_widens_its_range_and_logs_it():
         np.testing.assert_allclose(env.sim.model.body_mass[:, nominal.id], nominal.mass * draws, rtol=1e-6)
     low, high = adr.ranges["mass"]
     assert low < 1 < high == logs["adr/params/mass/upper"] and (draws != 1).any()
+
+
+def test_doraemon_widens_its_distribution_and_logs_it():
+    mass = shift("uniform", "body_mass", index="robot/trunk", low=0.5, high=2, name="mass")
+    doraemon = DORAEMON([mass], threshold=1, episodes_per_update=2, seed=0)
+    env = ManagerBasedRlEnv(add_shifts(go1(), doraemon, objective="length"), device="cpu")
+    env.reset()
+    nominal, logs, first = env.sim.mj_model.body("robot/trunk"), {}, doraemon.logs()["doraemon/entropy"]
+    for _ in range(15):
+        logs |= step(env)[-1]["log"]
+        draws = randomizer_of(env).values["mass"]
+        np.testing.assert_allclose(env.sim.model.body_mass[:, nominal.id], nominal.mass * draws, rtol=1e-6)
+    assert logs["doraemon/entropy"] > first + 0.1
 
 
 def test_bad_input_is_refused():

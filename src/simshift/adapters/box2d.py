@@ -7,7 +7,7 @@ from typing import Any
 
 from simshift.adapters.table import Row, TableAdapter
 from simshift.backends.private_code import overrides_of, stock_class
-from simshift.backends.selection import ValueRange
+from simshift.backends.selection import Selection, ValueRange
 from simshift.spec.errors import ShiftError, import_extra
 from simshift.spec.vocabulary import Parameter
 
@@ -51,14 +51,14 @@ def _mass_row(measure: Callable[[Any], float], *, moves_inertia: bool, is_mass: 
         body_overrides.masses[name] = parts.Weight(value, is_mass)
         if moves_inertia:
             body_overrides.densities[name] = body_overrides.masses[name]
-        _apply_overrides(task)
+        _apply_overrides(task, name)
 
     return Row(read, write, _by_name(parts.bodies))
 
 
-def _apply_overrides(task: Any) -> None:
+def _apply_overrides(task: Any, only: str | None = None) -> None:
     parts.own_code(task)
-    parts.grant(task)
+    parts.grant(task, only)
 
 
 def _read_friction(entity: tuple[Any, str]) -> float:
@@ -71,7 +71,7 @@ def _read_friction(entity: tuple[Any, str]) -> float:
 
 def _write_friction(entity: tuple[Any, str], value: float) -> None:
     parts.overrides_of(entity[0]).frictions[entity[1]] = value
-    _apply_overrides(entity[0])
+    _apply_overrides(*entity)
 
 
 def _read_gravity(task: Any) -> float:
@@ -161,7 +161,27 @@ class Box2DDynamicsAdapter(TableAdapter):
         return getattr(stock_class(sim, parts.MODULE), "__name__", None) in TABLES
 
     def parameter(self, param: str) -> Parameter:
-        return replace(super().parameter(param), needs_reset=param == "body_scale")
+        return self._once(
+            ("parameter", param),
+            lambda: replace(TableAdapter.parameter(self, param), needs_reset=param == "body_scale"),
+        )
+
+    def _entities(self, param: str) -> Any:
+        return self._once(("entities", param), lambda: TableAdapter._entities(self, param))
+
+    def _match(self, param: str, index: Any) -> Any:
+        return self._once(("match", param, repr(index)), lambda: TableAdapter._match(self, param, index))
+
+    def select(self, param: str, index: Any = None, component: Any = None) -> Selection:
+        key = "select", param, repr(index), repr(component)
+        return self._once(key, lambda: TableAdapter.select(self, param, index, component))
+
+    def _once(self, key: tuple[str, ...], find: Callable[[], Any]) -> Any:
+        """Remember a lookup, of which a reset needs hundreds. These tasks' names and nominal values never change."""
+        known = vars(self).setdefault("_known", {})
+        if key not in known:
+            known[key] = find()
+        return known[key]
 
     def diagnose(self, value_ranges: Sequence[ValueRange]) -> list[str | None]:
         def can_be_on(param: str) -> bool:

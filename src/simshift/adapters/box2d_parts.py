@@ -27,9 +27,17 @@ def bodies(task: Any) -> dict[str, Any]:
 
 def surfaces(task: Any) -> dict[str, list[Any]]:
     """Return the fixtures that have friction, by the name of the ground or of their body."""
-    moving = {name: body.fixtures for name, body in bodies(task).items()}
-    if not moving:
+    present, known = bodies(task), overrides_of(task)
+    if not present:
         return {}
+    # Listing the ground's 200 fixtures takes as long as several steps, and a reset reads them many times.
+    first, size = next(iter(present.values())), len(getattr(task, "terrain", ()))
+    if known.surfaces is None or known.surfaces[0] is not first or known.surfaces[1] != size:
+        known.surfaces = first, size, _find_surfaces(task, {name: body.fixtures for name, body in present.items()})
+    return known.surfaces[2]
+
+
+def _find_surfaces(task: Any, moving: dict[str, list[Any]]) -> dict[str, list[Any]]:
     if isinstance(task, bipedal_walker.BipedalWalker):
         return {"ground": [fixture for body in task.terrain for fixture in body.fixtures], **moving}
     # The moon's first edge lies under the terrain, and has a friction of its own.
@@ -66,6 +74,7 @@ class BodyOverrides:
         densities: By body, the value that sets the density of its fixtures, and so its inertia.
         masses: By body, the value that sets its mass. That mass may differ from the one that the density gives.
         built: The densities and the mass of each current body, as the task built it.
+        surfaces: The last result of `surfaces`, after the first body and the size of the terrain that it belongs to.
     """
 
     densities: dict[str, Weight] = field(default_factory=dict)
@@ -74,11 +83,12 @@ class BodyOverrides:
     car: dict[str, float] = field(default_factory=dict)
     built: dict[str, tuple[list[float], float]] = field(default_factory=dict)
     first_body: Any = None
+    surfaces: tuple[Any, int, dict[str, list[Any]]] | None = None
 
 
 def overrides_of(task: Any) -> BodyOverrides:
     """Return an environment's `BodyOverrides`."""
-    return vars(task).setdefault(_OVERRIDES_ATTRIBUTE, BodyOverrides())
+    return vars(task).get(_OVERRIDES_ATTRIBUTE) or vars(task).setdefault(_OVERRIDES_ATTRIBUTE, BodyOverrides())
 
 
 def own_code(task: Any) -> Overrides:
@@ -91,7 +101,7 @@ def own_code(task: Any) -> Overrides:
 
 
 def _before_step(task: Any) -> None:
-    if next(iter(bodies(task).values()), None) is not overrides_of(task).first_body:
+    if (getattr(task, "hull", None) or next(iter(bodies(task).values()), None)) is not overrides_of(task).first_body:
         grant(task)
     # The task draws these counters only in a reset during which the wind is on.
     for counter in ("wind_idx", "torque_idx") if getattr(task, "enable_wind", False) else ():
@@ -99,29 +109,33 @@ def _before_step(task: Any) -> None:
             setattr(task, counter, task.np_random.integers(-9999, 9999))
 
 
-def grant(task: Any) -> None:
-    """Write the requested values to the current bodies, if there are any."""
+def grant(task: Any, only: str | None = None) -> None:
+    """Write the requested values to the current bodies, if there are any. `only` names the one that has changed."""
     overrides, present = overrides_of(task), bodies(task)
     if not present:
         return
     if (first := next(iter(present.values()))) is not overrides.first_body:
-        overrides.first_body = first
+        overrides.first_body, only = first, None
         overrides.built = {
             name: ([fixture.density for fixture in body.fixtures], body.mass) for name, body in present.items()
         }
-    for name, mass in overrides.masses.items():
+    for name, mass in _narrowed(overrides.masses, only).items():
         built, density = overrides.built[name], overrides.densities.get(name)
         _set_mass(present[name], *built, density.factor_on(*built) if density else 1.0, mass.factor_on(*built))
     if isinstance(task, car_racing.CarRacing):
         _tune_car(task, overrides.car)
     elif overrides.frictions:
         fixtures = surfaces(task)
-        for name, friction in overrides.frictions.items():
+        for name, friction in _narrowed(overrides.frictions, only).items():
             for fixture in fixtures[name]:
                 fixture.friction = friction
         # A contact keeps the friction that it began with.
         for contact in task.world.contacts:
             contact.ResetFriction()
+
+
+def _narrowed(by_name: dict[str, Any], only: str | None) -> dict[str, Any]:
+    return {name: own for name, own in by_name.items() if only in (None, name)}
 
 
 def _set_mass(body: Any, densities: list[float], mass: float, density_factor: float, mass_factor: float) -> None:

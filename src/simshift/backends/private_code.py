@@ -80,7 +80,10 @@ def _dispatcher(function: Any) -> Any:
         overrides, name = overrides_of(self), function.__name__
         if name in overrides.before:
             overrides.before[name](self)
-        return private_copy(function, overrides.constants, overrides.literals.get(name))(self, *arguments, **keywords)
+        literals = overrides.literals.get(name)
+        # A copy is slow to make and to run, because Python cannot reuse what it has cached about the globals.
+        own = private_copy(function, overrides.constants, literals) if overrides.constants or literals else function
+        return own(self, *arguments, **keywords)
 
     return method
 

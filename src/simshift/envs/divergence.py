@@ -39,7 +39,7 @@ def has_nan(action: Any) -> bool:
 
 def is_finite(value: Any) -> bool:
     """Whether an observation or a reward is free of NaN and infinity."""
-    if isinstance(value, float):
+    if isinstance(value, float) or type(value) is np.float32:
         return math.isfinite(value)
     if type(value) is np.ndarray and value.dtype.kind == "f":
         if value.ndim != 1 or len(value) > _SHORT_ARRAY:

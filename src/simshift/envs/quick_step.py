@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simshift.backends.capabilities import TaskHooks
 from simshift.executors.host.executor import HostExecutor
 
 # The top bytes of the doubles below 2^33, which is within MuJoCo's limit, and of the finite floats of any width.
@@ -32,8 +33,8 @@ class QuickStep(NamedTuple):
 
 def quick_step_for(executor: HostExecutor) -> QuickStep | None:
     """Return the views, or `None` if the shifts act in steps or the task does not keep an `MjData` as `data`."""
-    watched, state = executor.task.watched_arrays(), executor.state
+    watched, state = task.watched_arrays() if isinstance(task := executor.task, TaskHooks) else None, executor.state
     if watched is None or executor.plan.acts_in_steps or sys.byteorder != "little":
         return None
     counters = (own.data for own in (state.running, state.clock.steps, state.clock.total_steps))
-    return QuickStep(*counters, *watched, bytes(watched[-1].nbytes))  # type: ignore[call-arg,arg-type]
+    return QuickStep(*counters, *watched, bytes(watched[-1].nbytes))  # type: ignore[call-arg]
