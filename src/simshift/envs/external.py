@@ -95,7 +95,8 @@ def warn_of_overruled_samples(sampled: Sequence[str], curriculum_labels: Sequenc
     if both := [label for label in sampled if label in taken]:
         warn(
             NoEffectWarning(
-                f"the external samples for {listing(both)} have no effect, because a curriculum draws those values. "
+                f"the external samples for {listing(both)} have no effect, because ADR draws those values, "
+                "or DORAEMON does. "
                 "Leave them out of the labels of ExternalSamples, or out of ADR's params or DORAEMON's labels."
             )
         )
