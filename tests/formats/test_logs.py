@@ -72,7 +72,8 @@ def test_arrays_and_json():
     Path("records.jsonl").write_text("\n".join(map(json.dumps, records)))
     Path("columns.json").write_text(json.dumps(dict(zip(NAMES, ROWS.T.tolist(), strict=True))))
     np.save("bare.npy", ROWS[:, [1, 2, 3, 4, 5, 6]])
-    for name in ("whole.npz", "named.npz", "columns.json"):
+    Path("quoted.json").write_text(json.dumps([dict(zip(NAMES, map(str, row), strict=True)) for row in ROWS.tolist()]))
+    for name in ("whole.npz", "named.npz", "columns.json", "quoted.json"):
         assert_clean(name)
     for name in ("records.json", "records.jsonl"):
         assert_clean(name, "qpos=joints.q[{name}]", "qvel=joints.v[{name}]", "ctrl=u")

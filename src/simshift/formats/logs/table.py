@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -95,6 +96,10 @@ def flattened(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
             yield from flattened(item, f"{name}[{position}]")
     elif isinstance(value, int | float):
         yield name, value
+    elif isinstance(value, str):
+        # Some writers put numbers in quotes, as Protocol Buffers does with 64-bit timestamps.
+        with suppress(ValueError):
+            yield name, float(value)
 
 
 def table_of_records(source: str, records: Iterable[Any]) -> Table:
