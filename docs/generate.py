@@ -124,8 +124,9 @@ def call(name: str, function: Any) -> str:
 
 
 def members_of(kind: type) -> dict[str, Any]:
-    """A curriculum's calls are defined in its base class, which has no entry of its own."""
-    return {**(vars(Curriculum) if issubclass(kind, Curriculum) else {}), **vars(kind)}
+    """A curriculum's calls are defined in its base classes, which have no entries of their own."""
+    bases = [base for base in reversed(kind.__mro__[1:]) if issubclass(base, Curriculum)]
+    return {name: member for own in (*bases, kind) for name, member in vars(own).items()}
 
 
 def entry(name: str, value: Any, in_full: bool) -> str:

@@ -88,7 +88,7 @@ class BodyOverrides:
 
 def overrides_of(task: Any) -> BodyOverrides:
     """Return an environment's `BodyOverrides`."""
-    return vars(task).get(_OVERRIDES_ATTRIBUTE) or vars(task).setdefault(_OVERRIDES_ATTRIBUTE, BodyOverrides())
+    return vars(task).setdefault(_OVERRIDES_ATTRIBUTE, BodyOverrides())
 
 
 def own_code(task: Any) -> Overrides:
@@ -101,7 +101,7 @@ def own_code(task: Any) -> Overrides:
 
 
 def _before_step(task: Any) -> None:
-    if (getattr(task, "hull", None) or next(iter(bodies(task).values()), None)) is not overrides_of(task).first_body:
+    if next(iter(bodies(task).values()), None) is not overrides_of(task).first_body:
         grant(task)
     # The task draws these counters only in a reset during which the wind is on.
     for counter in ("wind_idx", "torque_idx") if getattr(task, "enable_wind", False) else ():

@@ -11,7 +11,7 @@ from simshift.spec.errors import ShiftError
 
 # Both are keyed by the innermost environment, so that they stay out of its pickles.
 _threads: WeakKeyDictionary[Any, ThreadPoolExecutor] = WeakKeyDictionary()
-_pending: dict[Any, Future[Any]] = {}
+_pending: WeakKeyDictionary[Any, Future[Any]] = WeakKeyDictionary()
 _THREAD_NAME = "simshift-send"
 
 

@@ -33,7 +33,9 @@ class QuickStep(NamedTuple):
 
 def quick_step_for(executor: HostExecutor) -> QuickStep | None:
     """Return the views, or `None` if the shifts act in steps or the task does not keep an `MjData` as `data`."""
-    watched, state = task.watched_arrays() if isinstance(task := executor.task, TaskHooks) else None, executor.state
+    task, state = executor.task, executor.state
+    # A `DynamicsAdapter` serves as its own hooks. It is public, so it does not get this internal method.
+    watched = task.watched_arrays() if isinstance(task, TaskHooks) else None
     if watched is None or executor.plan.acts_in_steps or sys.byteorder != "little":
         return None
     counters = (own.data for own in (state.running, state.clock.steps, state.clock.total_steps))

@@ -37,9 +37,10 @@ def _when(when: Any) -> Any:
     raise ValueError(unknown("value", when, ["episode", "once"]) + " A number of steps is valid too.")
 
 
-# The fixed modes do not draw. These tables give the key that holds each mode's number, and the mode for each operation.
+# The fixed modes do not draw. These tables give the key that holds each mode's number, and match modes with operations.
 FIXED_KEYS = {"scale": "factor", "set": "value", "translate": "offset"}
 FIXED_MODES = {"scale": "scale", "set": "set", "add": "translate"}
+FIXED_OPERATIONS = {mode: operation for operation, mode in FIXED_MODES.items()}
 
 Resample = Annotated[Any, AfterValidator(_when), Keyword]
 Scheduled = Annotated[Literal["value", "range"], Keyword]

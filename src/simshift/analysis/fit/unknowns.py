@@ -20,7 +20,7 @@ from simshift.formats.sweeps import Sweep
 from simshift.spec.capacity import MOST_UNKNOWNS, check_count
 from simshift.spec.checked import Shift, check_shifts
 from simshift.spec.errors import NoEffectWarning, ShiftError, ShiftWarning, listing, warn
-from simshift.spec.params import FIXED_KEYS, FIXED_MODES, ParameterParams
+from simshift.spec.params import FIXED_KEYS, FIXED_MODES, FIXED_OPERATIONS, ParameterParams
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.vocabulary import VOCABULARY
 
@@ -28,7 +28,6 @@ from simshift.spec.vocabulary import VOCABULARY
 _WIDE = 15
 _ADDRESS_KEYS = ("param", "index", "component")
 _KEPT_KEYS = {*_ADDRESS_KEYS, "per_entity", "per_component", "stack", "saturate", "resample"}
-_OPERATIONS = {mode: operation for operation, mode in FIXED_MODES.items()}
 
 
 class Unknown(NamedTuple):
@@ -58,7 +57,7 @@ def given_shifts(given: Any) -> list[Shift]:
             swept = Sweep.read(item).swept
             if "param" not in swept.params:
                 raise ShiftError(f"{item!r} is no parameter of the simulator; 'simshift params MODEL' lists those")
-            ends = {"operation": _OPERATIONS[swept.mode], "low": swept.low, "high": swept.high}
+            ends = {"operation": FIXED_OPERATIONS[swept.mode], "low": swept.low, "high": swept.high}
             specs.append(ShiftSpec(swept.target, "uniform", {**swept.params, **ends}, name=swept.name))
         else:
             specs += load_shifts(item) if isinstance(item, str | os.PathLike) else [item]

@@ -106,7 +106,7 @@ class DORAEMON(RecordedCurriculum):
         return self._by_name(np.hstack([span.ranges(shape[:, part]) for span, part in parts]))
 
     def _limits(self) -> dict[str, tuple[float, ...]]:
-        return self._by_name(np.hstack([span.ends for span in self._distributions.spans]))
+        return self._by_name(self._distributions.limits)
 
     def _by_name(self, pairs: Floats) -> dict[str, tuple[float, ...]]:
         return dict(zip(self._distributions.names, map(tuple, pairs.T.tolist()), strict=True))
@@ -122,11 +122,13 @@ class DORAEMON(RecordedCurriculum):
         shape, counts = self._distributions.shape, self._distributions.counts
         entropy = -solver.divergence(shape, np.ones_like(shape), counts)[0]
         logs = {"doraemon/entropy": entropy, "doraemon/updates": float(self._updates)}
-        if "success_rate" in self._history[-1]:
-            logs["doraemon/success_rate"] = self._history[-1]["success_rate"]
-        for (name, own), ends in zip(self.distributions.items(), self.ranges.values(), strict=True):
+        # Trainers call this at every step, and the last record already has the current ranges.
+        latest = self._history[-1]
+        if "success_rate" in latest:
+            logs["doraemon/success_rate"] = latest["success_rate"]
+        for name, own in self.distributions.items():
             keys = (f"doraemon/params/{name}/{key}" for key in ("alpha", "beta", "lower", "upper"))
-            logs |= zip(keys, (*own, *ends), strict=True)
+            logs |= zip(keys, (*own, *latest["ranges"][name]), strict=True)
         return logs
 
     def state_dict(self) -> dict[str, Any]:
@@ -162,14 +164,12 @@ class DORAEMON(RecordedCurriculum):
     def _load(self, state: Mapping[str, Any], planner: Sampler | None) -> None:
         """Read the whole state before anything is changed."""
         distributions = planner.distributions if planner else self._distributions_for(state["layouts"])
-        limits = np.hstack([span.ends for span in distributions.spans]).T.tolist()
-        ours = dict(zip(distributions.names, limits, strict=True))
+        ours = dict(zip(distributions.names, distributions.limits.T.tolist(), strict=True))
         saved = {name: list(ends) for name, ends in state["limits"].items()}
         differing = {name for name in ours.keys() | saved.keys() if ours.get(name) != saved.get(name)}
         for span in distributions.spans:
-            differing |= (
-                {span.label} if span.facts["leaders"] != state["layouts"].get(span.label, {}).get("leaders") else set()
-            )
+            if span.facts["leaders"] != state["layouts"].get(span.label, {}).get("leaders"):
+                differing.add(span.label)
         if differing:
             raise ShiftError(f"the state was saved with other shifts or entities; these differ: {sorted(differing)}")
         shape = np.array([state["distributions"][name] for name in ours], dtype=np.float64).T.reshape(2, len(ours))
@@ -226,7 +226,8 @@ class DORAEMON(RecordedCurriculum):
         if not (is_finite := np.isfinite(objectives)).all():
             warn(ShiftWarning("an episode's objective is not finite, and DORAEMON counts that episode as a failure."))
         rows = self._planner.finish(worlds, is_finite & (objectives >= settings["threshold"]))
-        self._round += [rows] * bool(len(rows))
+        if len(rows):
+            self._round.append(rows)
         self._round_size, self._episodes = self._round_size + len(rows), self._episodes + len(rows)
         if self._round_size < settings["episodes_per_update"]:
             return False

@@ -16,6 +16,7 @@ from simshift.curricula.seeded_planner import SeededPlanner
 # Places stay this far from the ends of a range, where the logarithms of the statistics are infinite.
 _EDGE = 1e-12
 # Quantiles are interpolated between those at these standard normal scores. Exact ones cost about ten times as much.
+# The table of `distributions.Beta` has ten times as many cells, which is too slow to make for each update.
 _REACH, _CELLS = 6.0, 384
 
 
@@ -39,6 +40,7 @@ class Distributions:
         self.spans, self.shape = spans, np.hstack([span.first_shape() for span in spans])
         self.counts = np.concatenate([span.counts for span in spans])
         self.names = [name for span in spans for name in span.names]
+        self.limits = np.hstack([span.ends for span in spans])
         ends = np.cumsum([0, *(len(span.names) for span in spans)]).tolist()
         self.parts = [(span, slice(*ends[at : at + 2])) for at, span in enumerate(spans)]
 

@@ -21,7 +21,6 @@ from simshift.spec.validation import fold_keys
 # alpha + beta at the start. In the middle of the range, that is Beta(100, 100).
 _FIRST_CONCENTRATION = 200.0
 _GRID = (np.arange(4096) + 0.5) / 4096
-_OPERATIONS = {mode: operation for operation, mode in modes.FIXED_MODES.items()}
 # The keys that any drawn mode keeps when its distribution is replaced.
 _KEPT_KEYS = modes.Drawn.model_fields.keys() - {"clip"}
 
@@ -71,13 +70,15 @@ def _start_draws(start: Shift) -> Floats:
     return space(low, high, len(_GRID))
 
 
+def _meaning(shift: Shift) -> tuple[str, str | None]:
+    """Return what a shift's numbers act on, and by which operation."""
+    params, mode = shift.params, shift.spec.mode
+    return getattr(params, "param", mode), getattr(params, "operation", modes.FIXED_OPERATIONS.get(mode))
+
+
 def check_start(shift: Shift, start: Shift) -> None:
     """Raise `ShiftError` unless the numbers of `start` mean the same as the draws of `shift`."""
-    ours, theirs = (
-        (getattr(own.params, "param", own.spec.mode), getattr(own.params, "operation", _OPERATIONS.get(own.spec.mode)))
-        for own in (shift, start)
-    )
-    if ours != theirs or not (is_drawn(start) or start.spec.mode in modes.FIXED_KEYS):
+    if _meaning(shift) != _meaning(start) or not (is_drawn(start) or start.spec.mode in modes.FIXED_KEYS):
         raise ShiftError(
             f"start: {shift.label!r} must have the same parameter and operation as in 'shifts'. "
             "Give DORAEMON the file that the fit had as --vary"

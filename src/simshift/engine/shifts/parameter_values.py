@@ -20,10 +20,8 @@ from simshift.engine.shifts.draw_layout import draw_layout
 from simshift.engine.shifts.writing import WritingShift
 from simshift.spec.checked import Shift
 from simshift.spec.errors import ShiftError
-from simshift.spec.params import FIXED_KEYS, FIXED_MODES, Drawn, ParameterParams, Pick
+from simshift.spec.params import FIXED_KEYS, FIXED_OPERATIONS, Drawn, ParameterParams, Pick
 from simshift.spec.schedule import Schedule
-
-_OPERATIONS = {mode: operation for operation, mode in FIXED_MODES.items()}
 
 
 class ParameterValues(WritingShift):
@@ -65,7 +63,7 @@ class ParameterValues(WritingShift):
             if isinstance(params, Pick):
                 self.asset_ids = _asset_ids(shift, params, selection, backend)
         else:
-            self._fixed_key, self.operation = FIXED_KEYS[shift.spec.mode], _OPERATIONS[shift.spec.mode]
+            self._fixed_key, self.operation = FIXED_KEYS[shift.spec.mode], FIXED_OPERATIONS[shift.spec.mode]
             number = getattr(params, self._fixed_key)
             selection = backend.select_for(number, params.param, params.index, params.component)
             self.fixed = selection.fit(number, f"params.{self._fixed_key}")
