@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from harness import print_table
 from matplotlib.figure import Figure
 from scipy import stats
 
 TASKS = {"Servo": "XL330 servo", "CartPole": "Cart-pole"}
 METHODS = {"nominal": "Nominal", "wide": "Wide guess", "adr": "ADR", "doraemon": "DORAEMON", "fit": "Fitted ranges"}
+_COLUMNS = ("Setting", "Return on the machine", "Minus nominal", "Minus the best", "Worst seed", "Late gain")
 
 
 def interval(values: np.ndarray) -> tuple[float, float, float]:
@@ -29,19 +31,18 @@ def report(results: list[dict[str, Any]], out: Path) -> None:
         runs = {name: [own for own in results if (own["task"], own["method"]) == (task, name)] for name in METHODS}
         scores = {name: np.array([run["machine"] for run in own]) for name, own in runs.items()}
         best = max(scores, key=lambda name: scores[name].mean())
-        print(
-            f"\n| {title} | Setting | Return on the machine | Minus nominal | Minus the best | Worst seed | Late gain |"
-        )
-        print("|---" * 7 + "|")
+        rows = []
         for place, (name, own) in enumerate(scores.items()):
             differences = ["" if other == name else _shown(own - scores[other]) for other in ("nominal", best)]
             # The change of the training return over the last fifth of a run shows whether the run has converged.
             late = np.mean([run["curve"][-1] - run["curve"][-3] for run in runs[name]])
             cells = [f"{runs[name][0]['setting']:g}", _shown(own), *differences, f"{own.min():.1f}", f"{late:.1f}"]
-            print(f"| {METHODS[name]} | {' | '.join(cells)} |")
+            rows.append([METHODS[name], *cells])
             mean, low, high = interval(own)
             panel.plot(own, np.full(len(own), place + 0.22), "|", color="0.4")
             panel.errorbar(mean, place, xerr=[[mean - low], [high - mean]], fmt="o", color="#0072B2", capsize=3)
+        print()
+        print_table([title, *_COLUMNS], rows)
         panel.set_yticks(range(len(METHODS)), METHODS.values())
         panel.set(title=title, ylim=(len(METHODS) - 0.4, -0.5))
         panel.grid(axis="x", alpha=0.3)

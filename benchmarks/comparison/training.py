@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tasks
 
 import simshift
 from simshift import ShiftSpec
 from simshift.adapters import get_adapter
+
+from . import tasks
 
 WORLDS, ROLLOUT, LEARNING_RATE = 128, 50, 2e-3
 TEST_EPISODES, TEST_SEED = 256, 1_000_000
@@ -22,7 +23,7 @@ class Run:
     """All that one run needs, so that it can be sent to another machine.
 
     Attributes:
-        setting: The number that was tuned for this method. `__main__.py` says what it means.
+        setting: The number that was tuned for this method. `compare_methods.py` says what it means.
         ranges: The wide guess, or for the method `fit` the fitted ranges.
         machine: The MJCF on which the policy is scored.
     """

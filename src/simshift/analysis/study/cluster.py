@@ -42,10 +42,7 @@ class Cluster:
         except (TypeError, pickle.PicklingError) as error:
             raise ShiftError(f"a policy cannot be sent to Ray's workers; give it as a file. ({error})") from None
         if self._is_ours:
-            try:
-                _start_local(ray) if address in (True, "local") else _connect(ray, str(address))
-            except (OSError, RuntimeError, ValueError) as error:
-                raise ShiftError(f"cannot reach Ray at {address!r} ({error}); start it with 'ray start'") from None
+            connect(ray, address)
         self._policies = {name: ray.put(content) for name, content in pickled.items()}
         self._play = ray.remote(num_cpus=1, max_retries=_RETRIES)(_play)
 
@@ -89,6 +86,14 @@ class Cluster:
             self._ray.shutdown()
 
 
+def connect(ray: Any, address: str | bool) -> None:
+    """Connect to the cluster at an address. With `True` or "local", start a cluster on this machine."""
+    try:
+        _start_local(ray) if address in (True, "local") else _join(ray, str(address))
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ShiftError(f"cannot reach Ray at {address!r} ({error}); start it with 'ray start'") from None
+
+
 def _start_local(ray: Any) -> None:
     """Start a cluster that listens only on the loopback interface. Ray has no public option for that."""
     # Unless multi-node clusters are disabled, Ray replaces a loopback address with the machine's external address.
@@ -102,7 +107,7 @@ def _start_local(ray: Any) -> None:
         ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="error")
 
 
-def _connect(ray: Any, address: str) -> None:
+def _join(ray: Any, address: str) -> None:
     # Test the port first. If nothing listens there, Ray itself keeps trying for many minutes.
     parts = urlsplit(address if "://" in address else f"//{address}")
     if parts.port is not None:

@@ -1,6 +1,6 @@
 """Compare five ways to choose the training ranges, on machines that no policy has trained on. Needs the extra `sb3`.
 
-    python benchmarks/comparison XL330_FOLDER [--out DIR] [--ray ADDRESS]
+    python benchmarks/compare_methods.py XL330_FOLDER [--out DIR] [--ray ADDRESS]
 
 The folder has the servo's `model.xml`, its wide guess `vary.yaml`, and its logs in `train/` and `test/`. A stopped
 comparison continues when the command is run again. The protocol:
@@ -26,14 +26,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import cart_pole
+import comparison
 import numpy as np
-import summary
-import tasks
-import training
-from training import Run
+from comparison import cart_pole, summary, tasks, training
+from comparison.training import Run
 
 import simshift
+from simshift.analysis.study.cluster import connect
+from simshift.formats.files import write_atomically
+from simshift.spec.errors import import_extra
 
 CANDIDATES = {
     # The learning rate, because these two methods have no setting of their own.
@@ -85,12 +86,10 @@ def in_processes(runs: list[Run]) -> Iterator[tuple[Run, dict[str, Any]]]:
 
 def on_ray(runs: list[Run], address: str) -> Iterator[tuple[Run, dict[str, Any]]]:
     """Each node needs simshift with the extra `sb3`. The code of the comparison is sent with the runs."""
-    import ray
-
-    for module in (tasks, training):
-        ray.cloudpickle.register_pickle_by_value(module)
+    ray = import_extra("ray", "ray")
+    ray.cloudpickle.register_pickle_by_value(comparison)
     if not ray.is_initialized():
-        ray.init(address)
+        connect(ray, address)
     remote = ray.remote(num_cpus=1)(training.train)
     running = {remote.remote(run): run for run in runs}
     while running:
@@ -110,8 +109,7 @@ def results_of(runs: list[Run], options: argparse.Namespace) -> list[dict[str, A
     missing = [run for run in runs if not path_of(run).exists()]
     for count, (run, result) in enumerate(on_ray(missing, options.ray) if options.ray else in_processes(missing), 1):
         names = {"format": 1, "task": run.task, "method": run.method, "setting": run.setting, "seed": run.seed}
-        (draft := options.out / "draft.json").write_text(json.dumps(names | result))
-        draft.replace(path_of(run))
+        write_atomically({path_of(run): json.dumps(names | result).encode()})
         print(f"{count} of {len(missing)}: {run.task}, {run.method}, seed {run.seed}", file=sys.stderr, flush=True)
     return [json.loads(path_of(run).read_text()) for run in runs]
 
@@ -120,7 +118,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, default=Path("simshift-comparison"))
-    parser.add_argument("--ray", help="the address of a running cluster; the default is one process for each core")
+    parser.add_argument(
+        "--ray", help="the address of a running Ray cluster, or 'local' to start one"
+    )
     parser.add_argument("--seeds", type=int, default=10, choices=range(2, min(TUNING_SEEDS)), metavar="N")
     parser.add_argument("--steps", type=int, default=STEPS)
     options = parser.parse_args(arguments)
