@@ -118,9 +118,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, default=Path("simshift-comparison"))
-    parser.add_argument(
-        "--ray", help="the address of a running Ray cluster, or 'local' to start one"
-    )
+    parser.add_argument("--ray", help="the address of a running Ray cluster, or 'local' to start one")
     parser.add_argument("--seeds", type=int, default=10, choices=range(2, min(TUNING_SEEDS)), metavar="N")
     parser.add_argument("--steps", type=int, default=STEPS)
     options = parser.parse_args(arguments)

@@ -3,13 +3,15 @@
 from typing import Any
 
 from simshift.engine.plan import Plan
+from simshift.formats.document import FilePath
+from simshift.formats.native import given_shifts
 from simshift.spec.checked import ShiftsLike, check_shifts
 from simshift.spec.errors import import_extra
 
 __all__ = ["prepare"]
 
 
-def prepare(model: Any, shifts: ShiftsLike, solver: type | None = None) -> dict[str, Any]:
+def prepare(model: Any, shifts: ShiftsLike | FilePath, solver: type | None = None) -> dict[str, Any]:
     """Prepare `model` for the shifts, and return the solver options that they need.
 
     A solver reads some settings of the model only when it is built, so call this first:
@@ -29,7 +31,7 @@ def prepare(model: Any, shifts: ShiftsLike, solver: type | None = None) -> dict[
 
     solver = solver or newton.solvers.SolverSteel
     preparation = Preparation(model, solver)
-    Plan(preparation, check_shifts(shifts))
+    Plan(preparation, check_shifts(given_shifts(shifts)))
     if solver_row(solver) is MUJOCO:
         _patch_solver_mujoco()
     for requirement in preparation.requirements:

@@ -12,6 +12,8 @@ from simshift.core.arrays import Floats
 from simshift.engine.checkpoint import load_state, save_state
 from simshift.executors.host.executor import HostExecutor
 from simshift.executors.host.loop import ManualLoop
+from simshift.formats.document import FilePath
+from simshift.formats.native import given_shifts
 from simshift.spec import pickles
 from simshift.spec.checked import Shift, ShiftsLike, check_shifts
 from simshift.spec.errors import warn
@@ -27,7 +29,7 @@ class Randomizer:
 
     Args:
         sim: An `MjModel`, a `mujoco.batch.Batch`, a MuJoCo Warp model, a Newton solver, SAPIEN scenes or an adapter.
-        shifts: `ShiftSpec` objects or their dict form.
+        shifts: `ShiftSpec` objects, their dict form, or the path of a shift file.
         seed: World `i` draws what a single environment with this seed draws after `reset(seed=seed + i)`.
         data: The data that goes with a MuJoCo Warp model, or with an `MjModel` that is pushed or gets state noise.
 
@@ -35,8 +37,8 @@ class Randomizer:
         ShiftError: A shift is invalid, or does not suit the simulator.
     """
 
-    def __init__(self, sim: Any, shifts: ShiftsLike, seed: int | None = None, *, data: Any = None) -> None:
-        checked = check_shifts(shifts, seed)
+    def __init__(self, sim: Any, shifts: ShiftsLike | FilePath, seed: int | None = None, *, data: Any = None) -> None:
+        checked = check_shifts(given_shifts(shifts), seed)
         # All that a pickle needs in order to build the loop again.
         self._recipe: dict[str, Any] = {
             "adapter": get_adapter(sim, data=data),

@@ -296,3 +296,9 @@ def test_on_a_device():
     train(method, randomizer, 3, (0, 9))
     assert max(method.distributions["mass"]) < 60
     assert model.body_mass.numpy()[:, 1] == pytest.approx(source.body_mass[1] * randomizer.values["mass"], rel=1e-6)
+
+
+def test_adr_writes_only_the_choices_within_its_range():
+    close = shift("choice", "gravity", values=[0.9, 1.00001, 1.00002, 1.00003], name="g")
+    adr = ADR([close], {"g": {"init_range": [1.00001, 1.00002], "delta": 0.1}}, thresholds=(0, 1))
+    assert adr.current_shifts()[0].params["values"] == [1.00001, 1.00002]

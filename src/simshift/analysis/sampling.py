@@ -1,6 +1,5 @@
 """`sample`: shows the values that shifts give, in physical units. It runs no episodes."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -23,7 +22,7 @@ from simshift.engine.signals.offsets import Additive, RelativeNoise
 from simshift.engine.state import State
 from simshift.formats.document import FilePath
 from simshift.formats.files import make_folder, write_atomically
-from simshift.formats.native import load_shifts
+from simshift.formats.native import given_shifts
 from simshift.spec.checked import Shift, check_shifts
 from simshift.spec.errors import ShiftError, silenced
 from simshift.spec.schedule import Schedule
@@ -65,7 +64,7 @@ def sample(task: Any, shifts: Any, *, draws: int = 1000, out: FilePath | None = 
         data: The data that goes with a MuJoCo Warp model.
     """
     draws = check_whole("draws", draws, least=2)
-    checked = check_shifts(load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts)
+    checked = check_shifts(given_shifts(shifts))
     kind = Path(out or "any.png").suffix.lower().removeprefix(".")
     if kind not in ("png", "svg", "pdf") or not checked:
         raise ShiftError(

@@ -18,7 +18,9 @@ Actors = Annotated[
     list[str] | None, Option("--actor", metavar="NAME=BODY", help="An IsaacGymEnvs actor's root body. Repeatable.")
 ]
 Skip = Annotated[bool, Option("--skip-unsupported", help="Skip what the simulator does not support.")]
-Threads = Annotated[int | None, Option(help="The number of physics threads. Default: one for each core.")]
+Threads = Annotated[
+    int | None, Option("--threads", "--num-threads", help="The number of physics threads. Default: one for each core.")
+]
 
 
 def _actors(pairs: Sequence[str] | None) -> dict[str, list[str]]:
@@ -49,7 +51,7 @@ def params(task: Task, names: Annotated[list[str] | None, Argument(help="List on
 
 def sample(
     task: Task,
-    file: Annotated[Path, Argument(help="A shift file, in any format that simshift reads.")],
+    shifts: Annotated[Path, Argument(help="A shift file, in any format that simshift reads.")],
     out: Annotated[Path, Option(help="The picture: a .png, .svg or .pdf file.")] = Path("simshift-sample.png"),
     draws: Annotated[int, Option(help="The number of episodes to draw values for.")] = 1000,
     actor: Actors = None,
@@ -58,14 +60,14 @@ def sample(
     """Show what a file's shifts draw, in physical units."""
     from simshift.cli.tables import print_samples
 
-    samples = simshift.sample(task, _shifts(file, actor, skip_unsupported), draws=draws, out=out)
+    samples = simshift.sample(task, _shifts(shifts, actor, skip_unsupported), draws=draws, out=out)
     print_samples(samples)
     print(f"\nPicture: {printable(str(out))}" * bool(samples))
 
 
 def check(
     task: Task,
-    file: Annotated[Path, Argument(help="A shift file in any format that simshift reads, or a grid.")],
+    shifts: Annotated[Path, Argument(help="A shift file in any format that simshift reads, or a grid.")],
     policy: Annotated[
         str | None, Option(help="A policy, given as for 'simshift evaluate'. Default: random actions.")
     ] = None,
@@ -89,8 +91,8 @@ def check(
     options: dict[str, Any] = {"policy": policy, "episodes": episodes, "steps": steps, "seed": seed, "strict": strict}
     # Some simulators print a banner to standard output.
     with redirect_stdout(sys.stderr):
-        shifts = _shifts(file, actor, skip_unsupported)
-        result = simshift.check(task, shifts, **options, num_threads=threads, progress=sys.stderr.isatty())
+        given = _shifts(shifts, actor, skip_unsupported)
+        result = simshift.check(task, given, **options, num_threads=threads, progress=sys.stderr.isatty())
     if as_json:
         print(json.dumps(result.to_dict(), indent=1, default=repr))
     else:

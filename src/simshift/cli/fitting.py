@@ -17,6 +17,7 @@ Map = Annotated[
     list[str] | None,
     Option(
         "--map",
+        "--mapping",
         metavar="KEY=VALUE",
         help="What the logs' columns mean, such as time_unit=ms, angle_unit=deg, 'qpos=pos{i}' or signs.elbow=-1, or "
         "a file with such keys. Repeatable.",

@@ -164,7 +164,7 @@ def limits(
     task: Task = "Hopper-v5",
     policy: Policies = None,
     vary: Vary = None,
-    share: Annotated[float, Option(help="The fraction of the nominal return that a policy must keep.")] = 0.8,
+    share: Annotated[float, Option(help="The share of the nominal return that a policy must keep.")] = 0.8,
     points: Annotated[int, Option(help="The number of scan points on each side of the nominal value.")] = 8,
     episodes: Annotated[int, Option(help="The number of episodes at each point.")] = 16,
     seed: Seed = 10000,

@@ -1,6 +1,5 @@
 """RobustRLlib's ways to describe an environment: `RobustConfig`, `load_config` and `make_env`."""
 
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
@@ -16,7 +15,7 @@ from simshift.envs.make import make_robust
 from simshift.formats import kinds
 from simshift.formats.card import CardLike, load_card
 from simshift.formats.document import FilePath, check_format
-from simshift.formats.native import FORMAT, load_shifts, parse_shift_list
+from simshift.formats.native import FORMAT, given_shifts, parse_shift_list
 from simshift.spec.checked import ShiftsLike, check_shifts
 from simshift.spec.errors import ShiftError, unknown
 from simshift.spec.params import Uniform
@@ -83,7 +82,7 @@ def make_env(
     if not resample:
         return make_from_card(card, shifts, seed, env_kwargs)
     replacement_shifts = attribute_shifts(card.env_id, _checked_ranges(resample))
-    declared = check_shifts(load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts)
+    declared = check_shifts(given_shifts(shifts))
     names = [str(spec.name) for spec in replacement_shifts]
     # A resampled attribute replaces the constructor argument with the same name.
     arguments = {key: value for key, value in card.arguments(env_kwargs).items() if key not in names}

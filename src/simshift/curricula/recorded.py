@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from simshift.curricula.base import Curriculum
-from simshift.formats.convert import to_yaml
 from simshift.formats.document import FilePath
 from simshift.formats.files import write_atomically
+from simshift.formats.shift_writer import to_yaml
 from simshift.spec.errors import ShiftError
 from simshift.spec.shift import ShiftSpec
 

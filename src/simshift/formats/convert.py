@@ -1,17 +1,14 @@
 """Writes any file of shifts in simshift's own format."""
 
-import io
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
-
-from ruamel.yaml import YAML
 
 from simshift.formats import kinds
 from simshift.formats.document import Document, FilePath, check_format
 from simshift.formats.isaacgym import Actors
 from simshift.formats.native import FORMAT, load_shifts, mark_optional, parse_shift_list
+from simshift.formats.shift_writer import to_yaml
 from simshift.spec.errors import ShiftError, ShiftWarning, located, unknown
 from simshift.spec.shift import ShiftSpec
 from simshift.spec.validation import fold_keys
@@ -34,19 +31,6 @@ def convert(
             specs = load_shifts(path, actors, unsupported=unsupported)
     notes = [str(warning.message) for warning in caught if issubclass(warning.category, ShiftWarning)]
     return to_yaml(specs, notes), notes
-
-
-def to_yaml(specs: Sequence[ShiftSpec], notes: Sequence[str] = ()) -> str:
-    """Return the text of a shift file, which starts with the notes as comments."""
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    # Write ASCII only, so the output does not depend on the terminal's encoding.
-    yaml.allow_unicode = False
-    yaml.default_flow_style, yaml.width, yaml.representer.sort_base_mapping_type_on_output = None, 120, False
-    for note in notes:
-        # A line break in a name from the file must not end the comment.
-        text.write(f"# {''.join(c if c.isprintable() else ' ' for c in note)}\n")
-    yaml.dump({"format": FORMAT, "shifts": [spec.to_dict() for spec in specs]}, text)
-    return text.getvalue()
 
 
 def write(text: str, path: Path, *, overwrite: bool) -> None:

@@ -267,8 +267,7 @@ class Choice(Drawn):
         return {}
 
     def keys_for_part(self, low: float, high: float) -> dict[str, Any]:
-        # The ends come from a message, which has four significant digits.
-        kept = [position for position, value in enumerate(self.values) if low <= float(f"{value:.4g}") <= high]
+        kept = [position for position, value in enumerate(self.values) if low <= value <= high]
         return {
             "values": [self.values[position] for position in kept],
             "weights": self.weights and [self.weights[position] for position in kept],

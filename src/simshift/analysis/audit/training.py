@@ -7,7 +7,7 @@ from typing import Any
 from simshift.analysis.audit.axes import Axis
 from simshift.analysis.audit.combinations import drawn_shifts
 from simshift.analysis.audit.margins import HOLDS
-from simshift.formats.native import FORMAT
+from simshift.formats.shift_writer import to_yaml
 
 # Where a margin is small, the training range goes this many times as far as the expected value.
 _HEADROOM = 1.5
@@ -20,12 +20,7 @@ def training_file(axes: Mapping[str, Axis], policies: Iterable[Mapping[str, Any]
     # An axis whose search ends at its expected value cannot go further.
     weak = {name: None for name in weak if axes[name].distance(axes[name].far) >= _HEADROOM}
     ends = {name: axis.at(_HEADROOM) if name in weak else axis.expected for name, axis in axes.items()}
-    lines = ["# Shifts to train on. They cover what the audit expects of the real machine."]
+    comments = ["Shifts to train on. They cover what the audit expects of the real machine."]
     if weak:
-        lines += [f"# On these axes the margin is small, so they go half as far again: {json.dumps(list(weak))}"]
-    lines += [f"format: {FORMAT}", "shifts:"]
-    for shift in drawn_shifts(list(axes.values()), ends):
-        lines += [f"  - name: {json.dumps(shift.name)}", f"    target: {shift.target}", f"    mode: {shift.mode}"]
-        lines += [f"    params: {json.dumps(shift.params)}"]
-        lines += [f"    schedule: {json.dumps(shift.schedule)}"] if shift.schedule else []
-    return "\n".join(lines) + "\n", list(weak)
+        comments += [f"On these axes the margin is small, so they go half as far again: {json.dumps(list(weak))}"]
+    return to_yaml(drawn_shifts(list(axes.values()), ends), comments), list(weak)

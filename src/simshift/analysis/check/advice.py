@@ -91,7 +91,9 @@ def narrowed_to(spec: ShiftSpec, names: Sequence[str]) -> ShiftSpec:
 
 def between(shift: Shift, low: float, high: float) -> ShiftSpec:
     """Return a drawn shift, restricted to a part of its range."""
-    low, high = (float(f"{end:.4g}") for end in (low, high))
+    # Advice has four significant digits, but a rounded end could exclude the value of a choice.
+    if not (isinstance(shift.params, Drawn) and shift.params.distribution().levels is not None):
+        low, high = (float(f"{end:.4g}") for end in (low, high))
     keys = shift.params.keys_for_part(low, high) if isinstance(shift.params, Drawn) else {"low": low, "high": high}
     return _with(shift.spec, **keys)
 

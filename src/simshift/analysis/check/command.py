@@ -1,6 +1,5 @@
 """`check`: validates the user's arguments, runs the measurements and returns the findings."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from simshift.backends.mujoco.stability import quiet_mujoco
 from simshift.envs.task_factory import CardFactory, is_named
 from simshift.formats.card import load_card
 from simshift.formats.grid import Condition, is_grid, load_grid
-from simshift.formats.native import load_shifts
+from simshift.formats.native import given_shifts
 from simshift.spec.checked import Shift, check_shifts
 from simshift.spec.errors import ShiftError, located
 from simshift.spec.signal_params import OnCost
@@ -98,7 +97,7 @@ def _conditions(source: Any) -> list[Condition]:
     if is_grid(source):
         conditions = [condition for condition in load_grid(source).conditions if not condition.is_nominal]
     else:
-        specs = load_shifts(source) if isinstance(source, str | os.PathLike) else source
+        specs = given_shifts(source)
         checked_specs = [shift.spec for shift in check_shifts(specs)]
         conditions = [Condition.model_construct(name=" ", shifts=checked_specs)] if checked_specs else []
     if not conditions:

@@ -24,6 +24,7 @@ from simshift.analysis.stored_files import BOUNDS, FITTED, MODEL, RANGES, REPORT
 from simshift.analysis.study.folder import Identity, ResultFolder
 from simshift.analysis.study.inputs import digest_of
 from simshift.formats.document import FilePath
+from simshift.formats.shift_writer import to_yaml
 from simshift.spec.checked import check_shifts
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
 from simshift.spec.validation import check_whole
@@ -138,9 +139,9 @@ def fit(
         with noting_warnings(notes):
             text = outputs.checked_model_file(run, replay, models["fitted"][1], held_out)
         files = {
-            FITTED: outputs.shift_file(["The values that fit the logs best."], unknowns.fixed(best)),
-            RANGES: outputs.shift_file(outputs.range_comments(results), [*unknowns.ranged(*ends), *others]),
-            BOUNDS: outputs.shift_file(["The bounds of the search."], unknowns.ranged(unknowns.low, unknowns.high)),
+            FITTED: to_yaml(unknowns.fixed(best), ["The values that fit the logs best."]).encode(),
+            RANGES: to_yaml([*unknowns.ranged(*ends), *others], outputs.range_comments(results)).encode(),
+            BOUNDS: to_yaml(unknowns.ranged(unknowns.low, unknowns.high), ["The bounds of the search."]).encode(),
             MODEL: text.encode(),
         }
         folder.write(results, {name: files[name] for name in names} | files_of(results, {}))

@@ -1,8 +1,7 @@
-"""Writes what a fit has found as shift files and as an MJCF."""
+"""Writes the fitted MJCF, and the comments of the fitted ranges."""
 
 import json
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +18,10 @@ from simshift.analysis.stored_files import FITTED, MODEL
 from simshift.backends.mujoco import versions
 from simshift.backends.mujoco.additions import Additions
 from simshift.backends.mujoco.table import FIELDS
-from simshift.formats.native import FORMAT
 from simshift.spec.errors import ShiftError, ShiftWarning, warn
-from simshift.spec.shift import ShiftSpec
 
 _OF_ACTUATORS = ("actuator_biastype", "actuator_forcelimited", "actuator_damping", "actuator_delay")
 _GEOMETRY = ("body_", "geom_size", "geom_pos", "geom_quat")
-
-
-def shift_file(comments: Sequence[str], shifts: Sequence[ShiftSpec]) -> bytes:
-    """Return the text of a shift file. Names in the comments must be quoted, so that each stays on its line."""
-    lines = [*(f"# {comment}" for comment in comments), f"format: {FORMAT}", "shifts:"]
-    for shift in shifts:
-        fields = {"name": shift.name} | shift.to_dict()
-        lines += [
-            f"  {' ' if at else '-'} {key}: {json.dumps(value)}" for at, (key, value) in enumerate(fields.items())
-        ]
-    return "\n".join([*lines, ""]).encode()
 
 
 def model_file(subject: Subject, fitted: mujoco.MjModel) -> str:

@@ -1,6 +1,5 @@
 """`ADR`: automatic domain randomization (OpenAI, 2019), in a vector environment or in your own loop."""
 
-import os
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from simshift.curricula.recorded import RecordedCurriculum
 from simshift.curricula.wrappers import ordered_positions
 from simshift.formats.adr import AdrFile
 from simshift.formats.document import FilePath
-from simshift.formats.native import load_shifts
+from simshift.formats.native import given_shifts
 from simshift.spec import pickles
 from simshift.spec.adr import Adapted, Settings
 from simshift.spec.checked import ShiftsLike, check_shifts
@@ -48,7 +47,7 @@ class ADR(RecordedCurriculum):
     def __init__(
         self, shifts: ShiftsLike | FilePath, params: Mapping[str, Any], *, seed: int | None = None, **settings: Any
     ) -> None:
-        checked = check_shifts(load_shifts(shifts) if isinstance(shifts, str | os.PathLike) else shifts)
+        checked = check_shifts(given_shifts(shifts))
         if not isinstance(params, Mapping) or not params or not all(isinstance(name, str) for name in params):
             raise ShiftError(f"params must map at least one name to its 'init_range' and 'delta', got {params!r}")
         declared = {}
@@ -71,7 +70,7 @@ class ADR(RecordedCurriculum):
         *,
         actors: Mapping[str, Any] | None = None,
         unsupported: str = "error",
-        shifts: ShiftsLike = None,
+        shifts: ShiftsLike | FilePath = None,
         params: Mapping[str, Any] | None = None,
         seed: int | None = None,
         **settings: Any,
@@ -87,7 +86,8 @@ class ADR(RecordedCurriculum):
             **settings: These replace the file's settings.
         """
         file = AdrFile(path, actors, unsupported)
-        specs, settings = [*file.specs, *(shift.spec for shift in check_shifts(shifts))], file.settings | settings
+        specs = [*file.specs, *(shift.spec for shift in check_shifts(given_shifts(shifts)))]
+        settings = file.settings | settings
         declared = file.params({} if params is None else params)
         # Check the arguments first, so that their errors do not point to the file.
         Settings.parse(settings, "ADR")

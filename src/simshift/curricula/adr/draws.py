@@ -64,7 +64,7 @@ class RangeUser(NamedTuple):
         params, (low, high) = self.shift.params, map(float, self.ends(low, high))
         spec = _widened(self.shift, low, high)
         if isinstance(params, Drawn) and params.distribution().levels is not None:
-            spec.params |= params.keys_for_part(*(float(f"{end:.4g}") for end in (low, high)))
+            spec.params |= params.keys_for_part(low, high)
         return spec
 
     def snap(self, draws: Floats) -> Floats:
