@@ -8,15 +8,12 @@ exclude_docs: |
   *.py
   reference/
 nav:
-  - Quick start: index.md
-  - Tutorials: [tutorial.md, shift-tutorial.md]
-  - Your own robot: [robots.md, audit.md, fitting.md, logs.md, real-machines.md]
-  - Glossary: glossary.md
-  - Declaring shifts: [shifts.md, signals.md]
-  - Simulators: [environments.md, mujoco.md, newton.md, physx.md, simulators.md]
-  - Checking: checking.md
-  - Training: [training.md, stacks.md, adr.md, doraemon.md]
-  - Studies: [studies.md, statistics.md]
-  - Migrating: [robustrllib.md, locomujoco.md, isaacgym.md, isaacgym-functions.md]
-  - Extending: [add-a-simulator.md, architecture.md]
-  - Reference: [parameters.md, modes.md, formats.md, api.md, limits.md, performance.md]
+  - Start: [index.md, tutorial.md]
+  - Audit your policy: [robots.md, policies.md, audit.md, studies.md, statistics.md]
+  - Fit your robot: [fitting.md, logs.md]
+  - Train in your stack: [methods.md, training.md, stacks.md, adr.md, doraemon.md]
+  - Write your own shifts: [shift-tutorial.md, shifts.md, signals.md, real-machines.md, checking.md]
+  - Simulators: [environments.md, mujoco.md, newton.md, physx.md, simulators.md, add-a-simulator.md]
+  - Migrate: [robustrllib.md, locomujoco.md, isaacgym.md, isaacgym-functions.md]
+  - Look up: [glossary.md, commands.md, api.md, parameters.md, modes.md, formats.md, limits.md, performance.md]
+  - Contribute: [architecture.md]

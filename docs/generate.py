@@ -145,7 +145,8 @@ def entry(name: str, value: Any, in_full: bool) -> str:
         and not own.startswith("_")
         and own in METHODS.get(name, own).split()
     ]
-    return "\n\n".join(filter(None, [f"### {name}", head, as_markdown(text), "\n".join(members)])) + "\n\n"
+    parts = [f"### {name}", head, as_markdown(text), "*Members*" * bool(members), "\n".join(members)]
+    return "\n\n".join(filter(None, parts)) + "\n\n"
 
 
 def api() -> dict[str, str]:
