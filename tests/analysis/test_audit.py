@@ -261,3 +261,15 @@ def test_a_shift_file_is_one_axis_that_replaces_those_with_the_same_numbers(lift
     assert curve[-1]["at"] > curve[0]["at"] == 1
     assert [point["score"] for point in curve] == pytest.approx([sag(0.5 * point["at"]) for point in curve], rel=1e-6)
     assert results["left_out"]["payload"] == "your shift file has a range for it"
+
+
+@needs_latest
+def test_the_file_to_train_on_keeps_the_given_ranges_where_the_policy_fails(lift):
+    heavy = {"param": "body_mass", "index": "cabin", "operation": "set", "low": 6, "high": 6.1}
+    Path("fit.yaml").write_text(json.dumps([{"target": "dynamics", "mode": "uniform", "params": heavy}]))
+    off = OTHERS | {"weak_motors": "off"}
+    results = simshift.audit(lift, {"hold": hold}, vary=Path("fit.yaml"), expect=off, episodes=6, out="out")
+    assert results["policies"]["hold"]["axes"]["ranges"]["verdict"] == "at risk"
+    envs = simshift.make_robust_vec(lift, 4, "out/train.yaml", seed=0)
+    envs.reset()
+    assert all(6 <= envs.get_model(world).body("cabin").mass[0] <= 6.1 for world in range(4))

@@ -197,7 +197,7 @@ def test_the_usual_unknowns_are_chosen_from_the_model():
     assert {own.name for own in load_shifts("out/vary.yaml")} >= {
         "mass",
         "damping",
-        "friction",
+        "joint_friction",
         "armature",
         "kp",
         "strength",

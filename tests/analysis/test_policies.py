@@ -1,10 +1,12 @@
 """Users' own policies, from the real libraries, against those libraries' own loops."""
 
+from importlib.resources import files
+
 import gymnasium
 import numpy as np
 import pytest
 
-from simshift import ShiftError, evaluate, make_robust_vec, replay
+from simshift import ShiftError, ShiftWarning, evaluate, make_robust_vec, replay
 from simshift.policies import load_policy
 
 TASK, SHORT = "Hopper-v5", {"env_id": "Hopper-v5", "max_episode_steps": 25}
@@ -113,6 +115,19 @@ def test_the_bridge_ends_episodes_as_stable_baselines3_does(sb3):
     assert endings == {True, False}
     with pytest.raises(ShiftError, match="autoreset_mode='SameStep'"):
         Bridge(make_robust_vec(TASK, 2))
+
+
+def test_the_bridge_says_how_to_bound_a_cards_actions():
+    pytest.importorskip("stable_baselines3", reason="needs the extra 'sb3'")
+    from simshift.sb3 import Bridge
+
+    model = str(files("simshift") / "formats/robots/puppy.xml")
+    card = {"model": model, "control_dt": 0.02, "observation": ["joint_pos"]}
+    with pytest.warns(ShiftWarning, match="give 'action' a 'clip'"):
+        Bridge(make_robust_vec(card, 2, autoreset_mode="SameStep"))
+    assert Bridge(
+        make_robust_vec(card | {"action": {"clip": 2}}, 2, autoreset_mode="SameStep")
+    ).action_space.is_bounded()
 
 
 WEIGHTS = np.random.default_rng(0).normal(0, 0.6, (11, 3)).astype(np.float32)

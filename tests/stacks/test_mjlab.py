@@ -180,3 +180,16 @@ def test_a_policy_trains_with_shifts_and_its_card_observes_and_acts_as_mjlab_doe
     assert results and (tmp_path / "audit" / "report.html").exists()
     with pytest.raises(ShiftError, match="not an empty folder"):
         write_card(cfg, policy, card.parent)
+
+
+def test_what_mjlab_lacks_of_an_audits_file_is_skipped_on_request():
+    lacking = [
+        shift("uniform", "actuator_delay", index="all", operation="add", low=0, high=0.02, optional=True),
+        shift("uniform", "ground_roughness", operation="set", low=0, high=0.02, optional=True),
+        signal("observation", "gauss", sigma=0.1, optional=True),
+    ]
+    with pytest.warns(ShiftWarning, match="left out") as caught:
+        env = ManagerBasedRlEnv(add_shifts(go1(), [*lacking, shift("uniform", "gravity")]), device="cpu")
+    env.reset()
+    assert sum("left out" in str(own.message) for own in caught) == 3
+    assert list(randomizer_of(env).values) == ["gravity"]

@@ -38,7 +38,7 @@ Metric = Annotated[
     Option(
         metavar="NAME",
         help="Judge by fall_rate or by a number in the task's info, such as tracking_error. The prefix min: or max: "
-        "says which way is better. Default: the return.",
+        "says which way is better. Default: the return, or tracking_error in the audit of a robot card.",
     ),
 ]
 Seed = Annotated[int, Option(help="The seed of the first episode.")]

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from simshift.analysis.mlp import MlpPolicy
 from simshift.envs.layer import stack_of
-from simshift.spec.errors import ShiftError
+from simshift.spec.errors import ShiftError, ShiftWarning, warn
 
 # Attributes of a vector environment that hold a number for each world.
 _PER_WORLD = ("dt", "frame_skip")
@@ -40,6 +40,13 @@ class Bridge(VecEnv):
         if mode != AutoresetMode.SAME_STEP:
             raise ShiftError(
                 "Stable-Baselines3 resets in the same step; make the worlds with autoreset_mode='SameStep'"
+            )
+        if isinstance(actions := envs.single_action_space, Box) and not actions.is_bounded():
+            warn(
+                ShiftWarning(
+                    "Stable-Baselines3's algorithms need bounded actions, but this task's are not. "
+                    "In a robot card, give 'action' a 'clip'"
+                )
             )
         self.envs = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)

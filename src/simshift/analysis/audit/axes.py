@@ -24,6 +24,7 @@ class Axis:
         quantity: Two axes with the same quantity are its two sides, and cannot be combined.
         resolution: Values that are closer together than this act alike.
         is_factor: Whether distances are measured in ratios, so that a quarter is twice as far as a half.
+        can_widen: Whether `drawn` covers more when it gets a larger value. Users' own ranges would move instead.
         companions: Shifts that give other quantities their nominal values, to put before and after this axis's own.
             Conditions that differ only in numbers share a batch, which is much faster.
     """
@@ -40,6 +41,7 @@ class Axis:
     quantity: str
     resolution: float = 0.0
     is_factor: bool = False
+    can_widen: bool = True
     companions: tuple[Sequence[ShiftSpec], Sequence[ShiftSpec]] = ((), ())
 
     def distance(self, value: float) -> float:

@@ -153,7 +153,7 @@ def _axis_of_files(study: Study, files: Sequence[Any]) -> Axis:
 
     far = next((far for far in (3.0, 2.0, 1.5) if _is_valid(study, shifts(far))), 1.0)
     names = "ranges", "Your ranges", "your ranges at {} their distance from the nominal values"
-    return Axis(*names, Unit("×"), 0.0, 1.0, far, shifts, lambda low, high: shifts(high), "ranges")
+    return Axis(*names, Unit("×"), 0.0, 1.0, far, shifts, lambda low, high: shifts(1.0), "ranges", can_widen=False)
 
 
 def _cells(study: Study, axis: Axis) -> set[Hashable]:

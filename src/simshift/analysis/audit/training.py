@@ -16,7 +16,7 @@ _HEADROOM = 1.5
 def training_file(axes: Mapping[str, Axis], policies: Iterable[Mapping[str, Any]]) -> tuple[str, list[str]]:
     """Return the file's text, and the axes on which its range goes beyond the expected value."""
     results = [(name, axis) for policy in policies for name, axis in policy["axes"].items()]
-    weak = {name: None for name, axis in results if axis["verdict"] != HOLDS}
+    weak = {name: None for name, axis in results if axis["verdict"] != HOLDS and axes[name].can_widen}
     # An axis whose search ends at its expected value cannot go further.
     weak = {name: None for name in weak if axes[name].distance(axes[name].far) >= _HEADROOM}
     ends = {name: axis.at(_HEADROOM) if name in weak else axis.expected for name, axis in axes.items()}

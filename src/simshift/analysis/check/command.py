@@ -39,7 +39,8 @@ def check(
     """Measure whether each shift changes the simulation, alone and within the list, and stays stable.
 
     Args:
-        task: A registered task, a task card, an MJCF path, an `MjModel`, a `Batch`, a `BatchedTask`, a Gymnasium
+        task: A registered task, a robot or task card, an MJCF path, an `MjModel`, a `Batch`, a `BatchedTask`, a
+            Gymnasium
             environment or a function that makes one. It can also be a Newton solver, a MuJoCo Warp model or SAPIEN
             scenes. These three are stepped in place, and are left at their nominal values.
         shifts: Specs, their dict form, the path of a shift file, or a grid.

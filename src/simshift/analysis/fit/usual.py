@@ -56,7 +56,7 @@ def _candidates(subject: Subject, windows: Windows) -> Iterator[ShiftSpec]:
         inertia = (1 / np.maximum(model.dof_invweight0[dofs], 1e-12)).max()
         for name, param, most in (
             ("damping", "dof_damping", force / speed),
-            ("friction", "dof_frictionloss", force / 2),
+            ("joint_friction", "dof_frictionloss", force / 2),
             ("armature", "dof_armature", 2 * inertia),
         ):
             yield shift(name, param, "dof", dofs, "set", 0.0, max(most, 4 * getattr(model, param)[dofs].max()))

@@ -38,7 +38,9 @@ from simshift.spec.vocabulary import TERRAINS, Parameter
 
 # A sensor's history must be filled by a pass over the worlds that were reset, and MuJoCo Warp can pass only over all.
 # The others need fields that all its worlds share.
-_ONLY_ON_THE_CPU = ("sensor_delay", "actuator_speed_limit", "mesh_scale", "geom_mesh", *TERRAINS)
+_ONLY_ON_THE_CPU: tuple[str, ...] = ("sensor_delay", "actuator_speed_limit", "mesh_scale", "geom_mesh", *TERRAINS)
+# Earlier versions of MuJoCo Warp, such as mjlab's, cannot give each world its own value of these.
+_ONLY_ON_THE_CPU += tuple(field for field in ("actuator_delay", "geom_adhesion") if field not in PER_WORLD)
 
 
 @wp.kernel(enable_backward=False)

@@ -69,10 +69,11 @@ def add_shifts(
         shifts = shifts.shifts
     checked = check_shifts(given_shifts(shifts), check_seed(seed))
     for shift in checked:
-        if shift.is_signal:
+        if shift.is_signal and not getattr(shift.params, "optional", False):
             raise UnsupportedError(
                 f"{shift.title} acts on a signal, which mjlab's events cannot reach. Use the 'noise' and the delays of "
-                "mjlab's observation terms and actuators, and leave this shift out"
+                "mjlab's observation terms and actuators. Leave this shift out, or load its file with "
+                'load_shifts(..., unsupported="skip")'
             )
     params = {"shifts": [shift.spec.to_dict() for shift in checked], "seed": seed, "entity": entity}
     terms = {
