@@ -302,3 +302,9 @@ def test_adr_writes_only_the_choices_within_its_range():
     close = shift("choice", "gravity", values=[0.9, 1.00001, 1.00002, 1.00003], name="g")
     adr = ADR([close], {"g": {"init_range": [1.00001, 1.00002], "delta": 0.1}}, thresholds=(0, 1))
     assert adr.current_shifts()[0].params["values"] == [1.00001, 1.00002]
+
+
+def test_a_start_that_names_no_shift_gets_a_warning():
+    DORAEMON([MASS, GRAVITY], start=[MASS, GRAVITY], labels=["mass"], threshold=1)
+    with pytest.warns(ShiftWarning, match="no shift has the label 'gravity'"):
+        DORAEMON([MASS], start=[MASS, GRAVITY], threshold=1)

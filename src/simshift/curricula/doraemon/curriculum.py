@@ -78,6 +78,9 @@ class DORAEMON(RecordedCurriculum):
         self._starts = {shift.label: shift for shift in check_shifts(given_shifts(start))}
         if start is not None and not self._starts.keys() & {shift.label for shift in driven}:
             raise ShiftError(f"start: it has none of the labels {listing([shift.label for shift in driven])}")
+        if unmatched := sorted(self._starts.keys() - {shift.label for shift in checked}):
+            advice = "Give a shift and its start the same name"
+            warn(ShiftWarning(f"start: no shift has the label {listing(unmatched)}, so that is ignored. {advice}"))
         for shift in (shift for shift in driven if shift.label in self._starts):
             spans.check_start(shift, self._starts[shift.label])
         self._loaded: Mapping[str, Any] | None = None
