@@ -30,6 +30,7 @@ import comparison
 import numpy as np
 from comparison import cart_pole, summary, tasks, training
 from comparison.training import Run
+from harness import print_table
 
 import simshift
 from simshift.analysis.study.cluster import connect
@@ -135,6 +136,11 @@ def main(arguments: list[str] | None = None) -> None:
     ]
     tuned = np.reshape([own["machine"] for own in results_of(trials, options)], (len(pairs), -1, len(TUNING_SEEDS)))
     settings = [CANDIDATES[method][best] for (_, method), best in zip(pairs, tuned.mean(2).argmax(1), strict=True)]
+    rows = [
+        [*pair, *(f"{setting:g}: {score:.1f}" for setting, score in zip(CANDIDATES[pair[1]], scores, strict=True))]
+        for pair, scores in zip(pairs, tuned.mean(2), strict=True)
+    ]
+    print_table(["Task", "Method", *["Setting: return in tuning"] * tuned.shape[1]], rows)
     runs = [
         run_of(*pair, setting, seed, options)
         for seed in range(options.seeds)

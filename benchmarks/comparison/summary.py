@@ -11,7 +11,8 @@ from scipy import stats
 
 TASKS = {"Servo": "XL330 servo", "CartPole": "Cart-pole"}
 METHODS = {"nominal": "Nominal", "wide": "Wide guess", "adr": "ADR", "doraemon": "DORAEMON", "fit": "Fitted ranges"}
-_COLUMNS = ("Setting", "Return on the machine", "Minus nominal", "Minus the best", "Worst seed", "Late gain")
+_COLUMNS = ("Setting", "Return on the machine", "Minus nominal", "Minus the wide guess", "Minus the best")
+_COLUMNS += ("On the nominal model", "Late gain")
 
 
 def interval(values: np.ndarray) -> tuple[float, float, float]:
@@ -33,10 +34,11 @@ def report(results: list[dict[str, Any]], out: Path) -> None:
         best = max(scores, key=lambda name: scores[name].mean())
         rows = []
         for place, (name, own) in enumerate(scores.items()):
-            differences = ["" if other == name else _shown(own - scores[other]) for other in ("nominal", best)]
+            differences = ["" if other == name else _shown(own - scores[other]) for other in ("nominal", "wide", best)]
             # The change of the training return over the last fifth of a run shows whether the run has converged.
             late = np.mean([run["curve"][-1] - run["curve"][-3] for run in runs[name]])
-            cells = [f"{runs[name][0]['setting']:g}", _shown(own), *differences, f"{own.min():.1f}", f"{late:.1f}"]
+            at_nominal = np.mean([run["nominal"] for run in runs[name]])
+            cells = [f"{runs[name][0]['setting']:g}", _shown(own), *differences, f"{at_nominal:.1f}", f"{late:.1f}"]
             rows.append([METHODS[name], *cells])
             mean, low, high = interval(own)
             panel.plot(own, np.full(len(own), place + 0.22), "|", color="0.4")
