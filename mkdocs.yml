@@ -3,6 +3,7 @@ site_dir: build/manual
 strict: true
 use_directory_urls: false
 theme: {name: readthedocs, highlightjs: false}
+extra_css: [tables.css]
 validation: {anchors: warn, omitted_files: warn}
 exclude_docs: |
   *.py
