@@ -33,6 +33,7 @@ def test_a_derived_value_that_stays_behind_is_found_by_the_fresh_compile(tmp_pat
     assert finding.verdict == "partial" and "gives another 'actuator_ctrlrange'" in finding.cause
 
 
+@needs_latest  # MuJoCo 3.3 leaves this task's values alone, so there is nothing to find.
 def test_a_write_that_disturbs_the_task_is_found_by_the_tiny_shift(monkeypatch):
     pytest.importorskip("gymnasium_robotics", reason="needs the extra 'robotics'")
     shifts = [shift("uniform", "body_mass_inertia", index="robot0:gripper_link")]

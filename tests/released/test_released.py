@@ -14,7 +14,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import typer
-from support import ROOT, needs_latest
+from support import ROOT, needs_latest, needs_new_pickles
 
 import simshift
 from simshift.cli.app import app
@@ -75,6 +75,7 @@ def test_a_checkpoint_of_adr():
     assert list(adr.ranges["g"]) == stored("adr.json")["range"] != [1, 1]
 
 
+@needs_new_pickles
 def test_a_policy_file_and_a_pickled_policy():
     for policy in (load_policy(RELEASED / "policy.npz"), pickle.loads((RELEASED / "policy.pkl").read_bytes())):
         np.testing.assert_allclose(policy([1.0, -2.0]), [np.tanh(0.5) - np.tanh(1.0) + 0.25])

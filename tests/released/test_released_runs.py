@@ -9,11 +9,13 @@ from functools import cache
 import numpy as np
 import pytest
 import scenarios
-from support import ROOT, needs_latest
+from support import ROOT, needs_latest, needs_new_pickles
 
 import simshift
 
 pytestmark = pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
+if needs_new_pickles.args[0]:
+    pytest.skip(needs_new_pickles.kwargs["reason"], allow_module_level=True)
 with lzma.open(ROOT / "tests" / "released" / "runs.pkl.xz") as file:
     RELEASED = pickle.load(file)
 
