@@ -134,11 +134,12 @@ def main(arguments: list[str] | None = None) -> None:
     trials = [
         run_of(*pair, own, seed, options) for pair in pairs for own in CANDIDATES[pair[1]] for seed in TUNING_SEEDS
     ]
-    tuned = np.reshape([own["machine"] for own in results_of(trials, options)], (len(pairs), -1, len(TUNING_SEEDS)))
-    settings = [CANDIDATES[method][best] for (_, method), best in zip(pairs, tuned.mean(2).argmax(1), strict=True)]
+    returns = [own["machine"] for own in results_of(trials, options)]
+    tuned = np.reshape(returns, (len(pairs), -1, len(TUNING_SEEDS))).mean(2)
+    settings = [CANDIDATES[method][best] for (_, method), best in zip(pairs, tuned.argmax(1), strict=True)]
     rows = [
         [*pair, *(f"{setting:g}: {score:.1f}" for setting, score in zip(CANDIDATES[pair[1]], scores, strict=True))]
-        for pair, scores in zip(pairs, tuned.mean(2), strict=True)
+        for pair, scores in zip(pairs, tuned, strict=True)
     ]
     print_table(["Task", "Method", *["Setting: return in tuning"] * tuned.shape[1]], rows)
     runs = [

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import typer
-from support import ROOT, needs_latest, needs_new_pickles
+from support import ROOT, needs_latest
 
 import simshift
 from simshift.cli.app import app
@@ -75,8 +75,8 @@ def test_a_checkpoint_of_adr():
     assert list(adr.ranges["g"]) == stored("adr.json")["range"] != [1, 1]
 
 
-@needs_new_pickles
 def test_a_policy_file_and_a_pickled_policy():
+    pytest.importorskip("numpy", minversion="1.26.1")  # Earlier versions cannot read the pickles of NumPy 2.
     for policy in (load_policy(RELEASED / "policy.npz"), pickle.loads((RELEASED / "policy.pkl").read_bytes())):
         np.testing.assert_allclose(policy([1.0, -2.0]), [np.tanh(0.5) - np.tanh(1.0) + 0.25])
 

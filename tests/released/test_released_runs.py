@@ -9,13 +9,12 @@ from functools import cache
 import numpy as np
 import pytest
 import scenarios
-from support import ROOT, needs_latest, needs_new_pickles
+from support import ROOT, needs_latest
 
 import simshift
 
 pytestmark = pytest.mark.filterwarnings("ignore::simshift.ShiftWarning")
-if needs_new_pickles.args[0]:
-    pytest.skip(needs_new_pickles.kwargs["reason"], allow_module_level=True)
+pytest.importorskip("numpy", minversion="1.26.1")  # Earlier versions cannot read the pickles of NumPy 2.
 with lzma.open(ROOT / "tests" / "released" / "runs.pkl.xz") as file:
     RELEASED = pickle.load(file)
 

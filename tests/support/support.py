@@ -39,9 +39,6 @@ TASKS = [
 # For a test whose numbers or files were recorded with the locked versions, or that is about one of their features.
 IS_LATEST = mujoco.__version__.startswith("4.2") and np.__version__ >= "2"
 needs_latest = pytest.mark.skipif(not IS_LATEST, reason="needs MuJoCo 4.2 and NumPy 2")
-needs_new_pickles = pytest.mark.skipif(
-    np.__version__ == "1.26.0", reason="this NumPy cannot read the pickles of NumPy 2"
-)
 needs_threads = pytest.mark.skipif(not importlib.util.find_spec("mujoco.batch"), reason="needs mujoco.batch")
 
 

@@ -40,9 +40,8 @@ def check(
 
     Args:
         task: A registered task, a robot or task card, an MJCF path, an `MjModel`, a `Batch`, a `BatchedTask`, a
-            Gymnasium
-            environment or a function that makes one. It can also be a Newton solver, a MuJoCo Warp model or SAPIEN
-            scenes. These three are stepped in place, and are left at their nominal values.
+            Gymnasium environment or a function that makes one. It can also be a Newton solver, a MuJoCo Warp model or
+            SAPIEN scenes. These three are stepped in place, and are left at their nominal values.
         shifts: Specs, their dict form, the path of a shift file, or a grid.
         policy: The same as `policy` in `evaluate`. By default the actions are random.
         episodes: The number of rollouts in each comparison.
